@@ -1,0 +1,25 @@
+"""Fixtures and rules for the whole suite."""
+
+import os
+
+import pytest
+
+pytest_plugins = ["tests.support.stores"]
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch):
+    """No test reads the developer's settings, and so none ships to the developer's backend."""
+    for name in os.environ:
+        if name.startswith(("VLOOP_", "OTEL_", "PROMETHEUS_")) and not name.startswith("VLOOP_TEST_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def contained_faults():
+    """Fail a test in which a fault was contained by accident. A test that expects one pops it from this counter."""
+    from vloop_otel.runtime import faults
+
+    faults.counts.clear()
+    yield faults.counts
+    assert not faults.counts, "faults were contained that the test did not expect"

@@ -1,0 +1,1 @@
+"""Monitoring for verification loops: generate, check, retry with the reason."""

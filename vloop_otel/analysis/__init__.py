@@ -1,0 +1,1 @@
+"""Figures and answers read from the store: the report, advice and comparison."""

@@ -1,0 +1,1 @@
+"""What the user's process and the monitor share: events, verdicts, fingerprints and the catalog."""

@@ -1,0 +1,102 @@
+"""The event: the flat, immutable record from which every figure is counted.
+
+An event is a plain dict, since the caller's thread builds several for each run. A field that is absent has its
+default: empty text, zero, false, or unknown for the fields in `NULLABLE`. In OTLP each field is the log attribute
+`vloop.<field>`; in the store it is the column of that name.
+"""
+
+from typing import Final, Literal, TypedDict, get_args
+
+EVENT_VERSION: Final = 1
+ATTRIBUTE_PREFIX: Final = "vloop."
+
+Kind = Literal[
+    "start",  # a run began
+    "generate",  # one candidate, or a generate call that failed
+    "check",  # one verify call
+    "attempt",  # an imported row: a generate and its check in one. Such a run has no start or end.
+    "usage",  # spend inside a run but outside any step; counted as generation
+    "end",  # a run ended
+    "label",  # what was later learned of a run's output
+    "exit",  # a process is gone, so the runs that it left open are abandoned
+    "loss",  # events were dropped
+]
+Outcome = Literal["accepted", "exhausted", "escalated", "unverified", "error", "cancelled", "paused", "abandoned"]
+StepVerdict = Literal["accepted", "rejected", "unknown", "error", "cancelled", "paused"]
+VerifierKind = Literal["code", "judge", "human"]
+
+KINDS: Final[tuple[Kind, ...]] = get_args(Kind)
+OUTCOMES: Final[tuple[Outcome, ...]] = get_args(Outcome)
+
+
+class Event(TypedDict, total=False):
+    # Every event.
+    v: int  # EVENT_VERSION
+    kind: Kind
+    id: str  # unique within its run; a second delivery has the same id
+    ts: int  # nanoseconds since the epoch; for a step, when it ended
+    service: str
+
+    # Every event of a run. A label needs only `run_id`.
+    loop: str
+    run_id: str
+    started_at: int  # the run's start in nanoseconds, the same on all its events: it keeps them together in the store
+    trace_id: str  # hex
+    span_id: str  # hex
+    resumed: bool  # recorded under `resume`, by a process that sees only a part of the run
+
+    # start, end and attempt.
+    task: str
+    version: str
+    variant: str
+    max_attempts: int
+    parent_run_id: str
+
+    # start and exit.
+    process: str  # names one journal writer
+
+    # generate, check, attempt and usage.
+    attempt: int  # from 1
+    model: str
+    provider: str
+    duration_s: float
+    input_tokens: int  # cached tokens included
+    output_tokens: int
+    cached_tokens: int
+    cache_write_tokens: int
+    usd: float
+    verdict: StepVerdict  # absent from a generate that succeeded
+    error: str  # the exception's type, on a step or an end
+
+    # generate, check and attempt.
+    candidate: str  # the id of the generate event that made it; a check without one applies to the whole attempt
+    candidate_sha: str
+    sibling: bool  # a further candidate of one batched call, whose time and usage are on the first
+    context: str  # the generate call's arguments; only with full content capture
+    content: str  # the candidate; only with full content capture
+
+    # check and attempt.
+    stage: str
+    verifier: VerifierKind  # absent means code
+    advisory: bool  # gate=False: the verdict does not decide acceptance
+    required_passes: int  # absent means one
+    reason: str  # scrubbed and cut
+    fingerprint: str  # the cause; groups rejections across runs
+    template: str
+    signature: str  # a hash of the whole reason less its noise; equal in two attempts in a row means stuck
+    score: float
+    stale: bool  # a pass whose evidence is older than the candidate or the previous check
+
+    # end.
+    outcome: Outcome  # as this process saw it; the store works it out again for a resumed run
+    returned: bool  # the loop handed back a value instead of raising
+    returned_rejected: bool  # that value was a rejected candidate
+
+    # label.
+    correct: bool
+
+    # loss. Its cause is in `error`.
+    count: int
+
+
+NULLABLE: Final = frozenset({"duration_s", "input_tokens", "output_tokens", "usd", "score"})

@@ -1,0 +1,1 @@
+"""Detectors, attribution and alert state."""

@@ -1,0 +1,1 @@
+"""The ways into the store: journal files, OTLP requests and attempt logs."""

@@ -1,0 +1,1 @@
+"""Delivery of alerts to Alertmanager, PagerDuty, Slack and webhooks."""

@@ -1,0 +1,1 @@
+"""Generated files: Grafana dashboards and rules, Prometheus rules and the report page."""

@@ -1,0 +1,1 @@
+"""What runs in the user's process: decorators, run state, usage, spans, metrics, the journal and shipping."""

@@ -1,0 +1,1 @@
+"""ClickHouse, embedded or by URL: the connection, migrations, and the tables derived from events."""
