@@ -1,0 +1,43 @@
+"""Takes the journal's waiting events into the store, for commands on the machine that wrote them."""
+
+import logging
+from pathlib import Path
+from typing import Final
+
+from vloop_otel.core.errors import InputError
+from vloop_otel.core.events import Event
+from vloop_otel.core.journal import journal_folder
+from vloop_otel.core.journal_reader import Drain
+from vloop_otel.core.pricing import price
+from vloop_otel.store import Store
+from vloop_otel.store.write import write_events
+
+log = logging.getLogger("vloop_otel")
+
+_BATCH_BYTES: Final = 8 * 2**20
+_said: set[str] = set()  # a server takes the journal every minute
+
+
+def take_journal(store: Store, directory: Path) -> int:
+    """Store what waits under `directory`, from live writers too, and give the number of events written.
+
+    Files that are bound for a backend are copied and left for a shipper. If the store fails, the rest still waits.
+    """
+    taken = 0
+
+    def deliver(events: list[Event]) -> None:
+        nonlocal taken
+        for event in events:
+            price(event)
+        write_events(store, events)
+        taken += len(events)
+
+    folder = journal_folder(directory)
+    try:
+        notes = Drain(folder, "stored", deliver, batch_bytes=_BATCH_BYTES).run().notes
+    except PermissionError as error:
+        raise InputError(f"{folder} cannot be read ({error.strerror}). Run as the user that wrote it.") from error
+    for note in sorted(notes - _said):
+        log.warning("%s.", note)
+    _said.update(notes)
+    return taken
