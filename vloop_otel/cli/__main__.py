@@ -1,0 +1,3 @@
+from vloop_otel.cli import main
+
+main()

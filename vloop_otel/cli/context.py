@@ -1,0 +1,81 @@
+"""What commands share: the store with waiting events taken in, the two output streams, and common options."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+if TYPE_CHECKING:
+    from vloop_otel.settings import Settings
+    from vloop_otel.store import Store
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+LoopOption = Annotated[str | None, typer.Option("--loop", metavar="NAME", help="Only this loop.")]
+SinceOption = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="From this long ago (30m, 24h, 7d) or this ISO date or time.")
+]
+UntilOption = Annotated[str | None, typer.Option(metavar="WHEN", help="Up to this time, written as for --since.")]
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Results go to standard output, the rest to standard error. Markup is off, so users' text stays text."""
+    piped = not (sys.stderr if stderr else sys.stdout).isatty() and "COLUMNS" not in os.environ
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=140 if piped else None)
+
+
+def note(message: str) -> None:
+    from vloop_otel.cli.text import printable
+
+    console(stderr=True).print(printable(message, lines=True), soft_wrap=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def directory() -> Path:
+    return Path(os.environ.get("VLOOP_DIR") or ".vloop")
+
+
+def store_url() -> str | None:
+    return os.environ.get("VLOOP_CLICKHOUSE_URL") or None
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[float, float], None]]:
+    """Yields `advance(done, total)`. The bar shows only on a terminal, and leaves nothing behind."""
+    errors = console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total or None)
+
+
+def update(store: "Store", settings: "Settings") -> None:
+    """Count what has just been written."""
+    from vloop_otel.store.derive import refresh
+
+    with progress("Counting runs") as advance:
+        refresh(store, abandon_after=settings.abandon_after_s, progress=advance)
+
+
+@contextmanager
+def opened() -> Iterator[tuple["Store", "Settings"]]:
+    """The user's store and settings, with the journal taken in and every figure up to date."""
+    from vloop_otel.ingest.journal import take_journal
+    from vloop_otel.settings import load_settings
+    from vloop_otel.store import open_store
+
+    settings = load_settings()
+    with open_store(directory(), store_url()) as store:
+        with progress("Reading the journal"):
+            take_journal(store, directory())
+        update(store, settings)
+        yield store, settings

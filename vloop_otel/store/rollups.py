@@ -1,0 +1,105 @@
+"""The SQL that rewrites each rollup for a stretch of start time."""
+
+from dataclasses import dataclass
+
+_RUN_KEYS = {
+    "loop": "loop",
+    "slot": "toStartOfMinute(ended_at)",
+    "started": "toStartOfMinute(started_at)",
+    **{name: name for name in ("service", "model", "version", "variant")},
+}
+_ENDED = "outcome != 'running'"
+
+
+@dataclass(frozen=True)
+class Rollup:
+    """Sums over `runs`. Keys and measures map each column to its expression."""
+
+    table: str
+    keys: dict[str, str]
+    measures: dict[str, str]
+    where: str
+    source: str = "runs FINAL"
+
+    def rewrite(self, source_scope: str, own_scope: str) -> str:
+        """One insert that writes the new rows and marks every old one deleted, a revision lower."""
+        columns = {**self.keys, **self.measures}
+        return f"""
+            INSERT INTO {self.table} ({", ".join(columns)}, revision, deleted)
+            SELECT {", ".join(columns.values())}, {{revision:UInt64}}, 0
+            FROM {self.source} WHERE {source_scope} AND {self.where}
+            GROUP BY {", ".join(self.keys.values())}
+            UNION ALL
+            SELECT {", ".join(columns)}, toUInt64({{revision:UInt64}} - 1), 1
+            FROM {self.table} FINAL WHERE {own_scope}
+        """
+
+    def hourly(self) -> "Rollup":
+        return Rollup(
+            self.table.replace("_1m", "_1h"),
+            {name: f"toStartOfHour({name})" if name in ("slot", "started") else name for name in self.keys},
+            {name: f"{'min' if name == 'template' else 'sum'}({name})" for name in self.measures},
+            where="1",
+            source=f"{self.table} FINAL",
+        )
+
+
+def _sums(*names: str) -> dict[str, str]:
+    return {name: f"sum({name})" for name in names}
+
+
+_RUNS = Rollup(
+    "runs_1m",
+    {**_RUN_KEYS, "max_attempts": "max_attempts", "outcome": "outcome", "attempts": "attempts"},
+    {
+        "runs": "count()",
+        "stuck_runs": "countIf(stuck)",
+        "returned_rejected_runs": "countIf(returned_rejected)",
+        **_sums("candidates", "input_tokens", "output_tokens", "unpriced_steps"),
+        **_sums("generate_usd", "verify_usd", "discarded_usd", "stuck_usd", "generate_s", "verify_s", "duration_s"),
+    },
+    _ENDED,
+)
+_STAGES = Rollup(
+    "stages_1m",
+    {**_RUN_KEYS, "stage": "checks.stage", "verifier": "checks.verifier", "advisory": "checks.advisory"},
+    {
+        "checks": "count()",
+        "accepted": "countIf(checks.verdict = 'accepted')",
+        "rejected": "countIf(checks.verdict = 'rejected')",
+        "unknown": "countIf(checks.verdict = 'unknown')",
+        "errors": "countIf(checks.verdict = 'error')",
+        "stale": "countIf(checks.stale)",
+        "rechecks": "countIf(checks.recheck)",
+        "flips": "countIf(checks.flip)",
+        "usd": "sum(checks.usd)",
+        "duration_s": "sum(checks.duration_s)",
+    },
+    _ENDED,
+    "runs FINAL ARRAY JOIN checks",
+)
+_STUCK_ON_IT = "nth = 1 AND stuck AND cause = stuck_fingerprint"
+_REASONS = Rollup(
+    "reasons_1m",
+    {**_RUN_KEYS, "stage": "stage", "advisory": "advisory", "fingerprint": "cause"},
+    {
+        "template": "min(template)",
+        "rejections": "count()",
+        "runs": "countIf(nth = 1)",
+        "stuck_runs": f"countIf({_STUCK_ON_IT})",
+        "stuck_usd": f"sumIf(stuck_usd, {_STUCK_ON_IT})",
+    },
+    f"{_ENDED} AND verdict = 'rejected'",
+    """runs FINAL ARRAY JOIN
+        checks.stage AS stage, checks.advisory AS advisory, checks.verdict AS verdict, checks.fingerprint AS cause,
+        checks.template AS template, arrayEnumerateUniq(checks.fingerprint, checks.verdict) AS nth""",
+)
+
+BY_MINUTE = (_RUNS, _STAGES, _REASONS)
+BY_HOUR = tuple(rollup.hourly() for rollup in BY_MINUTE)
+OPEN_RUNS = Rollup(
+    "open_runs",
+    {"loop": "loop", "started": "toStartOfMinute(started_at)", "process": "process"},
+    {"runs": "count()", "quiet_since": "min(ended_at)"},
+    "outcome = 'running'",
+)
