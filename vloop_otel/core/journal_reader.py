@@ -1,6 +1,7 @@
 """Reads the journal in batches, for a shipper or a command, and moves on only once a batch has been delivered."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +19,15 @@ from vloop_otel.core.validation import MAX_COUNT, MalformedEventError, NewerEven
 
 _MAX_CLAIMS: Final = 64  # each is an open file
 _STRAY_AFTER_S: Final = 3600
+_TIME: Final = re.compile(rb'"ts":([1-3][0-9]{18})[,}]')
+
+
+def _time_at(file: BinaryIO) -> int:
+    """The last time written before the present place. It is a part of a loss's key, so a replay must find it again."""
+    end = file.tell()
+    start = file.seek(max(end - 4096, 0))
+    times = _TIME.findall(file.read(end - start))
+    return int(times[-1]) if times else 0
 
 
 class Drain:
@@ -114,8 +124,7 @@ class Drain:
         offset, _, skipped = before if before.offset <= status.st_size else Cursor()
         file.seek(offset)
         while offset < status.st_size and (line := file.readline()):
-            whole = line.endswith(b"\n")
-            if not (whole or closed):
+            if not (closed or line.endswith(b"\n")):
                 break  # still being written
             try:
                 self._add(well_typed(orjson.loads(line)), header)
@@ -124,7 +133,7 @@ class Drain:
             except ValueError as error:
                 if line.strip() and not line.startswith(journal.HEADER_START):
                     cause: LossCause = "malformed" if isinstance(error, MalformedEventError) else "torn_line"
-                    ts = (whole and header.ts) or status.st_mtime_ns  # a growing file's time would differ on replay
+                    ts = _time_at(file) or header.ts or status.st_mtime_ns
                     self._add(journal.loss_event(f"{segment.name}.{offset}", cause, 1, ts), header)
             offset += len(line)
             self._bytes += len(line)
