@@ -1,11 +1,23 @@
 """Turns a rejection's reason into the fields of an event."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Final, Literal
 
 from vloop_otel.core.events import Event
-from vloop_otel.core.fingerprint import fingerprint, signature
+from vloop_otel.core.fingerprint import MAX_TEMPLATE, fingerprint, signature
 from vloop_otel.core.scrub import scrub
+from vloop_otel.core.text import plain
+
+MAX_REASON: Final = 2000
+
+_CUT: Final = "\n[... cut ...]\n"
+# Compilers put the cause first, and tracebacks and test runners last.
+_HEAD: Final = MAX_REASON // 2
+_TAIL: Final = MAX_REASON - _HEAD - len(_CUT)
+# How much of each end is redacted and scrubbed: far more than is kept, so a secret that straddles the cut is seen whole.
+_MARGIN: Final = 16_000
+
+Redact = Callable[[str], str]
 
 
 def describe(
@@ -13,15 +25,37 @@ def describe(
     *,
     code: str | None = None,
     keep: Literal["none", "template", "reason"] = "reason",
-    redact: Callable[[str], str] | None = None,
+    redact: Redact | None = None,
 ) -> Event:
-    reason = reason.encode("utf-8", "replace").decode()
-    cause = fingerprint(reason)
-    fields: Event = {"fingerprint": code or cause.id}
+    """The `fingerprint`, `signature`, `template` and `reason` fields for a rejection.
+
+    The fingerprint and the signature come from the reason as given. A `code` stands in for both the fingerprint
+    and the template. An exception from `redact` reaches the caller, so that unredacted text is never returned.
+    """
+    if code and (code := scrub(plain(code[:_MARGIN])).strip()[:MAX_TEMPLATE]):
+        cause = template = code
+    else:
+        cause, template = fingerprint(reason)
+    fields: Event = {"fingerprint": cause}
     if mark := signature(reason):
         fields["signature"] = mark
     if keep != "none":
-        fields["template"] = code or scrub(redact(cause.template) if redact else cause.template)
+        fields["template"] = _clean(template, redact)[:MAX_TEMPLATE] if redact else template
     if keep == "reason" and mark:
-        fields["reason"] = scrub(redact(reason) if redact else reason)[:2000]
+        fields["reason"] = _excerpt(reason, redact)
     return fields
+
+
+def _excerpt(reason: str, redact: Redact | None) -> str:
+    if len(reason) > 2 * _MARGIN:
+        head, tail = _clean(reason[:_MARGIN], redact), _clean(reason[-_MARGIN:], redact)
+    else:
+        head = tail = _clean(reason, redact)
+        if len(head) <= MAX_REASON:
+            return head
+    return head[:_HEAD] + _CUT + tail[-_TAIL:]
+
+
+def _clean(text: str, redact: Redact | None) -> str:
+    text = plain(text)
+    return scrub(plain(redact(text)) if redact else text)

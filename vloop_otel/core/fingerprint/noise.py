@@ -1,0 +1,57 @@
+"""Removes what differs between two runs of a verifier on the same fault, and nothing else."""
+
+from vloop_otel.core.patterns import pattern
+
+_TEMP_FOLDER = pattern(
+    r"(?:/private)?(?:/var/folders/[^/\s]++/[^/\s]++/T|(?:/var)?/tmp|\\+Te?mp)[/\\]++"
+    r"(?:pytest-of-[^/\\\s]++[/\\]++pytest-\d++|[\w.-]++)((?:[/\\]++[\w.-]++)*+)"
+)
+_RANDOM_PART = pattern(r"[^/\\]*+[/\\]|(?<![\w-])[\w-]*?\d[\w-]*+")
+_TEMP_NAME = pattern(r"tmp(?<![a-zA-Z0-9]tmp)\.?\w{6,10}\b")
+_ADDRESS = pattern(r"0x(?:(?<=at 0x)|(?<=\+0x)|(?=[0-9a-fA-F]{9}))[0-9a-fA-F]++")
+_PLACE = pattern(r"(?i)\b(line|lineno|column|col|char|position|offset|pid|seed|pythonhashseed)[\"']?[ :=]{1,3}\d++")
+_FILE_PLACE = pattern(r"(\.[A-Za-z]{1,6}|>|^ *+\d++)(?::\d++(?::\d++)?|\(\d++, ?\d++\))")
+_GUTTER = pattern(r"(?m)^[ >]*+\d++(?: ?[|│█]| [+~-] |:\d++ )")
+_REQUEST = pattern(
+    r"(?i)((?:request|req|trace|span|correlation|job|run|session|query)(?:[ _-]?id)?[\"']?[ :=_]{1,3}[\"']?)"
+    r"(?=[a-z_-]{0,40}+\d)[\w-]{12,}+"
+)
+_THREAD = pattern(r"\(\d++\) panicked|\(node:\d++\)|==\d++==|duration_ms:? [\d.]++")
+# These begin with a digit, and only then look behind, since the engine skips fastest to a known first character.
+# A time in single quotes is a value that the verifier is quoting.
+_TIME = pattern(
+    r"""(?x)\d(?<![\w.:'-]\d)(?:
+      \d{3}[-/]\d\d[-/]\d\d[T\ ]\d\d:\d\d(?::\d\d)?(?:[.,]\d++)?(?:Z|[+-]\d\d:?\d\d)?
+    | \d?:(?<!'\d{4}-\d\d-\d\d\ \d\d:)\d\d:\d\d(?:[.,]\d++)?
+    | \d*+(?:m\ ?\d++)?(?:\.\d++)?\ ?(?:[mnuµ]?s|secs?|(?:milli)?seconds?)\b
+    )"""
+)
+
+
+def without_noise(text: str) -> str:
+    """The text less its temporary paths, line numbers, addresses, request ids, times and spacing."""
+    lower = text.lower()
+    if "tmp" in lower or "\\temp" in lower or "/var/folders" in lower:
+        # The name of a file inside a temporary folder is part of the fault.
+        text = _TEMP_FOLDER.sub(lambda match: "<tmp>" + _RANDOM_PART.sub("", match[1]), text)
+        text = _TEMP_NAME.sub("<tmp>", text)
+    if "0x" in text:
+        text = _ADDRESS.sub("0x", text)
+    if (
+        "line" in lower
+        or "col" in lower
+        or "char" in lower
+        or "position" in lower
+        or "offset" in lower
+        or "pid" in lower
+        or "seed" in lower
+    ):
+        text = _PLACE.sub(r"\1", text)
+    if "req" in lower or "id" in lower or "job" in lower:
+        text = _REQUEST.sub(r"\1", text)
+    text = _TIME.sub("<time>", text)
+    if "\n" in text:
+        text = _THREAD.sub("", _GUTTER.sub("|", text))
+    if ":" in text:
+        text = _FILE_PLACE.sub(r"\1", text)
+    return " ".join(text.split())
