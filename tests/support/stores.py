@@ -1,6 +1,67 @@
-"""Stores for tests."""
+"""Stores for tests: embedded, behind HTTP, and filled by the demo."""
+
+import os
+import shutil
+import subprocess
+import sys
+import uuid
+from urllib.parse import urlsplit
 
 import pytest
+
+from tests.support.needs import ROOT
+
+
+class HttpClickHouse:
+    """chdb behind an HTTP front in a process of its own. After `stop`, `start` brings the same data back."""
+
+    def __init__(self, folder):
+        self.folder, self.port = folder, 0
+        self.start()
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}/vloop"
+
+    def start(self):
+        command = [sys.executable, "-m", "tests.support.http_front", str(self.folder), str(self.port)]
+        self.process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE)
+        self.port = int(self.process.stdout.readline())
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+        self.process.stdout.close()
+
+
+@pytest.fixture
+def http_clickhouse(tmp_path):
+    """A server for this test alone, which it may stop and start."""
+    server = HttpClickHouse(tmp_path / "clickhouse")
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def _server_url(tmp_path_factory):
+    if url := os.environ.get("VLOOP_TEST_CLICKHOUSE_URL"):
+        yield url
+        return
+    server = HttpClickHouse(tmp_path_factory.mktemp("clickhouse"))
+    yield server.url
+    server.stop()
+
+
+@pytest.fixture
+def remote_url(_server_url):
+    """The URL of a new database: on the server in VLOOP_TEST_CLICKHOUSE_URL, or else on the HTTP front."""
+    from vloop_otel.store.remote import open_remote
+
+    database = f"vloop_test_{uuid.uuid4().hex}"
+    url = urlsplit(_server_url)._replace(path=f"/{database}").geturl()
+    yield url
+    with open_remote(url) as store:
+        store.execute(f"DROP DATABASE {database}" + f" ON CLUSTER `{store.cluster}`" * bool(store.cluster))
 
 
 @pytest.fixture
@@ -10,3 +71,28 @@ def store(tmp_path):
 
     with open_store(tmp_path / "vloop") as opened:
         yield opened
+
+
+@pytest.fixture(params=["embedded", "http"])
+def any_store(request, tmp_path):
+    """An empty store, once embedded and once through clickhouse-connect's HTTP client."""
+    from vloop_otel.store import open_store
+
+    url = request.getfixturevalue("remote_url") if request.param == "http" else None
+    with open_store(tmp_path / "vloop", url) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def played_demo(tmp_path_factory):
+    """The folder of one `vloop demo`, and the command's result. Do not change the folder."""
+    from tests.support.commands import vloop
+
+    parent = tmp_path_factory.mktemp("demo")
+    return parent / "vloop-demo", vloop(parent, "demo")
+
+
+@pytest.fixture(scope="session")
+def demo_folder(played_demo, tmp_path_factory):
+    """A copy of the demo's VLOOP_DIR, shared by all tests."""
+    return shutil.copytree(played_demo[0], tmp_path_factory.mktemp("demo-copy") / "vloop", symlinks=True)

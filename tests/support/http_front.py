@@ -1,0 +1,83 @@
+"""Enough of ClickHouse's HTTP interface, over chdb, for clickhouse-connect. For tests only; loopback only.
+
+Run as `python -m tests.support.http_front FOLDER PORT`. It prints its port once it listens.
+"""
+
+import gzip
+import re
+import sys
+import tempfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+import chdb
+
+TRANSPORT = {
+    *("query", "database", "query_id", "session_id", "wait_end_of_query", "client_protocol_version"),
+    *("send_progress_in_http_headers", "http_headers_progress_interval_ms", "enable_http_compression"),
+}
+INSERT = re.compile(rb"\s*(INSERT INTO [^\n]*?)\s+FORMAT (\w+)\n?", re.IGNORECASE)
+FORMAT = re.compile(r"\s+FORMAT (\w+)\s*$")
+
+
+def answer(folder, options, body):
+    text = options.get("query", "").encode() + b"\n" + body
+    params = {name[6:]: value for name, value in options.items() if name.startswith("param_")}
+    settings = {n: v for n, v in options.items() if n not in TRANSPORT and not n.startswith("param_")}
+    connection = chdb.connect(folder)  # one for each request, as HTTP keeps no settings between them
+    try:
+        if "database" in options:
+            connection.query(f"USE `{options['database']}`")
+        if settings:
+            connection.query("SET " + ", ".join(f"{name} = '{value}'" for name, value in settings.items()))
+        if insert := INSERT.match(text):
+            with tempfile.NamedTemporaryFile() as data:
+                data.write(text[insert.end() :])
+                data.flush()
+                connection.query(f"{insert[1].decode()} FROM INFILE '{data.name}' FORMAT {insert[2].decode()}")
+            return b""
+        sql = text.decode()
+        named = FORMAT.search(sql)
+        return connection.query(FORMAT.sub("", sql), named[1] if named else "TabSeparated", params=params).bytes()
+    finally:
+        connection.close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        options = dict(parse_qsl(urlsplit(self.path).query, keep_blank_values=True))
+        body = self.read_body()
+        try:
+            status, reply = 200, answer(self.server.folder, options, body)
+        except Exception as error:
+            status, reply = 500, str(error).encode()
+        self.send_response(status)
+        if status == 500 and (code := re.search(rb"Code: (\d+)", reply)):
+            self.send_header("X-ClickHouse-Exception-Code", code[1].decode())
+        self.send_header("Content-Length", str(len(reply)))
+        self.end_headers()
+        self.wfile.write(reply)
+
+    do_GET = do_POST
+
+    def read_body(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers.get("Transfer-Encoding") == "chunked":
+            while size := int(self.rfile.readline(), 16):
+                body += self.rfile.read(size + 2)[:-2]
+            self.rfile.readline()
+        return gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body
+
+    def log_message(self, *_):
+        pass
+
+
+if __name__ == "__main__":
+    keeps_the_engine_open = chdb.connect(sys.argv[1])
+    server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler)
+    server.folder = sys.argv[1]
+    print(server.server_port, flush=True)
+    server.serve_forever()

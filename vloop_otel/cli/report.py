@@ -1,0 +1,217 @@
+"""`vloop report`, and how figures and alerts look in the terminal."""
+
+import difflib
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from vloop_otel.cli.context import (
+    JsonOption,
+    LoopOption,
+    SinceOption,
+    UntilOption,
+    console,
+    directory,
+    note,
+    opened,
+    print_json,
+)
+from vloop_otel.cli.text import printable, table
+from vloop_otel.core.errors import InputError
+from vloop_otel.core.units import UNKNOWN, duration, parse_time, percent, times, usd, when
+
+if TYPE_CHECKING:
+    from vloop_otel.analysis.report import LoopReport, Report
+    from vloop_otel.detect.alert import Alert
+    from vloop_otel.store import Store
+    from vloop_otel.store.selection import Selection
+
+_DETAILED_LOOPS = 12
+_TOP_REASONS = 5
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+def report(
+    as_json: JsonOption = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained page.")] = None,
+    loop: LoopOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+) -> None:
+    """Attempts, acceptance, reasons, cost and latency for each loop."""
+    from vloop_otel.analysis.report import build_report
+    from vloop_otel.detect.state import firing
+    from vloop_otel.store.selection import Selection
+
+    now = time.time()
+    selection = Selection(loop, parse_time(since, now), parse_time(until, now))
+    with opened() as (store, _):
+        figures = build_report(store, selection)
+        alerts = [alert for alert in firing(store, now) if loop is None or alert.loop in (loop, "")]
+        if not figures.loops:
+            note(_why_empty(store, selection))
+        if html:
+            write_page(store, selection, html)
+            note(f"Wrote {html}")
+    if as_json:
+        print_json({"alerts": [alert.to_json() for alert in alerts], **figures.to_json()})
+    elif not html:
+        print_report(console(), figures, alerts)
+
+
+def write_page(store: "Store", selection: "Selection", path: Path) -> None:
+    from vloop_otel.render.page import render_page
+
+    page = render_page(store, selection)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _why_empty(store: "Store", selection: "Selection") -> str:
+    names = [row["loop"] for row in store.rows("SELECT DISTINCT loop FROM runs_1h ORDER BY loop")]
+    if not names:
+        place = directory() if store.embedded else store.description
+        return (
+            f"No runs in {place} yet. Call vloop.configure() in a program with a decorated loop and run it from this "
+            "folder, or use `vloop import`. If you did, `vloop doctor` says where the runs went."
+        )
+    if selection.loop is not None and selection.loop not in names:
+        nearest = difflib.get_close_matches(selection.loop, names, n=5, cutoff=0)
+        return f"No loop is named {selection.loop!r}. Nearest: {', '.join(nearest)}."
+    return "No runs ended in that time. Try a wider --since."
+
+
+def print_alerts(out: Console, alerts: Sequence["Alert"]) -> None:
+    """Each incident once, pages first, with the alerts that followed under the one that led."""
+    incidents: dict[str, list[Alert]] = {}
+    for alert in sorted(alerts, key=lambda alert: (alert.severity != "page", not alert.leads, -alert.fired_at)):
+        incidents.setdefault(alert.incident, []).append(alert)
+    for first, *others in incidents.values():
+        colour = "green" if not first.firing else "red" if first.severity == "page" else "yellow"
+        state = first.severity.upper() if first.firing else "RESOLVED"
+        out.print(
+            Text.assemble(
+                (f" {state} ", f"bold reverse {colour}"),
+                (f" {first.name}  {printable(first.loop)}", "bold"),
+                (f"  fired {when(first.fired_at)}", "dim"),
+            )
+        )
+        lines = [first.summary, *first.explanation, *(f"Also {other.name}: {other.summary}" for other in others)]
+        out.print(Padding("\n".join(map(printable, lines)), (0, 0, 1, 2), expand=False))
+
+
+def print_report(out: Console, figures: "Report", alerts: Sequence["Alert"]) -> None:
+    print_alerts(out, alerts)
+    for cause, count in figures.lost_events.items():
+        out.print(f"{count:,} events were lost ({printable(cause)}), so counts may be low.", style="yellow")
+    if not figures.loops:
+        return
+    alerting = {alert.loop for alert in alerts}
+    loops = sorted(figures.loops, key=lambda loop: (loop.loop not in alerting, -loop.runs))
+    _print_overview(out, loops, alerting)
+    for loop in loops[:_DETAILED_LOOPS]:
+        _print_loop(out, loop)
+    if len(loops) > _DETAILED_LOOPS:
+        out.print(f"\nFor the reasons and cost of the other {len(loops) - _DETAILED_LOOPS} loops, use --loop NAME.")
+
+
+def _print_overview(out: Console, loops: list["LoopReport"], alerting: set[str]) -> None:
+    wide = out.width >= 110
+    grid = table(
+        "Loop", ">Runs", ">Mean\nattempts", ">Trend", ">First\npass", ">Accepted", ">Stuck", ">Cost per\naccepted"
+    )
+    for loop in loops:
+        grid.add_row(
+            Text(printable(loop.loop), "bold red" if loop.loop in alerting else "bold"),
+            f"{loop.runs:,}",
+            UNKNOWN if loop.mean_attempts is None else f"{loop.mean_attempts:.2f}",
+            Text(_sparkline(loop.trend if wide else _halved(loop.trend), out.encoding), "cyan"),
+            percent(loop.first_pass_rate),
+            percent(loop.acceptance_rate),
+            f"{loop.stuck_runs:,}",
+            usd(loop.usd_per_accepted),
+        )
+    out.print(grid)
+
+
+def _halved(values: list[float | None]) -> list[float | None]:
+    pairs = ([value for value in values[at : at + 2] if value is not None] for at in range(0, len(values), 2))
+    return [sum(pair) / len(pair) if pair else None for pair in pairs]
+
+
+def _sparkline(values: list[float | None], encoding: str) -> str:
+    known = [value for value in values if value is not None]
+    if not known:
+        return ""
+    bars = _BARS if encoding.startswith("utf") else "_.-=+*%#"
+    # The scale spans at least half the lowest value, so that a steady loop looks steady.
+    low = min(known)
+    span = max(max(known) - low, low / 2, 1e-9)
+    return "".join(" " if value is None else bars[round((value - low) / span * 7)] for value in values)
+
+
+def _print_loop(out: Console, loop: "LoopReport") -> None:
+    period = f"  {when(loop.first_at)} to {when(loop.last_at)}" if loop.first_at and loop.last_at else ""
+    out.print(Text.assemble("\n", (printable(loop.loop), "bold"), (period, "dim")))
+    facts = table("", "")
+    facts.show_header, facts.box = False, None
+    facts.columns[0].style, facts.columns[0].no_wrap = "dim", True
+    for name, parts in _facts(loop).items():
+        if parts:
+            facts.add_row(name, printable(", ".join(parts)))
+    out.print(Padding(facts, (0, 0, 0, 2), expand=False))
+    if loop.reasons:
+        rejections = sum(stage.rejected for stage in loop.stages)
+        reasons = table(">Rejections", ">Share", ">Stuck runs", "Top reasons")
+        for reason in loop.reasons[:_TOP_REASONS]:
+            share = percent(reason.count / max(rejections, reason.count))
+            reasons.add_row(
+                f"{reason.count:,}", share, f"{reason.stuck_runs:,}", printable(reason.template or reason.fingerprint)
+            )
+        out.print(Padding(reasons, (1, 0, 0, 2), expand=False))
+
+
+def _facts(loop: "LoopReport") -> dict[str, list[str]]:
+    def known(*parts: tuple[object, str]) -> list[str]:
+        return [text for value, text in parts if value is not None]
+
+    ends = {
+        **loop.outcomes,
+        "still running": loop.running,
+        "returned a rejected candidate": loop.returned_rejected_runs,
+    }
+    return {
+        "Runs": [f"{count:,} {end}" for end, count in ends.items() if count],
+        "Stages": [
+            f"{stage.stage or 'verify'} rejected {stage.rejected:,} of {stage.checks:,}"
+            + f" ({stage.errors:,} crashed)" * bool(stage.errors)
+            + f" ({stage.unknown:,} unknown)" * bool(stage.unknown)
+            for stage in loop.stages
+        ],
+        "Cost": known(
+            (loop.generate_usd, f"generate {usd(loop.generate_usd)}"),
+            (loop.verify_usd, f"verify {usd(loop.verify_usd)}"),
+            (loop.price_ratio, f"price ratio {times(loop.price_ratio)}"),
+            (loop.discarded_usd, f"discarded {usd(loop.discarded_usd)}"),
+            (loop.unpriced_steps or None, f"{loop.unpriced_steps:,} calls unpriced"),
+        ),
+        "Tokens": known(
+            (loop.input_tokens, f"{loop.input_tokens or 0:,} in"),
+            (loop.output_tokens, f"{loop.output_tokens or 0:,} out"),
+        ),
+        "Latency": known(
+            (loop.run_s, f"{duration(loop.run_s)} a run"),
+            (loop.generate_s, f"generate {duration(loop.generate_s)}"),
+            (loop.verify_s, f"verify {duration(loop.verify_s)}"),
+            (loop.latency_ratio, f"latency ratio {times(loop.latency_ratio)}"),
+        ),
+    }

@@ -1,0 +1,28 @@
+"""A simulated incident, played through the real decorators, store and detectors."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+def play(directory: Path, *, now: float | None = None, days: float = 7) -> None:
+    """Fill the store under `directory` with a history that ends at `now`, and evaluate its alerts."""
+    now = time.time() if now is None else now
+    # A process of its own, as a user's program has, and one that knows of no backend to send simulated runs to.
+    command = [sys.executable, "-m", "vloop_otel.demo.workload", str(directory), str(now), str(days)]
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("VLOOP_", "OTEL_", "PROMETHEUS_"))}
+    with subprocess.Popen(command, env=environment) as application:
+        from vloop_otel.detect.evaluate import evaluate
+        from vloop_otel.detect.options import defaults
+        from vloop_otel.ingest.journal import take_journal
+        from vloop_otel.store import open_store
+        from vloop_otel.store.derive import refresh
+
+        with open_store(directory) as store:
+            if application.wait():
+                raise subprocess.CalledProcessError(application.returncode, command)
+            take_journal(store, directory)
+            refresh(store, now)
+            evaluate(store, defaults, now)

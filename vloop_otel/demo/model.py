@@ -1,0 +1,62 @@
+"""The demo's generator. It is SIMULATED: seeded dice choose between right SQL and typical mistakes."""
+
+import random
+from dataclasses import dataclass
+
+from vloop_otel.demo.shop import CUSTOMERS
+
+NAME = "simulated-model"
+PRICES = {NAME: {"input": 2.5, "output": 10.0}}
+
+
+@dataclass(frozen=True)
+class Prompt:
+    version: str
+    tokens: int
+    first_slip: float  # the chance of a mistake with no feedback
+    forgets_constraints: float  # how much likelier a broken constraint is than another mistake
+
+
+FULL_PROMPT = Prompt("prompt-v1", tokens=2400, first_slip=0.24, forgets_constraints=1)
+SHORT_PROMPT = Prompt("prompt-v2", tokens=2200, first_slip=0.68, forgets_constraints=6)
+_SLIP_AFTER_FEEDBACK = 0.22
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    sql: str
+    slips: tuple[str, ...]
+    broken_constraints: tuple[str, ...]
+
+
+def pick_task(dice: random.Random, number: int) -> Task:
+    customer, cents = dice.randint(1, CUSTOMERS), dice.randint(500, 90_000)
+    if dice.random() < 0.45:
+        sql = f"INSERT INTO orders (customer_id, total_cents, currency, status) VALUES ({customer}, {cents}, 'EUR', 'open')"
+        return Task(
+            f"new-order-{number}",
+            sql,
+            (sql.replace("VALUES", "VALUE"), sql.replace("orders", "purchases"), sql.replace(", 'open'", "")),
+            (
+                sql.replace(" currency,", "").replace(" 'EUR',", ""),
+                sql.replace("'open'", "'new'"),
+                sql.replace(f"({customer},", f"({customer + CUSTOMERS},"),
+            ),
+        )
+    sql = f"UPDATE orders SET status = 'shipped' WHERE customer_id = {customer}"
+    return Task(
+        f"ship-order-{number}",
+        sql,
+        (sql.replace("customer_id", "client_id"), sql.replace("orders", "purchases"), sql.replace(" SET", "")),
+        (sql.replace("'shipped'", "'sent'"), sql.replace("'shipped'", "NULL")),
+    )
+
+
+def write(dice: random.Random, prompt: Prompt, task: Task, previous: str | None) -> str:
+    if dice.random() >= (prompt.first_slip if previous is None else _SLIP_AFTER_FEEDBACK):
+        return task.sql
+    mistakes = {sql: 1.0 for sql in task.slips} | {sql: prompt.forgets_constraints for sql in task.broken_constraints}
+    if previous in mistakes:
+        mistakes[previous] = 0.2  # feedback mostly moves it on
+    return dice.choices(list(mistakes), list(mistakes.values()))[0]
