@@ -171,6 +171,9 @@ def _loop_report(loop: str, total: Row, **parts: Any) -> LoopReport:
     generate_usd, verify_usd = total["generate_usd"], total["verify_usd"]
     # The checks' cost alone would pass for a bargain where it is generation that has no price.
     known = generate_usd is not None or (verify_usd is not None and not total["unpriced_steps"])
+    parts |= {name: total[name] or 0 for name in ("attempts", "stuck_runs", "returned_rejected_runs", "unpriced_steps")}
+    parts |= {name: total[name] for name in ("input_tokens", "output_tokens", "first_at", "last_at")}
+    parts |= {name: total[name] for name in ("generate_usd", "verify_usd", "discarded_usd", "stuck_usd")}
     return LoopReport(
         loop=loop,
         runs=runs,
@@ -184,9 +187,6 @@ def _loop_report(loop: str, total: Row, **parts: Any) -> LoopReport:
         generate_s=_ratio(total["generate_s"], runs),
         verify_s=_ratio(total["verify_s"], runs),
         run_s=_ratio(total["duration_s"], runs),
-        **{name: total[name] or 0 for name in ("attempts", "stuck_runs", "returned_rejected_runs", "unpriced_steps")},
-        **{name: total[name] for name in ("input_tokens", "output_tokens", "first_at", "last_at")},
-        **{name: total[name] for name in ("generate_usd", "verify_usd", "discarded_usd", "stuck_usd")},
         **parts,
     )
 

@@ -1,7 +1,7 @@
 """ClickHouse through clickhouse-connect, with a client for each thread that is at work."""
 
 import queue
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, Protocol
@@ -12,7 +12,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalErr
 
 from vloop_otel.core.errors import StoreError, StoreUnavailableError
 
-Params = Mapping[str, Any]
+Params = dict[str, Any]
 Row = dict[str, Any]
 
 # Our SQL counts on these, and servers differ in their defaults.

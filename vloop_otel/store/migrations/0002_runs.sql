@@ -78,4 +78,4 @@ CREATE TABLE IF NOT EXISTS open_runs
 )
 ENGINE = ReplacingMergeTree(revision, deleted)
 ORDER BY (loop, started, process)
-TTL started + INTERVAL 7 DAY DELETE WHERE deleted = 1;
+TTL toDateTime(intDiv(revision, 1000000000)) + INTERVAL 1 DAY DELETE WHERE deleted = 1;
