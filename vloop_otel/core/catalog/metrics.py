@@ -42,3 +42,8 @@ PHASE_DURATION = Metric(
 FAULTS = Metric("vloop_faults_total", "counter", "{fault}", ("cause",), "Faults of vloop itself that were contained.")
 
 APPLICATION_METRICS = (RUNS, RUN_ATTEMPTS, VERDICTS, STUCK_RUNS, TOKENS, COST, PHASE_DURATION, FAULTS)
+
+
+def otel_name(metric: Metric) -> str:
+    """The instrument's name, to which Prometheus exporters add back the suffixes for its type and unit."""
+    return metric.name.removesuffix("_total").removesuffix("_seconds").replace("_", ".", 1)

@@ -1,0 +1,194 @@
+"""A verify call: reads its verdict and applies it to the candidate that it was about."""
+
+from datetime import datetime
+from math import isfinite
+from typing import Any
+
+from opentelemetry.context import Context
+
+from vloop_otel.core.events import Event
+from vloop_otel.core.verdicts import ACCEPTED, Verdict, read_verdict, read_verdicts, rejection
+from vloop_otel.runtime.attempts import Attempt
+from vloop_otel.runtime.candidates import Candidate
+from vloop_otel.runtime.context import NOTHING, Scope
+from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.options import StepOptions
+from vloop_otel.runtime.recording import Recording, new_id
+from vloop_otel.runtime.steps import Step, record_spend
+
+_UNKNOWN = Verdict(None)
+_ROUNDING_NS = 2000  # a float of epoch seconds, or a datetime, holds microseconds
+
+
+class Check(Step):
+    __slots__ = ("_arguments", "_batch", "_candidate", "_certain", "_fresh_after", "_last_item")
+
+    def __init__(
+        self,
+        around: Scope,
+        options: StepOptions,
+        parent: Context,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        duration: float | None = NOTHING,
+    ) -> None:
+        recording, stage = around.recording, options.name
+        self._arguments = arguments = (*args, *kwargs.values()) if kwargs else args
+        self._last_item: object = NOTHING
+        with recording.lock:
+            attempt = self.attempt = recording.attempt_for_step(generating=False)
+            self._batch = recording.attempts.batch(stage, arguments)
+            self._candidate, self._certain = (None, False) if self._batch else recording.attempts.tie(stage, arguments)
+            # Taken now, since a check that ends while this one runs is not a previous check.
+            self._fresh_after = 0
+            for subject in self._batch or attempt.subjects(self._candidate):
+                after = subject.evidence_after
+                self._fresh_after = max(self._fresh_after, after[""], after.get(stage, 0))
+        self.begin(around, options, f"verify {stage}", parent, (args, kwargs), duration)
+
+    def yielded(self, item: object) -> None:
+        self._last_item = item
+        try:
+            self.read_chunk(item)
+        except Exception as error:
+            contain("a chunk of a stream could not be read", error)
+
+    def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
+        recording, options, attempt = self.recording, self.options, self.attempt
+        echoed = False  # it handed back what it was given
+        for argument in self._arguments:
+            echoed = echoed or argument is result
+        parts = self.spent(NOTHING if echoed and options.usage is None else result, event.get("duration_s"))
+        if parts:
+            event.update(parts[0])
+        if result is NOTHING:
+            result = self._last_item
+        if isinstance(error, GeneratorExit) and result is not NOTHING:  # the consumer stopped at a verdict, or before
+            verdicts = self._read(result, echoed, warn=False)
+            error = error if verdicts[0] is _UNKNOWN else None
+        elif error is None:
+            verdicts = self._read(None if result is NOTHING else result, echoed, warn=True)
+        elif isinstance(error, options.rejects):
+            verdicts, error = [rejection(error)], None
+        self._label(event)
+        if error is not None:
+            attempt.failure = self.failure(event, error)
+            self._record(event, None, self._batch, now)
+        else:
+            attempt.failure = None
+            if len(verdicts) == 1:
+                self._record(event, verdicts[0], self._batch, now)
+            else:
+                for position, (candidate, verdict) in enumerate(zip(self._batch, verdicts, strict=True)):
+                    self._record(self._sibling() if position else event, verdict, [candidate], now)
+        if len(parts) > 1:
+            record_spend(recording, parts[1:], attempt.number, options.name)
+        return event
+
+    def _label(self, event: Event) -> None:
+        event["stage"] = self.options.name
+        if self.options.kind != "code":
+            event["verifier"] = self.options.kind
+        if not self.options.gate:
+            event["advisory"] = True
+
+    def _sibling(self) -> Event:
+        event: Event = {**self.recording.base, "sibling": True}
+        self._label(event)
+        return event
+
+    def _read(self, result: object, echoed: bool, *, warn: bool) -> list[Verdict]:
+        """One verdict, or one for each candidate of a batch."""
+        options = self.options
+        validator = bool(options.rejects) and options.verdict is None
+        if validator and echoed and not isinstance(result, bool):
+            return [ACCEPTED]
+        try:
+            if options.verdict is not None:
+                result = options.verdict(result)
+            if self._batch and not validator and (verdicts := read_verdicts(result, len(self._batch))):
+                return verdicts
+            if not options.gate and (scores := self._scores(result)):
+                return scores
+            if (verdict := read_verdict(result, validator=validator)) is not None:
+                return [verdict]
+        except Exception as error:
+            contain("a verdict could not be read", error, "It counts as unknown.")
+            return [_UNKNOWN]
+        if warn:
+            contain(
+                "a verifier returned something that is not a verdict",
+                advice=f"Stage {options.name!r} returned a {type(result).__name__}, which counts as unknown. "
+                "Return a bool, (ok, reason) or vloop.Verdict, or give vloop.verify a verdict= function or rejects=.",
+            )
+        return [_UNKNOWN]
+
+    def _scores(self, result: Any) -> list[Verdict]:
+        """A stage that does not gate may give a bare number."""
+        batched = self._batch and isinstance(result, list) and len(result) == len(self._batch)
+        scores = result if batched else [result]
+        if all(isinstance(score, int | float) and not isinstance(score, bool) for score in scores):
+            return [Verdict(None, score=score) for score in scores]
+        return []
+
+    def _record(self, event: Event, verdict: Verdict | None, batch: list[Candidate], now: int) -> None:
+        evidenced = False
+        if verdict is not None:
+            accepted = verdict.accepted
+            event["verdict"] = "accepted" if accepted else "unknown" if accepted is None else "rejected"
+            if accepted is False:
+                event.update(self.recording.telemetry.privacy.reason(verdict))
+            if verdict.score is not None or verdict.evidence_at is not None:
+                evidenced = self._weigh(event, verdict)
+        # One verdict on a list of candidates is about the whole attempt.
+        candidate = batch[0] if len(batch) == 1 else self._candidate
+        certain = self._certain or bool(batch)
+        record_check(self.recording, self.attempt, event, candidate, now, certain=certain, evidenced=evidenced)
+
+    def _weigh(self, event: Event, verdict: Verdict) -> bool:
+        """Add the score, and whether the evidence is stale. True if there is evidence."""
+        try:
+            if verdict.score is not None and isfinite(verdict.score):
+                event["score"] = float(verdict.score)
+            if (at := verdict.evidence_at) is None:
+                return False
+            seconds = at.timestamp() if isinstance(at, datetime) else float(at)
+            if verdict.accepted and seconds * 1e9 + _ROUNDING_NS < self._fresh_after:
+                event["stale"] = True
+        except Exception as error:
+            contain("a verdict's score or evidence_at is not a number or a time", error, "It was left out.")
+            return False
+        return True
+
+
+def record_check(
+    recording: Recording,
+    attempt: Attempt,
+    event: Event,
+    candidate: Candidate | None,
+    now: int,
+    *,
+    certain: bool = True,
+    evidenced: bool = False,
+) -> None:
+    """Apply a check's event to the attempt, and record it."""
+    stage, verdict = event["stage"], event["verdict"]
+    event["kind"], event["id"], event["attempt"] = "check", new_id(), attempt.number
+    if candidate is not None:
+        event["candidate"] = candidate.id
+        if certain and candidate.sha:  # a guess must not make a verifier look flaky
+            event["candidate_sha"] = candidate.sha
+    if recording.options.required_passes > 1:
+        event["required_passes"] = recording.options.required_passes
+    with recording.lock:
+        event["ts"] = recording.stamp(now)
+        attempt.judged = True
+        subjects = attempt.subjects(candidate)
+        for subject in subjects:
+            subject.evidence_after["" if evidenced else stage] = now
+        if "advisory" not in event:
+            for subject in subjects:
+                subject.judge(stage, verdict)
+            if verdict == "rejected":
+                attempt.rejected_with(event.get("signature", ""), subjects)
+    recording.record_step(event)

@@ -1,0 +1,146 @@
+"""A generate call: one event for each candidate that it makes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from opentelemetry.context import Context
+
+from vloop_otel.core.events import Event
+from vloop_otel.core.verdicts import rejection
+from vloop_otel.runtime.candidates import Candidate
+from vloop_otel.runtime.checks import record_check
+from vloop_otel.runtime.context import NOTHING, Scope
+from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.options import StepOptions, ask
+from vloop_otel.runtime.recording import new_id
+from vloop_otel.runtime.responses import PLAIN, chunk_text, response_texts
+from vloop_otel.runtime.spend import add
+from vloop_otel.runtime.steps import Step, record_spend
+
+_MOST_STREAMED = 4_000_000  # characters kept of a stream; a longer one gets no hash
+
+
+class Generation(Step):
+    __slots__ = ("_context", "_host", "_made", "_pieces", "_size")
+
+    follows_streams = True
+
+    def __init__(
+        self,
+        around: Scope,
+        options: StepOptions,
+        parent: Context,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        duration: float | None = NOTHING,
+    ) -> None:
+        recording = around.recording
+        # Inside another step, such as a judge's, it is a model call of that step and makes no candidate.
+        self._host = around.step if around.step is not None and not around.step.done else None
+        if self._host is None:
+            with recording.lock:
+                self.attempt = recording.attempt_for_step(generating=True)
+        self._made: list[Candidate] = []
+        self._pieces: list[str] | None = None
+        self._size = 0
+        privacy = recording.telemetry.privacy
+        self._context = privacy.call(args, kwargs) if privacy.content == "full" else ""
+        self.begin(around, options, f"generate {options.name}", parent, (args, kwargs), duration)
+
+    def yielded(self, item: object) -> None:
+        try:
+            if self._pieces is None:
+                self._pieces = []
+            if self.options.candidates and self._host is None:
+                self.spend.result(item, batch=True)
+                self._make([item], self.recording.telemetry.now())  # its check may come before the next one
+                return
+            self.read_chunk(item)
+            if self._size <= _MOST_STREAMED and (text := chunk_text(item)):
+                self._pieces.append(text)
+                self._size += len(text)
+        except Exception as error:
+            contain("a chunk of a stream could not be read", error)
+
+    def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
+        recording, options = self.recording, self.options
+        parts = self.spent(result, event.get("duration_s"), batch=bool(options.candidates))
+        if self._host is not None:
+            for part in parts:
+                add(self._host.spend.read, part)
+            return {}
+        if parts:
+            event.update(parts[0])
+        if self._context:
+            event["context"] = self._context
+        if isinstance(error, GeneratorExit) and self._pieces is not None:  # the consumer had read enough
+            error = None
+        rejected = error if isinstance(error, options.rejects) else None
+        if error is not None and rejected is None:
+            self.attempt.failure = self.failure(event, error)
+            self._record_candidates(recording.base.copy(), now)
+            with recording.lock:
+                ts = recording.stamp(now)
+            event.update({"kind": "generate", "id": new_id(), "ts": ts, "attempt": self.attempt.number})
+            recording.record_step(event)
+        else:
+            if rejected is not None or not self._made:
+                self._make([NOTHING] if rejected is not None else self._values(result), now)
+            self.attempt.failure = None
+            self._record_candidates(event, now)
+        if len(parts) > 1:
+            record_spend(recording, parts[1:], self.attempt.number)
+        if rejected is None:
+            return event
+        check = recording.base.copy()
+        check["stage"], check["verdict"] = "generate", "rejected"
+        check.update(recording.telemetry.privacy.reason(rejection(rejected)))
+        record_check(recording, self.attempt, check, self._made[-1], now)
+        return {**event, **check}
+
+    def _values(self, result: object) -> list[object]:
+        """The candidates in a result; always at least one, since the call's time and spend need an event."""
+        if type(result) is str:
+            return [result]
+        if result is NOTHING:
+            return ["".join(self._pieces) if self._pieces and self._size <= _MOST_STREAMED else NOTHING]
+        split, batch = self.options.candidates, result
+        try:
+            if callable(split):
+                batch = ask("candidates", split, result)
+                return (list(batch) if isinstance(batch, Iterable) else []) or [result]
+            if split and isinstance(batch, list | tuple | set | frozenset):
+                return list(batch) or [NOTHING]
+            if not isinstance(result, PLAIN) and len(texts := response_texts(result)) > 1:  # asked for with n=
+                return list(texts)
+            if split and isinstance(batch, Mapping):
+                return list(batch.values()) or [NOTHING]
+        except Exception as error:
+            contain("the candidates in a result could not be read", error, "The result counts as one.")
+        return [result]
+
+    def _make(self, values: list[object], now: int) -> None:
+        made = [Candidate(new_id(), value, now) for value in values]
+        with self.recording.lock:
+            for candidate in made:
+                self.recording.attempts.add(self.attempt, candidate)
+        self._made += made
+
+    def _record_candidates(self, event: Event, now: int) -> None:
+        """The first candidate's event is the one given, which has the call's time and spend."""
+        recording = self.recording
+        privacy = recording.telemetry.privacy
+        for position, candidate in enumerate(self._made):
+            if position:
+                model, event = event.get("model"), {**recording.base, "sibling": True}
+                if model:
+                    event["model"] = model
+            event["kind"], event["attempt"] = "generate", self.attempt.number
+            event["id"] = event["candidate"] = candidate.id
+            if candidate.sha:
+                event["candidate_sha"] = candidate.sha
+            if privacy.content == "full" and candidate.value is not NOTHING:
+                event["content"] = privacy.text(candidate.value if candidate.text is None else candidate.text)
+            with recording.lock:
+                event["ts"] = recording.stamp(now)
+            recording.record_step(event)

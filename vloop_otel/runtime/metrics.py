@@ -1,0 +1,219 @@
+"""Turns events into the catalog's metrics, for an OpenTelemetry meter or a prometheus-client registry."""
+
+import os
+import threading
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakKeyDictionary, WeakSet
+
+from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
+
+from vloop_otel.core import pricing
+from vloop_otel.core.catalog import metrics as catalog
+from vloop_otel.core.catalog.metrics import Metric
+from vloop_otel.core.events import OUTCOMES, Event
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+
+MOST_LOOPS = 100
+MOST_STAGES = 200  # pairs of loop and stage
+OVERFLOW = "_other"
+
+Labels = tuple[str, ...]
+
+
+class Backend(Protocol):
+    def add(self, metric: Metric, labels: Labels, amount: float) -> None: ...
+
+    def observe(self, metric: Metric, labels: Labels, value: float) -> None: ...
+
+
+class MeterBackend:
+    """Counters are sums of our own that the SDK reads when it collects, at a twentieth of the cost of its `add`."""
+
+    def __init__(self, provider: MeterProvider) -> None:
+        meter = provider.get_meter("vloop_otel")
+        self.lock = threading.RLock()
+        self._sums: dict[str, dict[Labels, float]] = {}
+        self._histograms: dict[str, Any] = {}
+        for metric in catalog.APPLICATION_METRICS:
+            name = catalog.otel_name(metric)
+            if metric.type == "histogram":
+                self._histograms[metric.name] = meter.create_histogram(
+                    name, metric.unit, metric.description, explicit_bucket_boundaries_advisory=metric.buckets
+                )
+            else:
+                self._sums[metric.name] = {}
+                meter.create_observable_counter(name, [partial(self._read, metric)], metric.unit, metric.description)
+
+    def add(self, metric: Metric, labels: Labels, amount: float) -> None:
+        sums = self._sums[metric.name]
+        with self.lock:
+            sums[labels] = sums.get(labels, 0) + amount
+
+    def observe(self, metric: Metric, labels: Labels, value: float) -> None:
+        self._histograms[metric.name].record(value, dict(zip(metric.labels, labels, strict=True)))
+
+    def _read(self, metric: Metric, _: CallbackOptions) -> Iterable[Observation]:
+        if metric is catalog.COST:
+            _prices.wait(5)  # the collection at exit is a short program's only one
+        sums = self._sums[metric.name].copy()
+        return [Observation(total, dict(zip(metric.labels, labels, strict=True))) for labels, total in sums.items()]
+
+
+class RegistryBackend:
+    """Plain instruments, which is all that prometheus-client's multiprocess mode needs."""
+
+    def __init__(self, registry: "CollectorRegistry") -> None:
+        from prometheus_client import Counter, Histogram
+
+        self._series: dict[tuple[str, Labels], Any] = {}
+        self._families: dict[str, Counter | Histogram] = {
+            metric.name: Histogram(
+                metric.name, metric.description, metric.labels, buckets=metric.buckets, registry=registry
+            )
+            if metric.type == "histogram"
+            else Counter(metric.name, metric.description, metric.labels, registry=registry)
+            for metric in catalog.APPLICATION_METRICS
+        }
+
+    def add(self, metric: Metric, labels: Labels, amount: float) -> None:
+        self._bound(metric.name, labels).inc(amount)
+
+    def observe(self, metric: Metric, labels: Labels, value: float) -> None:
+        self._bound(metric.name, labels).observe(value)
+
+    def _bound(self, name: str, labels: Labels) -> Any:
+        if (series := self._series.get((name, labels))) is None:
+            series = self._series[name, labels] = self._families[name].labels(*labels)
+        return series
+
+
+class Metrics:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._loops: set[str] = set()
+        self._stages: set[tuple[str, str]] = set()
+
+    def step(self, event: Event) -> None:
+        """Count a generate, check or usage event."""
+        backend, loop = self._backend, self._loop(event["loop"])
+        stage = event.get("stage")
+        labels = (loop, "generate" if stage is None else "verify")
+        if stage is not None and "verdict" in event:
+            backend.add(catalog.VERDICTS, (loop, self._stage(loop, stage), event["verdict"]), 1)
+        if "duration_s" in event:
+            backend.observe(catalog.PHASE_DURATION, labels, event["duration_s"])
+        if "input_tokens" in event:
+            backend.add(catalog.TOKENS, (*labels, "input"), event["input_tokens"])
+        if "output_tokens" in event:
+            backend.add(catalog.TOKENS, (*labels, "output"), event["output_tokens"])
+        if "usd" in event:
+            backend.add(catalog.COST, labels, event["usd"])
+        elif pricing.is_priceable(event):
+            _prices.add(backend, labels, event)
+
+    def started(self, loop: str) -> None:
+        self._loop(loop)
+
+    def ended(self, loop: str, outcome: str, attempts: int) -> None:
+        loop = self._loop(loop)
+        self._backend.add(catalog.RUNS, (loop, outcome), 1)
+        if outcome != "paused":  # its attempts are counted when it ends for good
+            self._backend.observe(catalog.RUN_ATTEMPTS, (loop,), attempts)
+
+    def stuck(self, loop: str) -> None:
+        self._backend.add(catalog.STUCK_RUNS, (self._loop(loop),), 1)
+
+    def fault(self, cause: str) -> None:
+        self._backend.add(catalog.FAULTS, (cause,), 1)
+
+    def _loop(self, name: str) -> str:
+        if name not in self._loops:
+            if len(self._loops) >= MOST_LOOPS:
+                return OVERFLOW
+            self._loops.add(name)
+            # Prometheus sees no increase in a series that is born at one.
+            self._backend.add(catalog.STUCK_RUNS, (name,), 0)
+            for outcome in OUTCOMES:
+                if outcome != "abandoned":
+                    self._backend.add(catalog.RUNS, (name, outcome), 0)
+        return name
+
+    def _stage(self, loop: str, name: str) -> str:
+        if (loop, name) not in self._stages:
+            if len(self._stages) >= MOST_STAGES:
+                return OVERFLOW
+            self._stages.add((loop, name))
+        return name
+
+
+class _ListPrices:
+    """Adds list prices to the cost metric. The table is slow to load, so a thread loads it while the first wait."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._loaded = threading.Event()
+        self._waiting: list[tuple[Backend, Labels, Event]] | None = []
+
+    def add(self, backend: Backend, labels: Labels, event: Event) -> None:
+        with self._lock:
+            if self._waiting is not None:
+                if not self._waiting:
+                    # No daemon, so that a worker process that is about to end waits for its prices.
+                    threading.Thread(target=self._load, args=(event,), name="vloop-prices", daemon=False).start()
+                self._waiting.append((backend, labels, event))
+                return
+        self._count(backend, labels, event)
+
+    def wait(self, timeout: float) -> bool:
+        return self._waiting == [] or self._loaded.wait(timeout)
+
+    def _load(self, first: Event) -> None:
+        pricing.list_price(first)
+        with self._lock:
+            waiting, self._waiting = self._waiting, None
+        for entry in waiting or ():
+            self._count(*entry)
+        self._loaded.set()
+
+    @staticmethod
+    def _count(backend: Backend, labels: Labels, event: Event) -> None:
+        if (usd := pricing.list_price(event)) is not None:
+            backend.add(catalog.COST, labels, usd)
+
+
+_prices = _ListPrices()
+# An instrument can be registered only once, so a second configure() finds the first one's.
+_known: WeakKeyDictionary[Any, Metrics] = WeakKeyDictionary()
+_meters: WeakSet[MeterBackend] = WeakSet()
+
+
+def for_provider(provider: MeterProvider) -> Metrics:
+    if provider not in _known:
+        _meters.add(backend := MeterBackend(provider))
+        _known[provider] = Metrics(backend)
+    return _known[provider]
+
+
+def for_registry(registry: "CollectorRegistry") -> Metrics:
+    if registry not in _known:
+        _known[registry] = Metrics(RegistryBackend(registry))
+    return _known[registry]
+
+
+def wait_for_prices(timeout: float) -> bool:
+    return _prices.wait(timeout)
+
+
+def _after_fork() -> None:
+    global _prices
+    _prices = _ListPrices()
+    for backend in _meters:
+        backend.lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,117 @@
+"""The decorators' options. They are checked when the decorator is applied, so that a mistake shows at start-up."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import isfinite
+from typing import Any, get_args
+
+from vloop_otel.core.events import VerifierKind
+from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.privacy import NAME_LIMIT, clean_name
+from vloop_otel.runtime.responses import Usage
+
+Text = str | int | Callable[..., object] | None  # a value, or a function of the decorated call's arguments
+Exceptions = type[BaseException] | tuple[type[BaseException], ...]
+Price = float | Callable[[Any], float | None] | None  # US dollars, or a function of the call's result
+
+
+@dataclass(frozen=True, slots=True)
+class LoopOptions:
+    name: str
+    max_attempts: int | None = None
+    required_passes: int = 1
+    version: Text = None
+    variant: Text = None
+    task: object = None
+    pauses: Exceptions = ()
+
+    def __post_init__(self) -> None:
+        check_name("A loop's name", self.name)
+        if self.max_attempts is not None:
+            check_count("max_attempts", self.max_attempts)
+        check_count("required_passes", self.required_passes)
+        _settle_exceptions(self, "pauses")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StepOptions:
+    name: str  # the generate function's, or the stage
+    model: Text = None
+    usd: Price = None
+    usd_per_hour: float | None = None
+    usage: Callable[[Any], object] | Usage | None = None
+    rejects: Exceptions = ()
+    candidates: bool | int | Callable[[Any], Any] = False
+    kind: VerifierKind = "code"
+    gate: bool = True
+    verdict: Callable[[Any], object] | None = None
+
+    def __post_init__(self) -> None:
+        check_name("stage", self.name)
+        if self.model is not None and not callable(self.model):
+            check_name("model", self.model)
+        if self.usd is not None and not callable(self.usd):
+            check_amount("usd", self.usd)
+        if self.usd_per_hour is not None:
+            check_amount("usd_per_hour", self.usd_per_hour)
+        if not isinstance(self.usage, Usage):
+            check_function("usage", self.usage)
+        check_function("verdict", self.verdict)
+        _settle_exceptions(self, "rejects")
+        if not isinstance(self.candidates, int) and not callable(self.candidates):
+            raise TypeError(f"candidates must be True or a function of the result, not {self.candidates!r}")
+        if self.kind not in get_args(VerifierKind):
+            raise ValueError(f"kind must be 'code', 'judge' or 'human', not {self.kind!r}")
+        if not isinstance(self.gate, bool):
+            raise TypeError(f"gate must be True or False, not {self.gate!r}")
+
+
+def check_name(what: str, value: object) -> None:
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be a str, not {value!r}")
+    if not value.strip() or len(value) > NAME_LIMIT or not value.isprintable():
+        raise ValueError(f"{what} must be 1 to {NAME_LIMIT} printable characters, not {value[:NAME_LIMIT]!r}")
+
+
+def check_count(what: str, value: object) -> None:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise TypeError(f"{what} must be an int, not {value!r}")
+    if value < 1:
+        raise ValueError(f"{what} must be 1 or more, not {value}")
+
+
+def check_amount(what: str, value: object) -> None:
+    if not isinstance(value, int | float) or isinstance(value, bool):
+        raise TypeError(f"{what} must be a number of US dollars, not {value!r}")
+    if not isfinite(value) or value < 0:
+        raise ValueError(f"{what} must be zero or more, not {value}")
+
+
+def check_function(what: str, value: object) -> None:
+    if value is not None and not callable(value):
+        raise TypeError(f"{what} must be a function, not {value!r}")
+
+
+def _settle_exceptions(options: object, what: str) -> None:
+    given = getattr(options, what)
+    kinds = tuple(given) if isinstance(given, tuple | list | set) else (given,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise TypeError(f"{what} must be an exception class or a tuple of them, not {given!r}")
+    object.__setattr__(options, what, kinds)
+
+
+def ask(option: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call one of the user's callbacks; None if it fails."""
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        contain(f"the {option} callback failed", error, "The call is recorded without it.")
+        return None
+
+
+def text_option(
+    option: str, value: object, args: tuple[Any, ...], kwargs: dict[str, Any], form: Callable[[Any], str] = clean_name
+) -> str:
+    if callable(value):
+        value = ask(option, value, *args, **kwargs)
+    return "" if value is None else ask(option, form, value) or ""

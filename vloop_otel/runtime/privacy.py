@@ -1,0 +1,74 @@
+"""Decides what of the user's text may leave the process, and in what form."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from vloop_otel.core.events import Event
+from vloop_otel.core.reasons import describe
+from vloop_otel.core.scrub import scrub
+from vloop_otel.core.verdicts import Verdict, reason_text
+from vloop_otel.runtime.faults import contain
+
+Content = Literal["none", "template", "reason", "full"]
+
+NAME_LIMIT = 200
+CONTENT_LIMIT = 32_000
+_SCRUB_MARGIN = 8_000  # read past the cut, so that a secret that straddles it is still recognised
+
+
+def clean_name(value: object) -> str:
+    """A model, stage, version or the like, as short text that can be encoded."""
+    text = (value if type(value) is str else str(value))[:NAME_LIMIT]
+    return text if text.isascii() else _encodable(text)
+
+
+def _encodable(text: str) -> str:
+    return text.encode("utf-8", "replace").decode()
+
+
+@dataclass(frozen=True, slots=True)
+class Privacy:
+    content: Content = "reason"
+    redact: Callable[[str], str] | None = None
+
+    def reason(self, verdict: Verdict) -> Event:
+        """The reason, fingerprint, template and signature of a rejection."""
+        text, code = "", None
+        try:
+            code = None if verdict.code is None else clean_name(verdict.code)
+            text = reason_text(verdict.reason)
+        except Exception as error:
+            contain("a reason could not be turned into text", error, "The rejection is counted without it.")
+        if not text and code is None and isinstance(verdict.reason, BaseException):
+            code = type(verdict.reason).__name__
+        try:
+            keep = "reason" if self.content == "full" else self.content
+            return describe(text, code=code, keep=keep, redact=self.redact)
+        except Exception as error:
+            if self.redact is None:
+                raise
+            _redaction_failed(error)
+            return describe(text, code=code, keep="none")
+
+    def text(self, value: object, limit: int = CONTENT_LIMIT) -> str:
+        """Any value as redacted, scrubbed and cut text; empty if that cannot be done."""
+        try:
+            text = _encodable((value if isinstance(value, str) else repr(value))[: limit + _SCRUB_MARGIN])
+        except Exception as error:
+            contain("a value could not be turned into text", error, "It was left out.")
+            return ""
+        try:
+            return _encodable(scrub(self.redact(text) if self.redact else text)[:limit])
+        except Exception as error:
+            _redaction_failed(error)
+            return ""
+
+    def call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> str:
+        """A call's arguments, one to a line."""
+        lines = [*map(self.text, args), *(f"{name}={self.text(value)}" for name, value in kwargs.items())]
+        return _encodable("\n".join(lines)[:CONTENT_LIMIT])
+
+
+def _redaction_failed(error: Exception) -> None:
+    contain("the redact hook failed", error, "It must return a str. The text that it was given is not recorded.")

@@ -1,0 +1,91 @@
+"""Where one configuration sends things: events to the journal, spans to a tracer, counts to metrics."""
+
+import re
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from opentelemetry import metrics as otel_metrics
+from opentelemetry import trace
+
+from vloop_otel.core.events import Event
+from vloop_otel.core.pricing import Rates, is_priceable
+from vloop_otel.runtime import metrics
+from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.privacy import Privacy
+
+if TYPE_CHECKING:
+    from vloop_otel.runtime.delivery import Delivery
+
+_RELEASE_DATE = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
+
+
+class Listener(NamedTuple):
+    record: Callable[[Event], None]
+    stuck: Callable[[str], None]  # takes the run's id
+
+
+listeners: list[Listener] = []  # open `testing.capture()` blocks; while there is one, the journal gets nothing
+
+
+@dataclass(slots=True, kw_only=True)
+class Telemetry:
+    service: str = ""
+    delivery: "Delivery | None" = None
+    clock: Callable[[], float] | None = None
+    privacy: Privacy = field(default_factory=Privacy)
+    prices: Mapping[str, Rates] = field(default_factory=dict)
+    # Until these are set, each run looks whether the program has installed global providers by now.
+    tracer: trace.Tracer | None = None
+    metrics: "list[metrics.Metrics] | None" = None
+
+    def now(self) -> int:
+        """Nanoseconds since the epoch."""
+        if self.clock is not None:
+            try:
+                return nanoseconds(self.clock())
+            except Exception as error:
+                contain("the clock callback failed", error, "The system's clock was used instead.")
+        return time.time_ns()
+
+    def find_providers(self) -> None:
+        if self.tracer is None and not isinstance(provider := trace.get_tracer_provider(), trace.ProxyTracerProvider):
+            self.tracer = tracer_of(provider)
+        if self.metrics is None:
+            meters = otel_metrics.get_meter_provider()
+            if not type(meters).__module__.startswith("opentelemetry.metrics"):  # the API's own are placeholders
+                self.metrics = [metrics.for_provider(meters)]
+
+    def price(self, event: Event, declared_model: str) -> None:
+        """Apply the user's own prices. A response names a dated release where the user names the model."""
+        if self.prices and is_priceable(event):
+            model = event["model"]
+            rates = self.prices.get(model) or self.prices.get(_RELEASE_DATE.sub("", model))
+            if rates := rates or self.prices.get(declared_model):
+                event["usd"] = rates.cost(event)
+
+    def record(self, event: Event) -> None:
+        if listeners:
+            for listener in tuple(listeners):
+                listener.record(event)
+        elif self.delivery is not None:
+            self.delivery.record(event)
+
+
+def nanoseconds(seconds: float) -> int:
+    if not 0 <= seconds < 9e9:
+        raise ValueError(f"{seconds!r} is not a time in seconds since 1970")
+    return round(seconds * 1e6) * 1000  # a float of this size holds no more than microseconds
+
+
+def tracer_of(provider: trace.TracerProvider) -> trace.Tracer:
+    if hasattr(provider, "add_span_processor"):
+        from vloop_otel.runtime import llm_spans  # needs the SDK, which such a provider has loaded
+
+        llm_spans.watch(provider)
+    return provider.get_tracer("vloop_otel")
+
+
+def silent() -> Telemetry:
+    return Telemetry(tracer=trace.NoOpTracer(), metrics=[])

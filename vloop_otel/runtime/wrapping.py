@@ -1,0 +1,226 @@
+"""Wraps any callable so that each call runs in a scope, and leaves all else about it as it was."""
+
+import functools
+import inspect
+import sys
+import weakref
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, MethodType
+from typing import Any, Protocol
+
+from opentelemetry.context import get_current
+
+from vloop_otel.runtime.context import NOTHING, Scope, current, enter, leave
+from vloop_otel.runtime.streams import tap
+
+
+class Opener(Protocol):
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
+        """The scope for one call, or None to leave the call unobserved. Never raises."""
+
+
+def wrap(target: Any, opener: Opener) -> Any:
+    if isinstance(target, staticmethod | classmethod):
+        return type(target)(wrap(target.__func__, opener))
+    if isinstance(target, FunctionType) and _by_name(target) is not target:
+        return functools.wraps(target)(_wrapper(target, opener))  # the decorator's case: it takes the target's name
+    return Wrapped(target, opener)
+
+
+def name_of(target: Any) -> str:
+    while isinstance(target, functools.partial) and not hasattr(target, "__name__"):
+        target = target.func
+    return str(getattr(target, "__name__", type(target).__name__))
+
+
+class Wrapped(functools.partial[Any]):
+    """A wrapper that cannot be pickled by name, or whose target has attributes of its own.
+
+    It is a partial because `inspect` looks through those to tell coroutine and generator functions.
+    """
+
+    __wrapped__: Any
+    _opener: Opener
+
+    def __new__(cls, target: Any, opener: Opener) -> "Wrapped":
+        self = super().__new__(cls, _wrapper(target, opener))
+        functools.update_wrapper(self, target, updated=())
+        self._opener = opener
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        target = self.__wrapped__
+        while isinstance(target, Wrapped):
+            target = target.__wrapped__
+        return MethodType(self, instance) if instance is not None and isinstance(target, FunctionType) else self
+
+    def __reduce__(self) -> Any:
+        return self.__qualname__ if _by_name(self) is self else (Wrapped, (self.__wrapped__, self._opener))
+
+    def __repr__(self) -> str:
+        return f"<vloop wrapper of {self.__wrapped__!r}>"
+
+
+def _by_name(target: Any) -> Any:
+    """What pickle would find under the target's name."""
+    found: Any = sys.modules.get(getattr(target, "__module__", ""))
+    for part in getattr(target, "__qualname__", "?").split("."):
+        found = getattr(found, part, None)
+    return found
+
+
+def _wrapper(target: Any, opener: Opener) -> Callable[..., Any]:
+    def called(*args: Any, **kwargs: Any) -> Any:
+        scope = opener(args, kwargs)
+        if scope is None:
+            return target(*args, **kwargs)
+        tokens = enter(scope, scope.otel)
+        try:
+            result = target(*args, **kwargs)
+        except BaseException as error:
+            scope.finish(NOTHING, error)
+            raise
+        finally:
+            leave(tokens)
+        return _returned(scope, result)
+
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        coroutine = target(*args, **kwargs)
+        scope = opener(args, kwargs)
+        return await (coroutine if scope is None else _await(scope, coroutine))
+
+    def iterated(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        generator = target(*args, **kwargs)
+        scope = opener(args, kwargs)
+        return (yield from generator if scope is None else _iterate(scope, generator))
+
+    # A callable object is of the kind that its `__call__` is.
+    shapes = (target, type(target).__call__)
+    if any(map(inspect.iscoroutinefunction, shapes)):
+        return awaited
+    if any(map(inspect.isasyncgenfunction, shapes)):
+        return _async_generator_function(target, opener)
+    return iterated if any(map(inspect.isgeneratorfunction, shapes)) else called
+
+
+def _returned(scope: Scope, result: Any) -> Any:
+    """Finish the scope, unless the result is work that has yet to happen."""
+    kind = type(result)
+    rest: Any
+    if kind is CoroutineType:
+        rest = _await(scope, result)
+    elif kind is str or not scope.follows_streams:
+        scope.finish(result, None)
+        return result
+    elif kind is GeneratorType:
+        rest = _iterate(scope, result)
+    elif kind is AsyncGeneratorType:
+        rest = _async_generator_function(lambda: result, lambda args, kwargs: scope)()
+    else:
+        if not tap(scope, result):
+            scope.finish(result, None)
+        return result
+    rest.__name__, rest.__qualname__ = result.__name__, result.__qualname__
+    # Dropped before its first step, it would run no code at all.
+    weakref.finalize(rest, _dropped, scope, result)
+    return rest
+
+
+def _dropped(scope: Scope, work: Any) -> None:
+    if type(work) is CoroutineType and inspect.getcoroutinestate(work) == inspect.CORO_CREATED:
+        work.close()  # the wrapper has already warned that it was never awaited
+    scope.finish(NOTHING, GeneratorExit())
+
+
+async def _await(scope: Scope, coroutine: Coroutine[Any, Any, Any]) -> Any:
+    tokens = enter(scope, scope.otel)
+    try:
+        result = await coroutine
+    except BaseException as error:
+        scope.finish(NOTHING, error)
+        raise
+    finally:
+        leave(tokens)
+    if type(result) is CoroutineType:  # a value here, not more of the call
+        scope.finish(result, None)
+        return result
+    return _returned(scope, result)
+
+
+class _Inside:
+    """Puts a generator's own context in place while it runs, so that none of it leaks to the consumer."""
+
+    def __init__(self, scope: Scope | None) -> None:
+        self._scope = scope
+        self._otel = get_current() if scope is None else scope.otel
+
+    def __enter__(self) -> None:
+        self._tokens = enter(self._scope, self._otel)
+
+    def __exit__(self, *_: object) -> None:
+        self._scope, self._otel = current.get(), get_current()
+        leave(self._tokens)
+
+
+def _iterate(scope: Scope, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    inside = _Inside(scope)
+    advance: Callable[[Any], Any] = generator.send
+    value = None
+    while True:
+        try:
+            with inside:
+                item = advance(value)
+        except StopIteration as stop:
+            closed = isinstance(value, GeneratorExit)
+            scope.finish(NOTHING if stop.value is None else stop.value, value if closed else None)
+            return stop.value
+        except BaseException as error:
+            scope.finish(NOTHING, error)
+            raise
+        scope.yielded(item)
+        try:
+            advance, value = generator.send, (yield item)
+        except BaseException as thrown:
+            advance, value = generator.throw, thrown
+
+
+def _async_generator_function(target: Any, opener: Opener) -> Callable[..., AsyncGenerator[Any, Any]]:
+    async def iterated(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        generator = target(*args, **kwargs)
+        scope = opener(args, kwargs)
+        inside = _Inside(scope)
+        advance, closing = _first_step(generator), None
+        while True:
+            try:
+                with inside:
+                    item = await advance
+            except BaseException as error:
+                ended = isinstance(error, StopAsyncIteration)
+                if scope is not None:
+                    scope.finish(NOTHING, closing if ended else error)
+                if ended:
+                    return
+                raise
+            if scope is not None:
+                scope.yielded(item)
+            try:
+                sent = yield item
+            except BaseException as thrown:
+                advance, closing = generator.athrow(thrown), thrown if isinstance(thrown, GeneratorExit) else None
+            else:
+                advance = generator.asend(sent)
+
+    return iterated
+
+
+def _first_step(generator: AsyncGenerator[Any, Any]) -> Any:
+    """Keep the generator from the event loop, which would close it and its wrapper at once, and log the clash."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return generator.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
