@@ -1,5 +1,6 @@
 """Fingerprints name the cause of a rejection; signatures tell whether two reasons are the same."""
 
+import re
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Final, NamedTuple
@@ -21,7 +22,7 @@ _WINDOW: Final = 128 * 1024
 _MAX_CAUSES: Final = 3
 _NO_REASON: Final = "(no reason given)"
 # "1 row" and "2 rows", or a number and a text in one place, are the same cause.
-_PLACEHOLDER = pattern(r"<(?:n|value|path|email|secret)>(?:( [a-z]+?)s?\b)?")
+_PLACEHOLDER = pattern(r"<(?:n|value|path|email|secret)>((?: [A-Za-z/]++){0,2})")
 
 
 class Fingerprint(NamedTuple):
@@ -39,7 +40,7 @@ def fingerprint(text: str) -> Fingerprint:
         text = f"{text[:_WINDOW]} {text[-_WINDOW:]}"
     text = plain(text).strip()
     found = causes(text) if text else [_NO_REASON]
-    if len(found) > 1:
+    if len(found) > _MAX_CAUSES:
         found = sorted(set(found))[:_MAX_CAUSES]
     return _named("; ".join(found))
 
@@ -62,9 +63,19 @@ def signature(text: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _named(masked: str) -> Fingerprint:
-    clauses = dict.fromkeys(scrub(" ".join(masked.split())).split("; "))
-    key = "\n".join(sorted({_PLACEHOLDER.sub(r"<>\1", clause) for clause in clauses}))
-    template = "; ".join(clauses) or "<value>"
+    clauses = dict.fromkeys(_once(clause) for clause in scrub(" ".join(masked.split())).split("; "))
+    key = "\n".join(sorted({_PLACEHOLDER.sub(_singular, clause) for clause in clauses}))
+    template = "; ".join(clauses).replace(":; ", ": ").replace(".; ", ". ") or "<value>"
     if len(template) > MAX_TEMPLATE:
-        template = template[: MAX_TEMPLATE - 3] + "..."
+        template = f"{template[: MAX_TEMPLATE // 2 - 5]} ... {template[-MAX_TEMPLATE // 2 :]}"
     return Fingerprint(f"{_VERSION}-{blake2b(key.encode(), digest_size=8).hexdigest()}", template)
+
+
+def _once(clause: str) -> str:
+    """The same complaint about each item of a list, said once."""
+    parts = clause.split(", ")
+    return ", ".join(dict.fromkeys(parts)) if all(" " in part for part in parts) else clause
+
+
+def _singular(match: re.Match[str]) -> str:
+    return "<>" + " ".join(word.removesuffix("s") for word in match[1].split())

@@ -4,39 +4,44 @@ import re
 from itertools import islice
 
 from vloop_otel.core.fingerprint.mask import mask
-from vloop_otel.core.fingerprint.words import DATA_SUFFIX, MAX_FINDINGS, SOURCE_SUFFIX
+from vloop_otel.core.fingerprint.words import DATA_SUFFIX, EXCEPTION, MAX_FINDINGS, SOURCE_SUFFIX
 from vloop_otel.core.patterns import pattern
 
 _DIAGNOSTIC = pattern(
     rf"""(?mx)^[ \t]*+(?:
       (?:\[\w++\]\ |[ew]:\ )? (?:[A-Za-z]:)? (?:[^\s:(]{{1,300}}\.(?:{SOURCE_SUFFIX}|(?P<data>{DATA_SUFFIX}))|<\w++>)
-        (?: :\d++(?::\d++)?(?::|\ -|(?=\ )) | \(\d++,\ ?\d++\): | :\[\d++,\d++\] | :\([^)\n]*+\): )   # path:line:column
+        (?: :\d++(?::\d++)?(?::|\ -|(?=\ [A-Za-z])) | \(\d++,\ ?\d++\): | :\[\d++,\d++\] | :\([^)\n]*+\): )   # path:line:column
     | \d++:\d++\ (?=\ *+(?:error|warning))                      # ESLint and others, under a file's name
     | \^[-^]*+(?=\ SC\d)                                        # ShellCheck
     | L:\ *+\d++\ \|\ P:\ *+\d++\ \|                            # SQLFluff
     | (?=.++\n\ *+-->\ )                                        # rustc and Ruff, above an arrow
     )\ *+(?P<message>\S.*)"""
 )
-_SEVERITY = pattern(r"(?i)(?:(?:fatal )?error|(warning|[CRW]\d{4}\b)|(note|help|info|hint|in |required from))")
+_SEVERITY = pattern(
+    r"(?i)(?:(?:fatal )?error|(warning|[CRW]\d{4}\b)|(note|help|info|hint|in (?![`'])|required from|\w+Warning:))"
+)
 _LEAD = pattern(r"(?i)^(?:fatal )?error:? ++|\[\*\] |^in [`'][^']*+': ")
 _DETAIL = pattern(r"\n *+(?:symbol: ++(.*)|\|[ |-]*+\^++[ -]*+(expected .*))")
+# A failure at run time can have a location too, but what it quotes is data.
+_AT_RUN_TIME = pattern(rf"(?!Syntax)(?:{EXCEPTION}:|assert |in [`'])")
+_FATAL = pattern(rf"(?m)^(?:{EXCEPTION}|(?i:error|fatal)):")
 _DETAIL_REACH = 1000
 
 
 def diagnostics(text: str) -> list[str]:
-    """The errors, or the warnings where there are no errors."""
+    """The errors, or the warnings where nothing worse is reported."""
     if ":" not in text:
         return []
     errors: list[str] = []
     warnings: list[str] = []
     for match in islice(_DIAGNOSTIC.finditer(text), 20 * MAX_FINDINGS):
         severity = _SEVERITY.match(match["message"])
-        if severity and severity[2] and not match["message"].startswith(("in `", "in '")):
+        if severity and severity[2]:
             continue
         found = warnings if severity and severity[1] else errors
         if len(found) < MAX_FINDINGS:
             found.append(_cause(match))
-    return errors or warnings
+    return errors or ([] if warnings and _FATAL.search(text) else warnings)
 
 
 def _cause(match: re.Match[str]) -> str:
@@ -45,4 +50,5 @@ def _cause(match: re.Match[str]) -> str:
     vague = message.endswith(("cannot find symbol", "mismatched types"))
     if vague and (detail := _DETAIL.search(match.string, match.end(), match.end() + _DETAIL_REACH)):
         message = f"{message}: {detail[1] or detail[2]}"
-    return mask(message, code=not match["data"])
+    about_data = match["data"] or _AT_RUN_TIME.match(match["message"]) or "_test.go:" in match[0]
+    return mask(message, code=not about_data)

@@ -17,7 +17,7 @@ PATH: Final = "<path>"
 
 _LONGEST = 100
 
-_NAME = pattern(r"(?:[^\W\d]|[$@*/.{<-])[\w$@*/.:{}\[\]<>!?-]*+(?:\(\))?")
+_NAME = pattern(r"(?:[^\W\d]|[$@*/.{<-])[\w$@*/.:{}\[\]<>!?-]*+(?:\(\w*+:?\))?")
 _PUNCTUATION = pattern(r"[^\w\s]{1,3}")
 _COMPOUND = pattern(r"\$?[a-z]*+(?:[_.][a-z]++\d?|[A-Z][a-z]++|\[\d++\])++")
 _TYPE = pattern(TYPE)

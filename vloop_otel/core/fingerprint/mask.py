@@ -10,23 +10,29 @@ from functools import lru_cache
 from vloop_otel.core.fingerprint import literals
 from vloop_otel.core.fingerprint.literals import NUMBER, VALUE, Render
 from vloop_otel.core.fingerprint.unquoted import FIRST_NUMBER, FIRST_QUOTE, NUM, QUOTE, mask_unquoted
-from vloop_otel.core.fingerprint.words import NAME
+from vloop_otel.core.fingerprint.words import LETTER, NAME
 from vloop_otel.core.patterns import pattern
 
-_MAX_LITERALS = 200
-_MAX_WORDING = 600
+# Of a longer message, the two ends are kept.
+_MAX_LITERALS = 100
+_MAX_WORDING = 800
 
 # A quotation that is never closed runs to the end, so no match fails late. An apostrophe neither opens nor closes.
 _LITERAL = pattern(
-    r"""(?x)([-'"`\u2018\u201c\u00ab0-9](?:
-      (?<=') (?:(?<!\w')|(?<=\b[bruf]')) (?:[^'\\]++|\\.?|''|'(?=\w))*+ '?
-    | (?<=") (?<!\d") (?:[^"\\]++|\\.?|"(?=\w))*+ "?
-    | (?<=`) (?:`*+[^`]*+`++|[^']*+'?)
-    | (?<=\u2018) [^\u2019]*+ \u2019? | (?<=\u201c) [^\u201d]*+ \u201d? | (?<=\u00ab) [^\u00bb]*+ \u00bb?
-    | (?<![\w./\\@+-].) (?:(?<=\d)|(?<=-)\d) (?:\w++|[.:+-](?=\w)|[,/](?=\d))*+
+    rf"""(?x)([-'"`\u2018\u201c\u201e\u00ab\u300c0-9](?:
+      (?<=') (?:(?<!{LETTER}')|(?<=\b[bruf]')) (?:\['[^\[\]]*+\]' | (?:[^'\\]++|\\.?|''|'(?={LETTER}))*+ '?)
+    | (?<=") (?<!\d") (?:[^"\\]++|\\.?|"(?={LETTER}))*+ "?
+    | (?<=`) (?:[^`']++'(?![\w`']) | `*+[^`]*+`*+)
+    | (?<=\u2018) [^\u2019]*+ \u2019?
+    | (?<=[\u201c\u201e\u00ab\u300c]) [^\u201c\u201d\u00bb\u300d]*+ .?
+    | (?<![./\\@+-].) (?<!{LETTER}.) (?:(?<=\d)|(?<=-)\d) (?:{LETTER}++|[.:+-](?={LETTER})|[,/](?=\d))*+
+    | (?:(?<=[A-Za-z_]\d)|(?<=[A-Za-z]-\d)) \d{{2,}}+  # inside a word, which may be an id or a name
     ))"""
 )
+_UUID = pattern(r"(?<![\w/.-])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![\w/-])")
+_IN_WORD = pattern(r"[A-Za-z_]-?$")
 _SLOT = pattern(rf"({QUOTE}|{NUM})")
+_COLLECTION = pattern(r"(?<![\w\]])[\[{][\[{(\0]")
 _RESERVED = pattern(r"[\ue000-\ue1ff]")
 
 _BEFORE_VALUE = pattern(
@@ -34,21 +40,24 @@ _BEFORE_VALUE = pattern(
     r"|says|states|token(?= *=))[:=]? *b?$|\bstring:? $|Literal\[$"
 )
 _BEFORE_NAME = pattern(
-    rf"(?i)(?:\b(?:{NAME}(?: (?:named|called|name|with name|in object|for [^\s:]++))?|named|reading|setting|KeyError|NameError"
-    r"|(?:undefined|import|find|unknown|unresolved|ambiguous) name|missing|required|undefined|undeclared|one of"
-    r"|(?:reference|call|passed|assign) to|(?:values?|type|format|input) for|instances? of|import name|resolve|moved value"
-    r"|object of type|no such \w+|at path|expected is|near|not supported between)[:=]? ?[\[({]? ?|[\w\]]\[)$"
+    rf"(?i)(?:\b(?:{NAME}(?: (?:named|called|name|with name|in object|for [^\s:]++))?|reading|setting|KeyError|NameError"
+    r"|(?:undefined|import|find|unresolved|ambiguous) name|missing|required|undefined|undeclared|one of"
+    r"|(?:reference|call|passed|assign) to|(?:values?|type|format|input) for|instances? of|resolve|moved value"
+    r"|object of type|no such \w+|at path|expected is|near|is not a|not supported between)[:=]? ?[\[({]? ?|[\w\]]\[)$"
 )
 _AFTER_NAME = pattern(
-    rf"(?i)[\])}}]?:? (?:{NAME}\b|object\b|(?:is|are|was|were) (?:an? )?(?:required|missing|mandatory|undefined|unexpected"
+    rf"(?i)[\])}}]?:? (?:{NAME}\b|object\b|statement\b|(?:is|are|was|were) (?:an? )?(?:required|missing|mandatory|undefined|unexpected"
     r"|not (?:defined|declared|callable|a function|provided|set|allowed to be)|assigned|declared|defined|never|unused"
     r"|ambiguous|deprecated|possibly|a dependency)|undeclared|imported|has no|missing|required|(?:must|should) (?:be|not|have"
-    r"|contain|match)|(?:cannot|can't|may not) be (?:empty|null|blank|negative)|length must)"
+    r"|contain|match)|(?:cannot|can't|may not) be (?:empty|null|blank|negative)|length must|invalid identifier)"
 )
-_AFTER_VALUE = pattern(r"(?i) (?:is not (?:an? )?(?:valid|one of|of type|in)|is too|does not (?:match|appear)|[!=]=)")
+_AFTER_VALUE = pattern(
+    r"(?i) (?:is not (?:an? )?(?:valid|one of|of type|in)|is too|does not (?:match|appear)|should be inst|[!=]=)"
+)
+_AFTER_CONSTANT = (" (untyped ", " (constant", " (type ")
 # Joi and its like put the field's name first, in double quotes.
 _AFTER_LABEL = pattern(r" (?:is not allowed|with value|contains|does not contain|failed)")
-_BEFORE_PLACE = pattern(r"(?i)\b(?:in|for|of|at|on|from) $")
+_BEFORE_PLACE = pattern(r"(?i)\b(?:in|of|at|on) $")
 _BEFORE_SYNTAX = pattern(r"(?i)\b(?:expect(?:ed|ing)|unexpected|token|unmatched|before|after|missing|SyntaxError):? $")
 _BEFORE_PATTERN = pattern(r"(?i)\b(?:pattern|regexp?|format|match):? $")
 _BETWEEN_NAMES = pattern(r",? ?(?:and |or |\| |from |of )?|\.")
@@ -60,13 +69,28 @@ _ABSENT_FILE = pattern(r"(?i)no such file|not found|ENOENT|(?:cannot|could not|c
 
 def mask(message: str, *, code: bool = False) -> str:
     """One line without its values. Quoted text is a value unless the wording says otherwise; in `code` it is a name."""
-    parts = _LITERAL.split(message, _MAX_LITERALS)
-    found = parts[1::2]
-    if len(found) == _MAX_LITERALS:
-        parts[-1] = ""
+    if message.count("-") >= 4:
+        message = _UUID.sub(VALUE, message)
+    parts = _LITERAL.split(message)
+    wording, found = "\0".join(parts[::2]), parts[1::2]
+    if len(found) > _MAX_LITERALS or len(wording) > _MAX_WORDING:
+        wording, found = _shorten(wording, found)
     openers = "".join(["0" if literal[0] in "-0123456789" else literal[0] for literal in found])
-    template, kept = _plan("\0".join(parts[::2])[:_MAX_WORDING], openers, code)
+    template, kept = _plan(wording, openers, code)
     return template.format(*[render(found[index]) for index, render in kept]) if kept else template
+
+
+def _shorten(wording: str, found: list[str]) -> tuple[str, list[str]]:
+    """Drop the middle: a long collection if there is one, and then whatever is still too much."""
+    opened = _COLLECTION.search(wording)
+    closed = max(wording.rfind("]"), wording.rfind("}"))
+    if opened and closed > opened.start():
+        head, gap, tail = wording[: opened.start()], VALUE, wording[closed + 1 :]
+    else:
+        head, gap, tail = wording, " ... ", wording
+    head = "\0".join(head[: _MAX_WORDING // 2].split("\0")[: _MAX_LITERALS // 2])
+    tail = "\0".join(tail[-_MAX_WORDING // 2 :].split("\0")[-_MAX_LITERALS // 2 :])
+    return head + gap + tail, found[: head.count("\0")] + found[len(found) - tail.count("\0") :]
 
 
 @lru_cache(maxsize=1024)
@@ -84,7 +108,7 @@ def _plan(wording: str, openers: str, code: bool) -> tuple[str, tuple[tuple[int,
         before, mark, after = parts[at - 1][-40:], ord(parts[at]), parts[at + 1]
         if mark >= FIRST_NUMBER:
             index, hidden = mark - FIRST_NUMBER, NUMBER
-            render = literals.status if _BEFORE_STATUS.search(before) else None
+            render = str if _IN_WORD.search(before) else literals.status if _BEFORE_STATUS.search(before) else None
         else:
             index, hidden = mark - FIRST_QUOTE, VALUE
             if not (render and _BETWEEN_NAMES.fullmatch(before)):
@@ -103,7 +127,7 @@ def _role(before: str, opener: str, after: str, code: bool, absent_file: bool) -
     if _BEFORE_VALUE.search(before) and not (code and opener in "`\u2018"):
         return None
     if code:
-        return literals.source
+        return None if after.startswith(_AFTER_CONSTANT) else literals.source
     if _BEFORE_NAME.search(before):
         return literals.name
     if _AFTER_VALUE.match(after):
@@ -118,6 +142,8 @@ def _role(before: str, opener: str, after: str, code: bool, absent_file: bool) -
         return literals.syntax
     if absent_file:
         return literals.file
+    if not before and not after:  # all that a KeyError says
+        return literals.name
     if opener == "`" or _BEFORE_PLACE.search(before):
         return literals.likely_name
     return literals.type_name if before.endswith(": ") and after.startswith(" and ") else None

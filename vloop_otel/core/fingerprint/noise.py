@@ -9,11 +9,15 @@ _TEMP_FOLDER = pattern(
 _RANDOM_PART = pattern(r"[^/\\]*+[/\\]|(?<![\w-])[\w-]*?\d[\w-]*+")
 _TEMP_NAME = pattern(r"tmp(?<![a-zA-Z0-9]tmp)\.?\w{6,10}\b")
 _ADDRESS = pattern(r"0x(?:(?<=at 0x)|(?<=\+0x)|(?=[0-9a-fA-F]{9}))[0-9a-fA-F]++")
-_PLACE = pattern(r"(?i)\b(line|lineno|column|col|char|position|offset|pid|seed|pythonhashseed)[\"']?[ :=]{1,3}\d++")
+# Spelled out in each case, since a pattern that ignores case is several times slower to search for.
+_PLACE = pattern(
+    r"(line(?<![a-z]line)|Line|LINE|lineno|column|Column|col(?<![a-z]col)|Col|char|position|offset|pid(?<![a-z]pid)|PID|seed|SEED)"
+    r"[\"']?[ :=]{1,3}\d++"
+)
 _FILE_PLACE = pattern(r"(\.[A-Za-z]{1,6}|>|^ *+\d++)(?::\d++(?::\d++)?|\(\d++, ?\d++\))")
 _GUTTER = pattern(r"(?m)^[ >]*+\d++(?: ?[|│█]| [+~-] |:\d++ )")
 _REQUEST = pattern(
-    r"(?i)((?:request|req|trace|span|correlation|job|run|session|query)(?:[ _-]?id)?[\"']?[ :=_]{1,3}[\"']?)"
+    r"(?i)((?:request|job)(?:[ _-]?id)?|(?:req|trace|span|correlation|run|session|query)[ _-]id)(?:[\"']?[ :=_]{1,3}[\"']?)"
     r"(?=[a-z_-]{0,40}+\d)[\w-]{12,}+"
 )
 _THREAD = pattern(r"\(\d++\) panicked|\(node:\d++\)|==\d++==|duration_ms:? [\d.]++")
@@ -47,7 +51,7 @@ def without_noise(text: str) -> str:
         or "seed" in lower
     ):
         text = _PLACE.sub(r"\1", text)
-    if "req" in lower or "id" in lower or "job" in lower:
+    if "request" in lower or "job" in lower or " id" in lower or "_id" in lower or "-id" in lower:
         text = _REQUEST.sub(r"\1", text)
     text = _TIME.sub("<time>", text)
     if "\n" in text:

@@ -28,6 +28,7 @@ _PATH_SEPARATOR = pattern(r"[./\[\]]")
 _MESSAGE_KEYS = ("msg", "message", "error", "reason", "detail", "description", "feedback", "explanation", "critique")
 _PATH_KEYS = ("loc", "instancePath", "dataPath", "instanceLocation", "field", "property", "param", "pointer", "path")
 _CODE_KEYS = ("code", "ruleId", "rule", "symbol", "criterion", "category")
+_LIST_KEYS = ("errors", "issues", "details", "violations", "reasons")
 _DATA_KEYS = frozenset({"input", "value", "data", "instance", "received", "actual", "expected", "candidate", "output"})
 
 
@@ -71,7 +72,7 @@ def _findings(data: Data, path: list[str]) -> Iterator[str]:
         for item in data:
             yield from _findings(item, path)
     elif isinstance(data, str):
-        if " " in data and COMPLAINT.search(data):
+        if not path or path[-1] in _LIST_KEYS or (" " in data and COMPLAINT.search(data)):
             yield _at(path, statement(data))
     elif finding := _error_object(data):
         yield finding
@@ -83,11 +84,17 @@ def _findings(data: Data, path: list[str]) -> Iterator[str]:
 
 def _error_object(data: dict[str, Data]) -> str:
     message = next((text for key in _MESSAGE_KEYS if isinstance(text := data.get(key), str)), "")
-    if not message or any(isinstance(data.get(key), list | dict) for key in ("errors", "issues", "details")):
+    if not message or any(data.get(key) and not isinstance(data[key], str) for key in _LIST_KEYS):
         return ""
     place = next((data[key] for key in _PATH_KEYS if key in data), None)
     code = next((text for key in _CODE_KEYS if isinstance(text := data.get(key), str)), "")
-    if place is None and not code and not COMPLAINT.search(message):
+    # Any record may have a message or a description.
+    if (
+        place is None
+        and not code
+        and message in (data.get("message"), data.get("description"))
+        and not COMPLAINT.search(message)
+    ):
         return ""
     if isinstance(place, str):
         steps = [] if "line" in data or place in ("None", "null") else _PATH_SEPARATOR.split(place[:300])

@@ -13,6 +13,7 @@ _HEADINGS = (
     ("_ ", pattern(r"(?m)^_++ (?!_ |summary )(?:ERROR (?:at \w++ of )?)?(\S[^\[\n]{0,200}?)(?:\[.*)? _++$")),  # pytest
     ("::", pattern(r"(?m)^(?:FAILED|ERROR) [^\s:]++::([\w:]++)")),  # pytest's summary alone
     (": test", pattern(r"(?m)^(?:FAIL|ERROR): (test\w*+) \(")),  # unittest
+    (" ... ", pattern(r"(?m)^(test\w*+) \(\S++ \.\.\. (?:FAIL|ERROR)$")),  # unittest's progress alone
     ("Failed example", pattern(r'(?m)^File ".*", line \d++, in (\S++)\nFailed example')),  # doctest
     ("not ok", pattern(r"(?m)^ *+not ok \d++ (?:- )?(.+)")),  # TAP
     ("--- FAIL", pattern(r"(?m)^--- FAIL: (\w++)")),  # go test
@@ -38,10 +39,15 @@ def failed_tests(text: str) -> list[str]:
         if hint in text and (found := list(islice(heading.finditer(text), MAX_FINDINGS))):
             bounds = pairwise([*(match.end() for match in found), len(text)])
             return [
-                f"{mask(' '.join(match[1].split()))}: {_failure(text[start:end])}"
+                f"{_title(match[1])}: {_failure(text[start:end])}"
                 for match, (start, end) in zip(found, bounds, strict=True)
             ]
     return []
+
+
+def _title(heading: str) -> str:
+    words = heading.split()
+    return mask(words[0].rpartition(":")[2], code=True) if len(words) == 1 else mask(" ".join(words))
 
 
 def _failure(report: str) -> str:

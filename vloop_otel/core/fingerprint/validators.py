@@ -49,6 +49,8 @@ def jsonschema(text: str) -> list[str]:
     # Other messages start with the instance, which may be any JSON at all.
     if rule[1] in _RULES_THAT_NAME:
         cause = mask(message)
+    elif rule[1] == "type":
+        cause = mask("is not of type " + message.rpartition(" is not of type ")[2])
     else:
         cause = f"fails '{rule[1]}'"
     return [f"{path}: {cause}" if path else cause]
