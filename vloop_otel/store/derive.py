@@ -7,8 +7,9 @@ events and a crash half way all end in the same figures.
 
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from string import Template
 
@@ -21,6 +22,7 @@ ABANDON_AFTER_S = 3600
 MINUTE, HOUR = 60, 3600
 
 # These bound the memory and the SQL text of one pass.
+_WORKERS = 2
 _BATCH_EVENTS = 150_000
 _BATCH_STRETCHES = 100
 _LISTED_LOOPS = 200
@@ -70,7 +72,7 @@ def refresh(
     now: float | None = None,
     *,
     abandon_after: int = ABANDON_AFTER_S,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Callable[[float, float], None] = lambda done, total: None,
 ) -> None:
     """Bring the derived tables up to date. A run with no event for `abandon_after` seconds becomes abandoned."""
     limits = {"now": int(time.time() if now is None else now), "abandon_after": abandon_after}
@@ -80,9 +82,12 @@ def refresh(
         if not work:
             return
         batches = list(_batches(work, horizon(store)))
-        for done, batch in enumerate(batches):
-            progress(done, len(batches))
-            _derive(store, batch, limits)
+        with ThreadPoolExecutor(_WORKERS) as pool:
+            # Two batches may share an hour, so all minutes come first.
+            for done, _ in enumerate(pool.map(partial(_derive_minutes, store, limits), batches), 1):
+                progress(done, len(batches) * 1.1)
+            for done, _ in enumerate(pool.map(partial(_derive_hours, store), batches), 1):
+                progress(len(batches) + done * 0.1, len(batches) * 1.1)
         # A young mark stays open for another pass: its events may not have reached this replica yet.
         store.insert("marks", [{"id": mark["mark"], "open": -1} for mark in marks if mark["settled"]])
 
@@ -109,21 +114,25 @@ def _batches(work: list[Row], earliest: int) -> Iterator[_Batch]:
         yield batch
 
 
-def _derive(store: Store, batch: _Batch, limits: dict[str, int]) -> None:
-    params = {
-        **limits,
-        "loops": sorted(batch.loops)[:_LISTED_LOOPS],
-        "revision": store.value("SELECT toUnixTimestamp64Nano(now64(9))"),  # one clock for all who share the store
-    }
-    runs = batch.scope("started_at")
+def _derive_minutes(store: Store, limits: dict[str, int], batch: _Batch) -> None:
+    params, runs = {**limits, **_params(store, batch)}, batch.scope("started_at")
     if store.value(f"SELECT count() FROM events WHERE {runs} AND resumed", **params):
         store.execute(_statement("renumber").substitute(scope=runs), **params)
     store.execute(_statement("runs").substitute(scope=runs), **params)
     for rollup in BY_MINUTE:
         store.execute(rollup.rewrite(runs, batch.rollup_scope(MINUTE)), **params)
-    for rollup in BY_HOUR:
-        store.execute(rollup.rewrite(batch.rollup_scope(HOUR), batch.rollup_scope(HOUR)), **params)
     store.execute(OPEN_RUNS.rewrite(runs, batch.scope("started")), **params)
+
+
+def _derive_hours(store: Store, batch: _Batch) -> None:
+    params, hours = _params(store, batch), batch.rollup_scope(HOUR)
+    for rollup in BY_HOUR:
+        store.execute(rollup.rewrite(hours, hours), **params)
+
+
+def _params(store: Store, batch: _Batch) -> dict[str, object]:
+    revision = store.value("SELECT toUnixTimestamp64Nano(now64(9))")  # one clock for all who share the store
+    return {"loops": sorted(batch.loops)[:_LISTED_LOOPS], "revision": revision}
 
 
 @cache

@@ -19,6 +19,7 @@ Row = dict[str, Any]
 SETTINGS: dict[str, Any] = {
     "async_insert": 0,  # an acknowledged insert is on disk
     "insert_deduplicate": 0,  # keys remove duplicates; a skipped block could also skip its mark
+    "optimize_on_insert": 0,  # readers use FINAL anyway, and merging rows on the way in doubles the cost
     "distributed_foreground_insert": 1,
     "prefer_global_in_and_join": 1,
     "do_not_merge_across_partitions_select_final": 1,  # every partition key is a part of its table's sort key

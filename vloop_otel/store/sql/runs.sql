@@ -52,8 +52,11 @@ attempt_events AS
 attempt_verdicts AS
 (
     WITH
-        arrayFilter((g, advisory) -> NOT advisory,
-            arrayZip(a_checks.candidate, a_checks.stage, a_checks.verdict), a_checks.advisory) AS gating,
+        -- Most attempts have one check, which settles them without the costly arrays below.
+        length(a_checks.ts) = 1 AND required = 1 AS simple,
+        arrayFilter((g, advisory) -> NOT advisory, arrayResize(
+            arrayZip(a_checks.candidate, a_checks.stage, a_checks.verdict), length(a_checks.ts) * (NOT simple)
+        ), arrayResize(a_checks.advisory, length(a_checks.ts) * (NOT simple))) AS gating,
         arrayMap((verdict, advisory) -> verdict = 'rejected' AND NOT advisory,
             a_checks.verdict, a_checks.advisory) AS refusals,
         -- Each candidate's gating checks, newest first. A check that names no candidate applies to all of them.
@@ -72,6 +75,7 @@ attempt_verdicts AS
     SELECT
         *,
         multiIf(
+            simple AND NOT a_checks.advisory[1] AND a_checks.verdict[1] IN ('accepted', 'rejected'), a_checks.verdict[1],
             arrayExists((l, streak) -> streak >= required AND arrayAll(v -> v = 'accepted', l), latest, streaks),
                 'accepted',
             arrayExists(l -> has(l, 'rejected'), latest), 'rejected',
@@ -176,3 +180,5 @@ SELECT
     c.usd, c.duration_s,
     {revision:UInt64} AS revision
 FROM run_attempts
+-- Batches run side by side instead, and nothing here is worth putting off.
+SETTINGS max_threads = 1, short_circuit_function_evaluation = 'disable', compile_expressions = 0, compile_aggregate_expressions = 0
