@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test lint generate clean
+
+demo: $(VENV)/.product
+	@$(BIN)/vloop demo
+	@echo "To get the vloop command in this shell: . $(BIN)/activate"
+
+test: $(VENV)/.tools
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Rewrites the committed files that come from the catalog.
+generate: $(VENV)/.product
+	$(BIN)/vloop render .
+
+clean:
+	rm -rf $(VENV) .cache vloop-demo
+
+$(VENV)/.product: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@echo "Installing into $(VENV). Embedded ClickHouse is large, so the first time takes a few minutes."
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) pip
+	$(INSTALL) --editable '.[all]'
+	@touch $@
+
+$(VENV)/.tools: $(VENV)/.product
+	$(INSTALL) --group test --group lint
+	@touch $@
