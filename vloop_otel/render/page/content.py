@@ -1,0 +1,151 @@
+"""What the page says, gathered with a fixed number of queries however many loops there are."""
+
+import shlex
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from vloop_otel.analysis.advice import LoopAdvice, build_advice
+from vloop_otel.analysis.report import LoopReport, build_report
+from vloop_otel.analysis.show import KEY, Run, load_runs
+from vloop_otel.core.catalog.alerts import BY_NAME, AlertKind
+from vloop_otel.detect import state
+from vloop_otel.detect.alert import Alert
+from vloop_otel.render.page.series import History, Window, histories
+from vloop_otel.store import Store
+from vloop_otel.store.selection import Selection
+
+RESOLVED_SHOWN = 20
+INCIDENTS_MARKED = 8
+_EXAMPLES = {
+    "Latest stuck run": "stuck",
+    "Latest failed run": "outcome != 'accepted' AND NOT stuck",
+    "Latest repaired run": "outcome = 'accepted' AND attempts > 1 AND NOT stuck",
+    "Latest first pass": "outcome = 'accepted' AND attempts <= 1",
+}
+
+
+@dataclass(frozen=True)
+class Incident:
+    """The alerts that one fault tripped. The first speaks for them."""
+
+    alerts: list[Alert]
+
+    @property
+    def first(self) -> Alert:
+        return self.alerts[0]
+
+    @property
+    def kind(self) -> AlertKind | None:
+        return BY_NAME.get(self.first.name)
+
+    @property
+    def state(self) -> str:
+        return self.first.severity if self.first.firing else "resolved"
+
+
+@dataclass(frozen=True)
+class Loop:
+    figures: LoopReport
+    state: str  # page, ticket, watching, warming up, or empty before any evaluation
+    incidents: list[Incident]
+    window: Window
+    history: History
+    advice: LoopAdvice | None  # None once retention has left only rollups
+    examples: list[tuple[str, Run]]
+
+    @property
+    def chart(self) -> dict[str, Any]:
+        """What page.js draws."""
+        spans = [
+            {"from": alert.since, "to": alert.resolved_at, "name": alert.name, "state": incident.state}
+            for incident in self.incidents[:INCIDENTS_MARKED]
+            for alert in [incident.first]
+        ]
+        return {"step": self.window.step, "alerts": spans, "versions": self.history.versions, **self.history.points}
+
+    def show_command(self, run: Run) -> str:
+        dashes = ["--"] * run.run_id.startswith("-")
+        return shlex.join(["vloop", "show", "--loop", run.loop, *dashes, run.run_id])
+
+
+@dataclass(frozen=True)
+class Page:
+    now: float
+    selection: Selection
+    evaluated_at: float | None
+    firing: list[Incident]
+    resolved: list[Incident]
+    loops: list[Loop]  # the worst first
+    lost_events: dict[str, int]
+
+
+def gather(store: Store, selection: Selection, now: float) -> Page:
+    report = build_report(store, selection)
+    alerts = [
+        alert for alert in state.firing(store, now) if selection.loop is None or alert.loop in (selection.loop, "")
+    ]
+    past = state.history(store, selection.since, selection.loop)
+    incidents = _incidents(alerts + [a for a in past if not a.firing and a.fired_at < (selection.until or now + 1)])
+    by_loop = defaultdict(list)
+    for incident in incidents:
+        by_loop[incident.first.loop].append(incident)
+    firing = {loop: [one for one in all_ if one.first.firing] for loop, all_ in by_loop.items()}
+    windows = {
+        loop.loop: Window.of(loop, [one.first.since for one in firing.get(loop.loop, [])]) for loop in report.loops
+    }
+    history, statuses, examples = (
+        histories(store, selection, windows),
+        state.statuses(store),
+        _examples(store, selection),
+    )
+    advice = {loop.loop: loop for loop in build_advice(store, selection).loops}
+    loops = [
+        Loop(
+            figures=figures,
+            state=firing[name][0].state if firing.get(name) else statuses.get(name, ""),
+            incidents=by_loop[name],
+            window=windows[name],
+            history=history[name],
+            advice=advice.get(name),
+            examples=examples.get(name, []),
+        )
+        for figures in report.loops
+        for name in [figures.loop]
+    ]
+    loops.sort(key=lambda loop: (loop.state != "page", loop.state != "ticket", -(loop.figures.mean_attempts or 0)))
+    return Page(
+        now=now,
+        selection=selection,
+        evaluated_at=state.last_evaluated(store),
+        firing=[incident for incident in incidents if incident.first.firing],
+        resolved=[incident for incident in incidents if not incident.first.firing][:RESOLVED_SHOWN],
+        loops=loops,
+        lost_events=report.lost_events,
+    )
+
+
+def _incidents(alerts: list[Alert]) -> list[Incident]:
+    """Firing before resolved, pages before tickets, and then the newest first."""
+    grouped = defaultdict(list)
+    for alert in sorted(alerts, key=lambda alert: (not alert.firing, not alert.leads, alert.severity, alert.fired_at)):
+        grouped[alert.incident].append(alert)
+    order = ("page", "ticket", "resolved")
+    return sorted(map(Incident, grouped.values()), key=lambda one: (order.index(one.state), -one.first.fired_at))
+
+
+def _examples(store: Store, selection: Selection) -> dict[str, list[tuple[str, Run]]]:
+    picks = ", ".join(f"argMaxIf({KEY}, started_at, {condition})" for condition in _EXAMPLES.values())
+    rows = store.rows(
+        f"SELECT [{picks}] AS keys FROM runs FINAL WHERE {selection.where()} AND outcome != 'running' GROUP BY loop",
+        **selection.params,
+    )
+    titles = {}
+    for row in rows:
+        found = [(tuple(key), title) for key, title in zip(row["keys"], _EXAMPLES, strict=True) if key[2]]
+        titles.update(found[:3])
+    named = {(loop, run_id): title for (loop, _, run_id), title in titles.items()}
+    examples = defaultdict(list)
+    for run in load_runs(store, list(titles), content=False):
+        examples[run.loop].append((named[run.loop, run.run_id], run))
+    return examples
