@@ -8,6 +8,7 @@ import re
 import sys
 import tempfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import chdb
@@ -18,6 +19,12 @@ TRANSPORT = {
 }
 INSERT = re.compile(rb"\s*(INSERT INTO [^\n]*?)\s+FORMAT (\w+)\n?", re.IGNORECASE)
 FORMAT = re.compile(r"\s+FORMAT (\w+)\s*$")
+
+
+# chdb has no Keeper. Without these two clauses, a cluster's schema runs on a cluster of this one node.
+NEEDS_KEEPER = re.compile(r" ON CLUSTER `\w+`|Replicated(?=\w*MergeTree)|'/clickhouse/[^']*', '\{replica\}',? ?")
+ONE_NODE = """<clickhouse><tcp_port>9000</tcp_port><remote_servers><one_node><shard><replica>
+<host>127.0.0.1</host><port>9000</port></replica></shard></one_node></remote_servers></clickhouse>"""  # opens no socket
 
 
 def answer(folder, options, body):
@@ -36,7 +43,7 @@ def answer(folder, options, body):
                 data.flush()
                 connection.query(f"{insert[1].decode()} FROM INFILE '{data.name}' FORMAT {insert[2].decode()}")
             return b""
-        sql = text.decode()
+        sql = NEEDS_KEEPER.sub("", text.decode())
         named = FORMAT.search(sql)
         return connection.query(FORMAT.sub("", sql), named[1] if named else "TabSeparated", params=params).bytes()
     finally:
@@ -76,7 +83,9 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    keeps_the_engine_open = chdb.connect(sys.argv[1])
+    config = Path(f"{sys.argv[1]}.xml")
+    config.write_text(ONE_NODE)
+    keeps_the_engine_open = chdb.connect(f"{sys.argv[1]}?config-file={config}")
     server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler)
     server.folder = sys.argv[1]
     print(server.server_port, flush=True)

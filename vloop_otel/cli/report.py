@@ -105,7 +105,11 @@ def print_alerts(out: Console, alerts: Sequence["Alert"]) -> None:
                 (f"  fired {when(first.fired_at)}", "dim"),
             )
         )
-        lines = [first.summary, *first.explanation, *(f"Also {other.name}: {other.summary}" for other in others)]
+        lines = [
+            first.summary,
+            *first.explanation.splitlines(),
+            *(f"Also {other.name}: {other.summary}" for other in others),
+        ]
         out.print(Padding("\n".join(map(printable, lines)), (0, 0, 1, 2), expand=False))
 
 

@@ -15,7 +15,7 @@ Kind = Literal[
     "generate",  # one candidate, or a generate call that failed
     "check",  # one verify call
     "attempt",  # an imported row: a generate and its check in one. Such a run has no start or end.
-    "usage",  # spend inside a run but outside any step; counted as generation
+    "usage",  # spend inside a run but outside any step; counted as generation, or as checking if it has a stage
     "end",  # a run ended
     "label",  # what was later learned of a run's output
     "exit",  # a process is gone, so the runs that it left open are abandoned
@@ -71,7 +71,7 @@ class Event(TypedDict, total=False):
     # generate, check and attempt.
     candidate: str  # the id of the generate event that made it; a check without one applies to the whole attempt
     candidate_sha: str
-    sibling: bool  # a further candidate of one batched call, whose time and usage are on the first
+    sibling: bool  # a further candidate or verdict of one batched call, whose time and usage are on the first
     context: str  # the generate call's arguments; only with full content capture
     content: str  # the candidate; only with full content capture
 

@@ -3,6 +3,7 @@ INSERT INTO runs
 WITH
 attempt_events AS
 (
+    WITH kind = 'check' OR kind = 'usage' AND stage != '' AS verifying
     SELECT
         loop, started_at, run_id, attempt,
         max(ts) AS last_at,
@@ -24,8 +25,8 @@ attempt_events AS
         countIf(kind = 'attempt' OR kind = 'generate' AND verdict = '') AS a_candidates,
         sum(input_tokens) AS a_input_tokens,
         sum(output_tokens) AS a_output_tokens,
-        sumIf(usd, kind != 'check') AS a_generate_usd,
-        sumIf(usd, kind = 'check') AS a_verify_usd,
+        sumIf(usd, NOT verifying) AS a_generate_usd,
+        sumIf(usd, verifying) AS a_verify_usd,
         sumIf(duration_s, kind IN ('generate', 'attempt')) AS a_generate_s,
         sumIf(duration_s, kind = 'check') AS a_verify_s,
         countIf(usd IS NULL AND (
@@ -59,10 +60,11 @@ attempt_verdicts AS
         ), arrayResize(a_checks.advisory, length(a_checks.ts) * (NOT simple))) AS gating,
         arrayMap((verdict, advisory) -> verdict = 'rejected' AND NOT advisory,
             a_checks.verdict, a_checks.advisory) AS refusals,
+        arrayFilter(candidate -> candidate != '', arrayDistinct(gating.1)) AS named,
         -- Each candidate's gating checks, newest first. A check that names no candidate applies to all of them.
         arrayMap(
             candidate -> arrayReverse(arrayFilter(g -> g.1 = candidate OR g.1 = '', gating)),
-            arrayFilter(candidate -> candidate != '' OR arrayAll(g -> g.1 = '', gating), arrayDistinct(gating.1))
+            if(has(gating.1, '') AND (empty(named) OR a_candidates > length(named)), arrayPushBack(named, ''), named)
         ) AS histories,
         -- For each candidate, the latest verdict of each stage.
         arrayMap(h -> arrayFilter((verdict, nth) -> nth = 1, h.3, arrayEnumerateUniq(h.2)), histories) AS latest,
