@@ -1,0 +1,133 @@
+"""`vloop import`."""
+
+import re
+import sys
+import time
+from datetime import datetime, tzinfo
+from typing import TYPE_CHECKING, Annotated, Literal
+from zoneinfo import ZoneInfo
+
+import typer
+
+from vloop_otel.cli.context import JsonOption, note, opened, print_json, progress, update
+from vloop_otel.core.errors import InputError
+
+if TYPE_CHECKING:
+    from vloop_otel.ingest.files.ledger import Ledger
+
+
+def import_files(
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="FILE...", help="JSON Lines, JSON, CSV or Parquet, gzipped or not. - is standard input."
+        ),
+    ] = None,
+    mapping: Annotated[
+        list[str] | None,
+        typer.Option("--map", metavar="FIELD=COLUMN", help="Read a field from a column of another name. Repeatable."),
+    ] = None,
+    loop: Annotated[str | None, typer.Option("--loop", metavar="NAME", help="Put every row in this loop.")] = None,
+    id_prefix: Annotated[
+        str, typer.Option(metavar="TEXT", help="Put this before each run id. It may hold {file} and {loop}.")
+    ] = "",
+    zero_based: Annotated[bool, typer.Option("--zero-based", help="The file counts attempts from 0.")] = False,
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="How to read a date such as 03/04/2026.")
+    ] = None,
+    decimal: Annotated[
+        Literal["point", "comma"] | None, typer.Option(help="How to read a number such as 1,234.")
+    ] = None,
+    timezone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="Of times without an offset, as Europe/Paris. Default: UTC.")
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="As cp1250. Default: detected.")] = None,
+    price: Annotated[bool, typer.Option("--price", help="Fill in missing costs from the model and tokens.")] = False,
+    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Take the good rows, and count the bad.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Load existing attempt logs, or labels.
+
+    One attempt a row, with run_id, loop, attempt (from 1) and accepted. Optional: reason, ts, model, task, version,
+    variant, stage, candidate_sha, cost_usd, input_tokens, output_tokens, duration_s, correct. A file of only run_id
+    and correct holds labels. Importing a file twice changes nothing.
+    """
+    from vloop_otel.ingest.files.columns import parse_mapping
+    from vloop_otel.ingest.files.load import load
+    from vloop_otel.ingest.files.options import ImportOptions
+
+    if not files and sys.stdin.isatty():
+        raise InputError("Name a file, as in `vloop import attempts.csv`, or pipe one in.")
+    options = ImportOptions(
+        mapping=parse_mapping(mapping or []),
+        loop=None if loop is None else _name("--loop", loop),
+        id_prefix=id_prefix and _name("--id-prefix", id_prefix),
+        zero_based=zero_based,
+        date_order=date_order,
+        decimal=decimal,
+        timezone=None if timezone is None else _zone(timezone),
+        encoding=encoding and _encoding(encoding),
+        price=price,
+        skip_bad=skip_bad,
+    )
+    with opened() as (store, settings):
+        with progress("Importing") as advance:
+            ledger = load(store, files or ["-"], options, time.time(), advance)
+        update(store, settings)
+    _tell(ledger, as_json=as_json)
+
+
+def _name(option: str, text: str) -> str:
+    from vloop_otel.core.validation import MAX_NAME
+    from vloop_otel.ingest.files.values import tidy
+
+    name = tidy(text)
+    if not name or len(name) > MAX_NAME or not name.isprintable():
+        raise InputError(f"{option} must be 1 to {MAX_NAME:,} printable characters.")
+    return name
+
+
+def _zone(name: str) -> tzinfo | None:
+    try:
+        if re.fullmatch(r"[+-]\d\d(:?\d\d)?", name):
+            return datetime.fromisoformat(f"2000-01-01T00:00{name}").tzinfo
+        return ZoneInfo("UTC" if name.upper() in ("UTC", "Z") else name)
+    except (KeyError, ValueError, OSError):
+        raise InputError(f"--timezone {name!r} is unknown. Write it as Europe/Paris, UTC or +05:30.") from None
+
+
+def _encoding(name: str) -> str:
+    try:
+        b"\xff\xfe\x00\x00".decode(name, "replace")
+    except (LookupError, ValueError):
+        raise InputError(f"--encoding {name!r} is unknown. Write it as utf-8, utf-16, cp1252 or shift_jis.") from None
+    return name
+
+
+def _tell(ledger: "Ledger", *, as_json: bool) -> None:
+    from vloop_otel.ingest.files.ledger import counted
+
+    for line in ledger.notes:
+        note(line)
+    for example in ledger.examples:
+        note(f"Skipped {example}")
+    if ledger.skipped > len(ledger.examples):
+        note(f"... and {ledger.skipped - len(ledger.examples):,} more.")
+    if as_json:
+        counts = ("attempts", "runs", "labels", "already_stored", "skipped", "expired")
+        print_json({name: getattr(ledger, name) for name in counts} | {"loops": sorted(ledger.loops)})
+        return
+    taken = []
+    if ledger.attempts:
+        runs, loops = counted(ledger.runs, "run"), counted(len(ledger.loops), "loop")
+        taken.append(f"{counted(ledger.attempts, 'attempt')} of {runs} in {loops}")
+    if ledger.labels:
+        taken.append(counted(ledger.labels, "label"))
+    sentences = [f"Imported {', and '.join(taken) or 'nothing new'}."]
+    if ledger.already_stored:
+        sentences.append(f"Already stored: {counted(ledger.already_stored, 'attempt')}.")
+    if ledger.skipped:
+        sentences.append(f"Skipped {counted(ledger.skipped, 'bad row')}.")
+    print(" ".join(sentences))
+    if taken:
+        note("Next: `vloop report`, or `vloop backtest` for the alerts that this history would have raised.")

@@ -1,0 +1,66 @@
+"""Writes settled rows as events."""
+
+from functools import lru_cache
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vloop_otel.core.events import EVENT_VERSION, Event
+from vloop_otel.ingest.files.checks import further_events
+from vloop_otel.ingest.files.ledger import Ledger
+from vloop_otel.ingest.files.times import SECOND
+from vloop_otel.store import Store
+from vloop_otel.store.write import SCHEMA, write_events, write_table
+
+_HOUR = 3600 * SECOND
+_OF_THE_END = ("outcome", "returned_rejected")
+_EXPANDED_AT_ONCE = 20_000
+
+
+def write_attempts(store: Store, part: pa.Table) -> None:
+    """One `attempt` event a row, or a `generate` event where the row lists its checks."""
+    columns = dict(zip(part.column_names, part.columns, strict=True))
+    columns["v"] = pa.repeat(EVENT_VERSION, len(part))
+    columns["id"] = pc.binary_join_element_wise("row-", part["attempt"].cast(pa.string()), "")
+    columns["kind"] = pa.repeat("attempt", len(part))
+    if "checks" in columns:
+        listing = pc.is_valid(part["checks"])
+        columns["kind"] = pc.if_else(listing, "generate", "attempt")
+        columns["candidate"] = pc.if_else(listing, columns["id"], "")
+    if "outcome" in columns:
+        # These go first: a row counts as stored once its own event is, so a crash between the two loses nothing.
+        for batch in pa.table(columns).filter(pc.is_valid(part["outcome"])).to_batches(_EXPANDED_AT_ONCE):
+            write_events(store, [event for row in batch.to_pylist() for event in further_events(row)])
+    names = [name for name in SCHEMA.names if name in columns and name not in (*_OF_THE_END, "correct")]
+    write_table(store, pa.table({name: columns[name].cast(SCHEMA.field(name).type) for name in names}))
+
+
+def priced(part: pa.Table, ledger: Ledger, *, fill: bool) -> pa.Table:
+    """With `fill`, give rows that have a model and tokens but no cost their list price."""
+    names = ("usd", "model", "input_tokens", "output_tokens")
+    if not {"model", "input_tokens", "output_tokens"} <= set(part.column_names):
+        return part
+    if "usd" not in part.column_names:
+        part = part.append_column("usd", pa.nulls(len(part), pa.float64()))
+    wanted = pc.is_null(part["usd"])
+    for name in names[1:]:
+        wanted = pc.and_(wanted, pc.is_valid(part[name]))
+    rows = part.select([*names[1:], "ts"]).filter(wanted)
+    if not fill:
+        ledger.tally(len(rows), "attempt", "Cost left unknown (--price would fill it in from the model and tokens)")
+        return part
+    cells = zip(*(column.to_pylist() for column in rows.columns), strict=True)
+    prices = pa.array([_price(model, taken, given, ts // _HOUR) for model, taken, given, ts in cells], pa.float64())
+    ledger.tally(len(prices) - prices.null_count, "attempt", "Priced from the model and tokens, at list prices")
+    ledger.tally(prices.null_count, "attempt", "Cost left unknown, since the model has no list price")
+    usd = pc.replace_with_mask(part["usd"].combine_chunks(), wanted.combine_chunks(), prices)
+    return part.set_column(part.column_names.index("usd"), "usd", usd)
+
+
+@lru_cache(maxsize=2**16)
+def _price(model: str, input_tokens: int, output_tokens: int, hour: int) -> float | None:
+    from vloop_otel.core.pricing import price
+
+    event = Event(kind="attempt", ts=hour * _HOUR, model=model, input_tokens=input_tokens, output_tokens=output_tokens)
+    price(event)
+    return event.get("usd")
