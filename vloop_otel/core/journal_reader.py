@@ -119,8 +119,10 @@ class Drain:
         return True
 
     def _read_segment(self, segment: Segment, file: BinaryIO, header: Header, closed: bool, final: bool) -> None:
-        status = os.fstat(file.fileno())
         before = segment.cursor(self._mark)
+        status = os.fstat(file.fileno())
+        if not status.st_nlink:
+            return  # another reader finished it just now
         offset, _, skipped = before if before.offset <= status.st_size else Cursor()
         file.seek(offset)
         while offset < status.st_size and (line := file.readline()):

@@ -10,6 +10,7 @@ from vloop_otel.core.journal import journal_folder
 from vloop_otel.core.journal_reader import Drain
 from vloop_otel.core.pricing import price
 from vloop_otel.store import Store
+from vloop_otel.store.retention import horizon
 from vloop_otel.store.write import write_events
 
 log = logging.getLogger("vloop_otel")
@@ -23,20 +24,24 @@ def take_journal(store: Store, directory: Path) -> int:
 
     Files that are bound for a backend are copied and left for a shipper. If the store fails, the rest still waits.
     """
-    taken = 0
+    taken = late = 0
 
     def deliver(events: list[Event]) -> None:
-        nonlocal taken
+        nonlocal taken, late
         for event in events:
             price(event)
         write_events(store, events)
         taken += len(events)
+        if cut := horizon(store) * 10**9:
+            late += sum(event.get("started_at", cut) < cut for event in events)
 
     folder = journal_folder(directory)
     try:
         notes = Drain(folder, "stored", deliver, batch_bytes=_BATCH_BYTES).run().notes
     except PermissionError as error:
         raise InputError(f"{folder} cannot be read ({error.strerror}). Run as the user that wrote it.") from error
+    if late:
+        log.warning("%d events are of runs older than the store's retention, so they are not counted.", late)
     for note in sorted(notes - _said):
         log.warning("%s.", note)
     _said.update(notes)

@@ -3,33 +3,27 @@
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Final
-
-_WAIT_S: Final = 5.0  # the thread that forks may itself hold an import that the shipping thread waits for
 
 _gate = threading.RLock()
-_hazards: set[object] = set()
+_deadlines: list[float] = []
 _spoiled = False
 
 
 @contextmanager
-def spoils_children() -> Iterator[None]:
-    """A child forked during this block leaves its shipping to others."""
-    token = object()
-    _hazards.add(token)
-    try:
-        yield
-    finally:
-        _hazards.discard(token)
+def held_off(seconds: float = 5.0) -> Iterator[None]:
+    """A fork waits for the first `seconds` of this block. A child forked later in it leaves its shipping to others.
 
-
-@contextmanager
-def held_off() -> Iterator[None]:
-    """A fork waits for this block, which may import but must not wait for the network."""
-    with _gate, spoils_children():
-        yield
+    There is a limit even for imports, since the thread that forks may hold a module that the block waits for.
+    """
+    with _gate:
+        _deadlines.append(time.monotonic() + seconds)
+        try:
+            yield
+        finally:
+            _deadlines.pop()
 
 
 def can_ship() -> bool:
@@ -37,18 +31,20 @@ def can_ship() -> bool:
 
 
 def _before() -> None:
-    _gate.acquire(timeout=_WAIT_S)
+    while not _gate.acquire(blocking=False):
+        if any(time.monotonic() > deadline for deadline in _deadlines[:]) or _gate.acquire(timeout=0.01):
+            return
 
 
 def _in_parent() -> None:
-    with suppress(RuntimeError):  # the wait timed out
+    with suppress(RuntimeError):  # the wait ran out
         _gate.release()
 
 
 def _in_child() -> None:
-    global _gate, _spoiled
-    _gate = threading.RLock()
-    _spoiled = _spoiled or bool(_hazards)
+    global _gate, _deadlines, _spoiled
+    _spoiled = _spoiled or bool(_deadlines)
+    _gate, _deadlines = threading.RLock(), []
 
 
 if sys.platform != "win32":

@@ -12,6 +12,7 @@ from typing import Final
 from vloop_otel.core.destination import Destination
 from vloop_otel.core.events import Event
 from vloop_otel.core.journal_reader import Drain
+from vloop_otel.core.pricing import is_priceable, price
 from vloop_otel.runtime.faults import contain
 from vloop_otel.runtime.shipping_batch import HeldError, Sender
 from vloop_otel.runtime.shipping_reply import Answer
@@ -47,7 +48,8 @@ class Shipper:
         self._waiters: list[_Waiter] = []
         self._jitter = random.Random()  # the user's seeded sequence must not move
         self._stopped = False
-        self._acknowledged_at = 0.0
+        self._has_prices = False
+        self._worth_waiting_until = 0.0
         self._adopt_at = 0.0
         self._not_before = 0.0  # the backend's Retry-After, which even a flush obeys
         self._backoff = 0.0
@@ -68,11 +70,11 @@ class Shipper:
         waiter = _Waiter(began + EXIT_WAIT_S, leaving=True)
         self._requests.put(waiter)
         try:
-            while (left := waiter.deadline - time.monotonic()) > 0:
+            while time.monotonic() < waiter.deadline:
                 with suppress(Empty):
-                    waiter.result.get(timeout=left)
+                    waiter.result.get(timeout=0.05)
                     return
-                waiter.deadline = min(self._acknowledged_at + EXIT_WAIT_S, began + _EXIT_LIMIT_S)
+                waiter.deadline = min(max(self._worth_waiting_until, began + EXIT_WAIT_S), began + _EXIT_LIMIT_S)
         finally:
             self._stopped = True
             self._requests.put(None)
@@ -84,8 +86,8 @@ class Shipper:
             if self._stopped:
                 return
             shipped = time.monotonic() >= self._not_before and self._ship()
-            earliest = max(self._not_before, time.monotonic())
-            self._answer(lambda waiter: shipped or waiter.deadline <= earliest, shipped)  # noqa: B023
+            next_try = max(self._not_before, time.monotonic())
+            self._answer([waiter for waiter in self._waiters if shipped or waiter.deadline <= next_try], shipped)
             usual = max(self._backoff * self._jitter.uniform(0.5, 1.0), INTERVAL_S)
             pause = max(self._not_before - time.monotonic(), _HURRIED_RETRY_S if self._waiters else usual)
 
@@ -96,8 +98,8 @@ class Shipper:
                     self._waiters.append(waiter)
                 pause = 0
 
-    def _answer(self, chosen: Callable[[_Waiter], bool], shipped: bool) -> None:
-        for waiter in [waiter for waiter in self._waiters if chosen(waiter)]:
+    def _answer(self, waiters: list[_Waiter], shipped: bool) -> None:
+        for waiter in waiters:
             self._waiters.remove(waiter)
             waiter.result.put(shipped)
 
@@ -127,8 +129,24 @@ class Shipper:
         return False
 
     def _deliver(self, events: list[Event]) -> None:
+        unpriced = [place for place, event in enumerate(events) if is_priceable(event)]
+        sent = 0
+        if unpriced and not self._has_prices:
+            # Loading the prices is slow. An exit waits for it only if the backend has just shown that it is up.
+            if sent := unpriced[0]:
+                self._send(events[:sent])
+            if time.monotonic() < self._worth_waiting_until:
+                self._worth_waiting_until = time.monotonic() + _EXIT_LIMIT_S
+            price(events[sent])
+            self._has_prices = True
+            self._worth_waiting_until = min(self._worth_waiting_until, time.monotonic() + EXIT_WAIT_S)
+        for place in unpriced:
+            price(events[place])
+        self._send(events[sent:])
+
+    def _send(self, events: list[Event]) -> None:
         self._sender.deliver(events)
-        self._acknowledged_at = time.monotonic()
+        self._worth_waiting_until = time.monotonic() + EXIT_WAIT_S
 
     def _hold(self, held: HeldError) -> None:
         reply = held.reply
@@ -143,4 +161,4 @@ class Shipper:
             advice += " Check the endpoint and its token or headers."
         contain(cause, None, advice)
         if reply.answer is Answer.UNREACHABLE:
-            self._answer(lambda waiter: waiter.leaving, False)
+            self._answer([waiter for waiter in self._waiters if waiter.leaving], False)

@@ -12,7 +12,6 @@ from vloop_otel.core.destination import Destination
 from vloop_otel.core.events import Event
 from vloop_otel.core.journal import JOURNAL_VERSION, Header, LossCause, Segment, loss_event
 from vloop_otel.core.journal_locks import open_private
-from vloop_otel.core.pricing import price
 from vloop_otel.core.validation import MAX_COUNT
 from vloop_otel.runtime import forks
 from vloop_otel.runtime.faults import contain
@@ -41,15 +40,6 @@ class Sender:
         self._doubts = 0
 
     def deliver(self, events: list[Event]) -> None:
-        with forks.held_off():
-            try:
-                for event in events:
-                    price(event)
-            except Exception as error:
-                contain("events could not be priced", error, "They are shipped with an unknown cost.")
-        self._settle(events)
-
-    def _settle(self, events: list[Event]) -> None:
         body = encode_request(events, self._resource)
         reply = self._send(body)
         self._doubts = self._doubts + 1 if reply.answer is Answer.DOUBTFUL else 0
@@ -65,8 +55,8 @@ class Sender:
                 self._report(events, "rejected", reply.rejected)
                 contain("the backend rejected some events", None, f"{self._says(reply)}. They are counted as lost.")
         elif reply.answer is Answer.TOO_LARGE and len(events) > 1:
-            self._settle(events[: len(events) // 2])
-            self._settle(events[len(events) // 2 :])
+            self.deliver(events[: len(events) // 2])
+            self.deliver(events[len(events) // 2 :])
         elif reply.answer in (Answer.TOO_LARGE, Answer.REFUSED):
             path = self._set_aside(events)
             self._report(events, "refused", len(events))

@@ -14,6 +14,7 @@ from vloop_otel.runtime import forks
 from vloop_otel.runtime.shipping_reply import Answer, Reply, printable, taken
 
 _EXPORT: Final = "/opentelemetry.proto.collector.logs.v1.LogsService/Export"
+_FORK_WAIT_S: Final = 0.5  # enough for a healthy call
 _COMPRESSION: Final = {"gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}
 _ANSWERS: Final = {
     "INVALID_ARGUMENT": Answer.REFUSED,
@@ -34,7 +35,7 @@ class GrpcTransport:
 
     def send(self, body: bytes) -> Reply:
         try:
-            with forks.spoils_children(), self._channel() as channel:
+            with forks.held_off(_FORK_WAIT_S), self._channel() as channel:
                 response = channel.unary_unary(_EXPORT)(
                     body,
                     timeout=self._destination.timeout,

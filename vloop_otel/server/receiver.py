@@ -18,7 +18,7 @@ from starlette.routing import Route
 from vloop_otel.core.errors import StoreError
 from vloop_otel.core.events import Event
 from vloop_otel.ingest.otlp import BadRequestError, Decoded, TooLargeError
-from vloop_otel.ingest.otlp_cardinality import FORGET_AFTER_S, MAX_LOOPS, Cardinality
+from vloop_otel.ingest.otlp_admission import Admission
 from vloop_otel.ingest.otlp_json import decode_json
 from vloop_otel.ingest.otlp_protobuf import decode_protobuf
 from vloop_otel.server import receiver_wire as wire
@@ -51,7 +51,7 @@ class Receiver:
         self.last_stored_at: float | None = None
         self._store = store
         self._clock = clock
-        self._cardinality: Cardinality | None = None
+        self._admission = Admission(store)
         self._held_bytes = 0
         self._decoding = asyncio.Lock()  # more threads would only share the GIL and multiply the memory
         self._writing = asyncio.Lock()
@@ -107,24 +107,11 @@ class Receiver:
             raise RefusalError(400, str(error)) from error
         except TooLargeError as error:
             raise RefusalError(413, f"{error} Send smaller batches.") from error
-        if not decoded.events:
-            return decoded, 0
-        if self._cardinality is None:
-            self._cardinality = Cardinality(self._recent_loops(), self._clock())
-        return decoded, self._cardinality.admit(decoded, self._clock())
-
-    def _recent_loops(self) -> list[str]:
         try:
-            rows = self._store.rows(
-                "SELECT loop FROM events WHERE loop != '' AND started_at > toDateTime({since:UInt32}) "
-                "GROUP BY loop ORDER BY count() DESC LIMIT {most:UInt32}",
-                since=max(int(self._clock()) - FORGET_AFTER_S, 0),
-                most=MAX_LOOPS,
-            )
+            return decoded, self._admission.admit(decoded, self._clock()) if decoded.events else 0
         except StoreError as error:
             self._warn("cannot read the store", str(error))
             raise RefusalError(503, _STORE_DOWN) from error
-        return [row["loop"] for row in rows]
 
     async def _write(self, events: list[Event]) -> None:
         """Requests that arrive during one insert share the next, since ClickHouse wants few and large ones."""

@@ -1,0 +1,57 @@
+import socket
+
+import pytest
+
+from tests.delivery.samples import CAP
+from tests.support.otlp import Backend
+from vloop_otel.runtime.delivery import Delivery
+from vloop_otel.store import open_store
+
+
+@pytest.fixture
+def directory(tmp_path):
+    return tmp_path / "app"
+
+
+@pytest.fixture
+def backend():
+    with Backend() as running:
+        yield running
+
+
+@pytest.fixture
+def nowhere():
+    """The address of a port that is ours and refuses connections."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
+
+
+@pytest.fixture
+def open_delivery(directory, contained_faults):
+    opened = []
+
+    def make(endpoint=None, max_bytes=CAP, service="shop"):
+        opened.append(Delivery(directory, endpoint=endpoint, service=service, max_bytes=max_bytes))
+        return opened[-1]
+
+    yield make
+    unexpected = contained_faults.copy()
+    for delivery in opened:
+        delivery.close()
+    contained_faults.clear()  # the last try may find the test's backend gone
+    contained_faults.update(unexpected)
+
+
+@pytest.fixture(scope="module")
+def _module_store(tmp_path_factory):
+    with open_store(tmp_path_factory.mktemp("store")) as store:
+        yield store
+
+
+@pytest.fixture
+def emptied(_module_store):
+    """A store without events. Emptying one is much cheaper than making one."""
+    for table in "events", "facts":
+        _module_store.execute(f"TRUNCATE TABLE {table}")
+    return _module_store

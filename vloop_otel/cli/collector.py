@@ -1,0 +1,72 @@
+"""`vloop collector`."""
+
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from vloop_otel.cli.context import SinceOption, note, opened, progress, update
+from vloop_otel.core.errors import InputError
+from vloop_otel.core.units import parse_time
+
+if TYPE_CHECKING:
+    from vloop_otel.ingest.collector import Backfilled
+
+_PRINTING = "For printed SQL; otherwise the store tells"
+
+
+def collector(
+    table: Annotated[str, typer.Option(metavar="DATABASE.TABLE", help="The Collector's table.")] = "otel.otel_logs",
+    install: Annotated[bool, typer.Option("--install", help="Create or update the view in the store.")] = False,
+    backfill: Annotated[bool, typer.Option("--backfill", help="Copy the events that the table already has.")] = False,
+    since: SinceOption = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Drop the view. Stored events stay.")] = False,
+    database: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The store's database, if not vloop.", rich_help_panel=_PRINTING)
+    ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The store's cluster.", rich_help_panel=_PRINTING)
+    ] = None,
+    json_attributes: Annotated[
+        bool, typer.Option("--json-attributes", help="The exporter has `json: true`.", rich_help_panel=_PRINTING)
+    ] = False,
+) -> None:
+    """Feed the store from the Collector's ClickHouse logs table. With no action, print the SQL."""
+    from vloop_otel.ingest import collector as feeds
+
+    feed = feeds.Feed(table, database or "vloop", cluster, json_attributes)
+    start = parse_time(since, time.time())
+    if start is not None and not backfill:
+        raise InputError("--since limits a backfill. Add --backfill.")
+    if remove and (install or backfill):
+        raise InputError("--remove cannot go with --install or --backfill.")
+    if not (install or backfill or remove):
+        print(f"{feed.create()};")
+        return
+    if database or cluster or json_attributes:
+        raise InputError(
+            "--database, --cluster and --json-attributes only shape printed SQL. Set VLOOP_CLICKHOUSE_URL."
+        )
+
+    with opened() as (store, settings):
+        if remove:
+            store.execute(feeds.Feed(table, store.value("SELECT currentDatabase()"), store.cluster).drop())
+            print(f"The store is no longer fed from {table}.")
+            return
+        feed = feeds.feed_for(store, table)
+        if install:
+            feeds.install(store, feed)
+            print(f"New records in {table} now reach the store.")
+        if backfill:
+            with progress("Copying events") as advance:
+                copied = feeds.backfill(store, feed, start or 0, advance)
+            update(store, settings)
+            _summarize(copied, table)
+
+
+def _summarize(copied: "Backfilled", table: str) -> None:
+    print(f"Events copied from {table}: {copied.events:,}. Any that the store already had count once.")
+    if copied.malformed:
+        note(f"Malformed records left out: {copied.malformed:,}. Check that no processor changes vloop.* attributes.")
+    if copied.newer:
+        note(f"Records of a later release left out: {copied.newer:,}. Upgrade vloop-otel, then run this again.")
