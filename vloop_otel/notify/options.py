@@ -2,10 +2,11 @@
 
 import os
 import re
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 
 from vloop_otel.core.catalog.alerts import Severity
 from vloop_otel.core.errors import InputError
@@ -47,11 +48,25 @@ class _Options(BaseModel):
     severities: tuple[Severity, ...] = Field(default=("page", "ticket"), min_length=1)
     headers: dict[str, str] = Field(default={}, repr=False)
 
+    def wants(self, loop: str, severity: str) -> bool:
+        """An alert on the monitor itself has no loop, and concerns everyone."""
+        mine = not loop or any(loop == pattern or fnmatchcase(loop, pattern) for pattern in self.loops)
+        return mine and severity in self.severities
+
 
 class AlertmanagerOptions(_Options):
     type: Literal["alertmanager"] = "alertmanager"
     url: _Url = Field(repr=False)
     labels: dict[str, str] = {}
+
+    @field_validator("labels")
+    @classmethod
+    def _allowed(cls, labels: dict[str, str]) -> dict[str, str]:
+        if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in labels):
+            raise ValueError("must have names of letters, digits and _ only, or Alertmanager refuses the alert")
+        if taken := labels.keys() & {"alertname", "incident", "loop", "severity"}:
+            raise ValueError(f"must leave {', '.join(sorted(taken))} to vloop; choose another name")
+        return labels
 
 
 class PagerDutyOptions(_Options):

@@ -1,0 +1,126 @@
+"""`vloop check` and `vloop test-page`."""
+# ruff: noqa: PT028 (test_page is a command, not a test)
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from vloop_otel.cli.context import JsonOption, console, directory, note, print_json, progress, store_url
+from vloop_otel.cli.text import printable
+from vloop_otel.core.catalog.alerts import Severity
+from vloop_otel.core.errors import InputError
+
+if TYPE_CHECKING:
+    from vloop_otel.notify.notifier import Notifier
+    from vloop_otel.notify.pager import Pager
+    from vloop_otel.settings import Settings
+
+AlertmanagerOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="URL", help="Notify this Alertmanager. Repeat it for each member of a cluster."),
+]
+
+
+def pager_for(settings: "Settings", alertmanagers: list[str] | None, own_url: str | None = None) -> "Pager":
+    """The notifiers of vloop.toml and of --alertmanager, which takes the place of the one named `alertmanager`."""
+    from vloop_otel.notify.incident import Links
+    from vloop_otel.notify.options import AlertmanagerOptions, web_address
+    from vloop_otel.notify.pager import Pager
+    from vloop_otel.notify.services import build_notifiers
+
+    options = dict(settings.notifiers)
+    for number, url in enumerate(alertmanagers or (), 1):
+        try:
+            given = AlertmanagerOptions(url=web_address(url))
+        except ValueError:
+            raise InputError("--alertmanager takes a URL, such as http://localhost:9093.") from None
+        if isinstance(written := settings.notifiers.get("alertmanager"), AlertmanagerOptions):
+            given = written.model_copy(update={"url": url})
+        options["alertmanager" if number == 1 else f"alertmanager-{number}"] = given
+    return Pager(build_notifiers(options, Links(settings.public_url or own_url, settings.runbook_url)))
+
+
+def check(as_json: JsonOption = False, alertmanager: AlertmanagerOption = None) -> None:
+    """Evaluate alerts once and notify, as from cron. Exits with 1 while a page fires."""
+    from vloop_otel.cli.report import print_alerts
+    from vloop_otel.detect.state import firing, statuses
+    from vloop_otel.server.monitor import Monitor
+    from vloop_otel.settings import load_settings
+
+    settings = load_settings()
+    monitor = Monitor(settings, pager_for(settings, alertmanager), directory(), store_url())
+    with monitor.store as store:
+        with progress("Evaluating alerts"):
+            monitor.round()
+        alerts, loops = firing(store), statuses(store)
+    if as_json:
+        print_json({"alerts": [alert.to_json() for alert in alerts], "loops": loops})
+    elif alerts:
+        print_alerts(console(), alerts)
+    else:
+        console().print("No alert is firing.")
+    if not loops:
+        note(f"No runs are stored in {store.description}. `vloop doctor` looks for the cause.")
+    elif young := sorted(loop for loop, status in loops.items() if status != "watching"):
+        more = f" and {len(young) - 10} more" * (len(young) > 10)
+        note(f"Warming up, with too few runs for a baseline: {printable(', '.join(young[:10]))}{more}.")
+    if any(alert.severity == "page" for alert in alerts):
+        raise typer.Exit(1)
+
+
+def test_page(
+    notifier: Annotated[str | None, typer.Argument(help="Only the notifier of this name.")] = None,
+    alertmanager: AlertmanagerOption = None,
+    hold: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            max=3600,
+            metavar="SECONDS",
+            help="Keep it open this long. By default 60 with Alertmanager or PagerDuty, which need time to ring.",
+        ),
+    ] = None,
+) -> None:
+    """Send a test page through each notifier, then resolve it. Exits with 1 if one fails."""
+    from vloop_otel.detect.alert import Alert
+    from vloop_otel.notify.incident import Incident
+    from vloop_otel.settings import load_settings
+
+    pager = pager_for(load_settings(), alertmanager)
+    if not pager.notifiers:
+        raise InputError(
+            "No notifier is set. Give --alertmanager URL, or add one to vloop.toml, as in:\n"
+            '[notifiers.slack]\nurl = "${SLACK_WEBHOOK_URL}"'
+        )
+    chosen = [each for each in pager.notifiers if notifier in (None, each.name)]
+    if not chosen:
+        raise InputError(f"No notifier is named {notifier}. There are: {', '.join(n.name for n in pager.notifiers)}.")
+
+    now, name, out = time.time(), f"test-{os.urandom(6).hex()}", console()
+    summary = "This is a test from `vloop test-page`. Nothing is wrong."
+    alert = Alert(name="TestPage", loop="", severity="page", fired_at=now, since=now, summary=summary)
+
+    def send(to: "Notifier", resolved_at: float | None) -> bool:
+        severity: Severity = "page" if "page" in to.options.severities else "ticket"
+        reply = pager.send(
+            to, [Incident(name, replace(alert, severity=severity, resolved_at=resolved_at))], time.time()
+        )
+        done = "resolved" if resolved_at else f"test {severity} sent"
+        out.print(
+            printable(f"{to.name}: {done if reply.status == 'sent' else f'FAILED: {reply.error}'}"), soft_wrap=True
+        )
+        return reply.status == "sent"
+
+    reached = [each for each in chosen if send(each, None)]
+    if hold is None:
+        hold = 60 * any(each.options.type in ("alertmanager", "pagerduty") for each in reached)
+    if hold and reached:
+        note(f"It stays open for {hold:g} s. Ctrl-C resolves it now.")
+        with suppress(KeyboardInterrupt):
+            time.sleep(hold)
+    if sum(send(each, time.time()) for each in reached) < len(chosen):
+        raise typer.Exit(1)
