@@ -55,7 +55,7 @@ def report(
         figures = build_report(store, selection)
         alerts = [alert for alert in firing(store, now) if loop is None or alert.loop in (loop, "")]
         if not figures.loops:
-            note(_why_empty(store, selection))
+            note(why_empty(store, selection))
         if html:
             write_page(store, selection, html)
             note(f"Wrote {html}")
@@ -76,7 +76,7 @@ def write_page(store: "Store", selection: "Selection", path: Path) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-def _why_empty(store: "Store", selection: "Selection") -> str:
+def why_empty(store: "Store", selection: "Selection") -> str:
     names = [row["loop"] for row in store.rows("SELECT DISTINCT loop FROM runs_1h ORDER BY loop")]
     if not names:
         place = directory() if store.embedded else store.description
