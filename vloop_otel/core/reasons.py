@@ -14,7 +14,7 @@ _CUT: Final = "\n[... cut ...]\n"
 # Compilers put the cause first, and tracebacks and test runners last.
 _HEAD: Final = MAX_REASON // 2
 _TAIL: Final = MAX_REASON - _HEAD - len(_CUT)
-# How much of each end is redacted and scrubbed: far more than is kept, so a secret that straddles the cut is seen whole.
+# How much of each end is redacted and scrubbed: far more than is kept, so a secret across the cut is seen whole.
 _MARGIN: Final = 16_000
 
 Redact = Callable[[str], str]

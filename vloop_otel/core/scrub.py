@@ -34,7 +34,8 @@ _OPAQUE = pattern(r"(?<![\w+/-])[\w+/-]{32,}+={0,2}")
 _CASE_CHANGE = pattern(r"[a-z][A-Z0-9]|[0-9][A-Za-z]|[A-Z][0-9]")
 _SCHEME = pattern(r"(?i)\b(bearer +|(?-i:Basic) +)((?=[a-z]*+[\d._~+/=-][\w=]|[a-z]{20})[\w.~+/=-]{6,}+)")
 _HEADER = pattern(
-    r"""(?i)((?:authorization|cookie)\\?["']?(?:: *+|=)\\?["']?)(?:(?:\w++ )?[^\s"',;]++(?:; [^\s"';=]++=[^\s"';]*+)*+)"""
+    r"""(?i)((?:authorization|cookie)\\?["']?(?:: *+"""
+    r"""|=)\\?["']?)(?:(?:\w++ )?[^\s"',;]++(?:; [^\s"';=]++=[^\s"';]*+)*+)"""
 )
 _VALUE = r"""(?:\\"[^"\n]*+"?|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|[^\s"'&]++)"""
 _ASSIGNMENT = pattern(
@@ -50,7 +51,8 @@ _ASSIGNMENT = pattern(
 )
 # What follows "password:" or "token:" in a validator's or a parser's message is no secret.
 _PROSE = pattern(
-    r"(?i)(?:\[|<(?:secret|value|n)>|(?:must|should|is|not|required|field|string|input|invalid|missing|too|expected|none|null)\b[.,;]?$)"
+    r"(?i)(?:\[|<(?:secret|value|n)>|(?:must|should|is|not|required|field|string|input|invalid|missing|too"
+    r"|expected|none|null)\b[.,;]?$)"
 )
 _PARSER_TOKEN = pattern(r"(?i)(?:unexpected|expected|unrecognized|next|stray) $")
 

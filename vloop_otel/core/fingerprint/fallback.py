@@ -18,10 +18,12 @@ _BLOCK = pattern(
 _POINTER = pattern(r"[ \t|]*+[~-]*+\^[\^~ -]*+(?:error here)?$")
 _ASIDE = pattern(
     r"""(?x)
-      \W*+$ | [\s>]*+\d*+\ ?[|│█] | \s*+(?:at\ |from\ \S+:\d|in\ "|\d++:\ |File\ "|\.\.\.\ \d)     # rules, listings, frames
-    | \s*+(?:LINE\ \d|DETAIL|HINT|CONTEXT|QUERY|STATEMENT|\[SQL:|\[parameters:|\(Background\ on)   # a database's extras
+    # Rules, listings and stack frames; a database's extras; advice and operands; an echoed query; progress.
+      \W*+$ | [\s>]*+\d*+\ ?[|│█] | \s*+(?:at\ |\[C\]:|from\ \S+:\d|in\ "|\d++:\ |File\ "|\.\.\.\ \d)
+    | \s*+(?:LINE\ \d|DETAIL|HINT|CONTEXT|QUERY|STATEMENT|\[SQL:|\[parameters:|\(Background\ on)
     | \s*+(?i:note|help|hint|did\ you\ mean|candidate\ \w++|for\ (?:more|further)|see\ |stack\ backtrace|require\ stack
-        |(?:expected|actual|received|left|right|got|want|input|output|value)\ ?:|throw\ |found\ \d++\ error|\d++\ errors?\b)
+        |(?:expected|actual|received|left|right|got|want|input|output|value)\ ?:
+        |throw\ |found\ \d++\ error|\d++\ errors?\b)
     | \s++(?i:select|insert\ into|delete\ from|create\ table)\ | .{0,40}?\b(?:INFO|DEBUG|TRACE|PASS(?:ED)?)\b | .*\ ok$
     """
 )
@@ -38,7 +40,7 @@ _LEAD = pattern(r"""^\s*+(?:[-*•✖✗\u00d7#]++|\d++[.)]|Uncaught|Exception i
 _WRAPPED = pattern(
     rf"""(?:\(?(?P<kind>{EXCEPTION})[:)]? ?\((?:\d++, |'\w{{5}}', )?|\((?:\d++|'\w{{5}}'), )['"](?P<message>.*)['"]\)"""
 )
-_NAMING = pattern(r"(?<!\w)'\w|\w_\w|: |\([A-Z]")
+_NAMING = pattern(r"(?<!\w)'\w|[a-z]_[a-z]|: |\([A-Z]")
 _SENTENCE = pattern(r"[A-Za-z]++:?(?: [a-z]++){2}")
 _SENTENCE_END = pattern(r"""(?<=[>a-z\d'")][.!?]) (?=[A-Z])""")
 _ECHOED_QUERY = pattern(

@@ -26,7 +26,7 @@ _INDEX = pattern(r"(?<=[\[./])\d++(?![^\]./])")
 _GENERATED = pattern(r"\d{5}|[0-9a-f]{8}-[0-9a-f]{4}|(?:\d++[a-zA-Z]++){3}|\d[a-f]++\d++[a-f]|\btmp\w{6}|\w@\w|-\d{3}")
 _FILE = pattern(rf"(?:.*[/\\])?([^/\\\s]+\.(?:{SOURCE_SUFFIX}|{DATA_SUFFIX}))")
 _INNER_LITERAL = pattern(r""""[^"]*+"|(?<![&<\w])'[^']*+'|(?<![\w.])-?\d[\w.]*+""")
-_SYNTAX_WORDS = frozenset("except finally else then fi do done end in as EOF".split())
+_SYNTAX_WORDS = frozenset({"except", "finally", "else", "then", "fi", "do", "done", "end", "in", "as", "EOF"})
 
 
 def name(literal: str) -> str:

@@ -36,19 +36,24 @@ _COLLECTION = pattern(r"(?<![\w\]])[\[{][\[{(\0]")
 _RESERVED = pattern(r"[\ue000-\ue1ff]")
 
 _BEFORE_VALUE = pattern(
-    r"(?i)\b(?:got|received|(?<!moved )value|input|literal|entry|text|duplicate key|api key|for input string|was|claims?"
+    r"(?i)\b(?:got|received|(?<!moved )value|input|literal|entry|text|duplicate key|api key|for input string|was"
+    r"|claims?"
     r"|says|states|token(?= *=))[:=]? *b?$|\bstring:? $|Literal\[$"
 )
 _BEFORE_NAME = pattern(
-    rf"(?i)(?:\b(?:{NAME}(?: (?:named|called|name|with name|in object|for [^\s:]++))?|reading|setting|KeyError|NameError"
+    rf"(?i)(?:\b(?:{NAME}(?: (?:named|called|name|with name|in object|for [^\s:]++))?|reading|setting|KeyError"
+    r"|NameError"
     r"|(?:undefined|import|find|unresolved|ambiguous) name|missing|required|undefined|undeclared|one of"
     r"|(?:reference|call|passed|assign) to|(?:values?|type|format|input) for|instances? of|resolve|moved value"
-    r"|object of type|no such \w+|at path|expected is|near|is not a|not supported between)[:=]? ?[\[({]? ?|[\w\]]\[)$"
+    r"|object of type|no such \w+|at path|expected is|near|input should be|is not a"
+    r"|not supported between)[:=]? ?[\[({]? ?|[\w\]]\[)$"
 )
 _AFTER_NAME = pattern(
-    rf"(?i)[\])}}]?:? (?:{NAME}\b|object\b|statement\b|(?:is|are|was|were) (?:an? )?(?:required|missing|mandatory|undefined|unexpected"
+    rf"(?i)[\])}}]?:? (?:{NAME}\b|object\b|statement\b|(?:is|are|was|were) (?:an? )?(?:required|missing|mandatory"
+    r"|undefined|unexpected"
     r"|not (?:defined|declared|callable|a function|provided|set|allowed to be)|assigned|declared|defined|never|unused"
-    r"|ambiguous|deprecated|possibly|a dependency)|undeclared|imported|has no|missing|required|(?:must|should) (?:be|not|have"
+    r"|ambiguous|deprecated|possibly|a dependency)|undeclared|imported|has no|missing|required|(?:must"
+    r"|should) (?:be|not|have"
     r"|contain|match)|(?:cannot|can't|may not) be (?:empty|null|blank|negative)|length must|invalid identifier)"
 )
 _AFTER_VALUE = pattern(
@@ -62,7 +67,8 @@ _BEFORE_SYNTAX = pattern(r"(?i)\b(?:expect(?:ed|ing)|unexpected|token|unmatched|
 _BEFORE_PATTERN = pattern(r"(?i)\b(?:pattern|regexp?|format|match):? $")
 _BETWEEN_NAMES = pattern(r",? ?(?:and |or |\| |from |of )?|\.")
 _BEFORE_STATUS = pattern(
-    r"(?i)\b(?:HTTP(?:/[\d.]++)?(?: error)?|status(?:[ _]code)?|(?:exit|error|return|with) code|errno|sqlstate|signal)[:= ]+$"
+    r"(?i)\b(?:HTTP(?:/[\d.]++)?(?: error)?|status(?:[ _]code)?|(?:exit|error|return|with) code|errno|sqlstate"
+    r"|signal)[:= ]+$"
 )
 _ABSENT_FILE = pattern(r"(?i)no such file|not found|ENOENT|(?:cannot|could not|can't) (?:find|locate)|does not exist")
 

@@ -19,7 +19,8 @@ _MAX_TOKENS = 5000
 _MAX_DEPTH = 20
 
 _START = pattern(
-    r"""(?:```\w*+\n|[^\n\[{'"]{0,100}?(?:(?i:errors?|exception|failed|violations|issues)\w*+:|\d -) *+\n?)?(?=[\[{]\s*+[\[{"'\w])"""
+    r"""(?:```\w*+\n|[^\n\[{'"]{0,100}?(?:(?i:errors?|exception|failed|violations|issues)\w*+:"""
+    r"""|\d -) *+\n?)?(?=[\[{]\s*+[\[{"'\w])"""
 )
 _TOKEN = pattern(r""""(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?|[\[\](){}:,]|[^\s\[\](){}:,'"]++""")
 _ESCAPE = pattern(r"""\\(["'\\n])""")

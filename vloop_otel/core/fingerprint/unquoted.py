@@ -22,7 +22,8 @@ _PROSE_WORDS = 8
 _SUGGESTION = pattern(r"(?i)[.,;:!]? \(?(?:did you mean|perhaps you meant|maybe you meant|for (?:further|more) info).*")
 _LOG_PREFIX = pattern(rf"^(?:\[?{NUM}[ {NUM[1:-1]}]*+\]? )+(?=\[?(?:ERROR|WARN|FATAL|CRITICAL))")
 _DATE = pattern(
-    rf"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*+,? )?(?:{NUM} )?(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|April|Apr|May|June?"
+    rf"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*+,? )?(?:{NUM} )?(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|April"
+    r"|Apr|May|June?"
     rf"|July?|Aug(?:ust)?|Sep(?:tember)?|Oct(?:ober)?|(?:Nov|Dec)(?:ember)?)(?:,? {NUM})++"
 )
 _REPR = pattern(r"<[\w.]++ (?:object )?(?:[^<>]{0,80} )?at [^<>]*+>|<[A-Z][\w.]*+: [^<>]*+>")
@@ -37,12 +38,14 @@ _FILE = pattern(
     rf"|.*[/\\].*\.\w{{1,5}}(?::|$)|.*\w\.(?:{SOURCE_SUFFIX}|{DATA_SUFFIX}):\d"
     r"|[\w-]++\.(?:py|js|ts|cpp|go|rs|java|rb|php|pl|sh|jsonl?|ya?ml|csv|txt|md|pdf|png|jpg)$"
 )
+_LOCATION = pattern(rf":{NUM}|:? (?:on )?line ")
 _RULE_CODE = pattern(r"(?:ORA|PLS|CVE|CWE)-[\d-]++|(?:TS|SC|CS|PL[CERW])\d++")
 _LEADING_CODE = pattern(r"[A-Z]{1,4}\d{3,5}")
 _FEW_DIGITS = pattern(r"(?:[^\d-]*[^\W\d_]\d{1,2}(?![^\W_]))++\D*+|\D++|(?i:utf|sha|iso|rfc)-?\d++")
 _HEX = pattern(r"[0-9a-f]{7,}+(?:-|$)")
 _BEFORE_NAME = pattern(
-    rf"(?i)\b(?:{NAME}(?: named| name| with name)?|(?:unrecognized|undefined) name|constraint failed|undefined|not used):? $"
+    rf"(?i)\b(?:{NAME}(?: named| name| with name)?|(?:unrecognized|undefined) name|constraint failed|undefined"
+    r"|not used):? $"
 )
 
 _GROUP = pattern(r"\[[^\[\](){}]*+\]|\([^\[\](){}]*+\)|\{[^\[\](){}]*+\}|[\[{][^\[\](){}]*+$")
@@ -55,27 +58,34 @@ _BEFORE_ROW = pattern(r"(?:=|\b(?:contains|(?i:values|value(?=:)|row|record)):? 
 _SHELTER = str.maketrans("[](){}", "\x01\x02\x03\x04\x05\x06")
 _UNSHELTER = str.maketrans("\x01\x02\x03\x04\x05\x06", "[](){}")
 
-_CLAUSE = r"(?:(?! - | at | @ | for | in (?:field|column)| as | to | instead|,? (?:but|expected|want|which|fails)|\. |\.$)[^;()\[\]])++"
+_CLAUSE = (
+    r"(?:(?! - | at | @ | for | in (?:field|column)| as | to | instead"
+    r"|,? (?:but|expected|want|which|fails)|\. |\.$)[^;()\[\]])++"
+)
 _ASSIGNED = pattern(
     rf"(?i)\b(?!(?:{NAME}|code|status|status_code|errno|check|stage|reason|error|msg)=)(\w++=)(?!=)[^\s,;)\]]++"
 )
 _OBSERVED = pattern(
-    rf"(?i)((?:(?:^|[,;:.(] ?|\bbut |\binstead )(?:got|received|saw|actual(?: value)?)|(?:, |\bbut )(?:found|was))[: ] ?"
+    r"(?i)((?:(?:^|[,;:.(] ?|\bbut |\binstead )(?:got|received|saw|actual(?: value)?)|(?:, |\bbut )(?:found"
+    r"|was))[: ] ?"
     rf"|\b(?:got|received|actual|given|provided|value|input_value): (?!line )){_CLAUSE}"
 )
 _BAD_VALUE = pattern(
-    r"(?i)\b((?:invalid|illegal|unallowed|disallowed|unsupported|unknown|unexpected|bad|wrong|duplicate|has|with)(?: enum)? value "
+    r"(?i)\b((?:invalid|illegal|unallowed|disallowed|unsupported|unknown|unexpected|bad|wrong|duplicate|has"
+    r"|with)(?: enum)? value "
     rf"|(?:parse|convert) (?!{TYPE}\b|{_LITERAL})(?=[^\s:]++ (?:as|to) ))"
     rf"(?!for\b|of\b|in\b|at\b|type\b){_CLAUSE}"
 )
 _BAD_TAIL = pattern(
-    r"(?i)\b((?:invalid|illegal|unsupported|unknown|unrecogni[sz]ed|unexpected|malformed|bad|wrong|duplicate|valid|parse"
+    r"(?i)\b((?:invalid|illegal|unsupported|unknown|unrecogni[sz]ed|unexpected|malformed|bad|wrong|duplicate"
+    r"|valid|parse"
     r"|convert|banned|forbidden|leaked|contains|not found|not allowed)(?: [^\s:;]++){0,5}: )"
     rf"(?!line |{QUOTE})([^:;]++)(?=;|$)"
 )
 _OPERANDS = pattern(r"(^assert |AssertionError: (?:assert )?)(?:[^\s:]++ ){1,4}?(==|!=) [^;:]++")
 _WANTED = pattern(
-    rf"(?i)\b(expected:? ?)(?!(?:an?|one|at|no|{TYPE})\b|{_LITERAL})[^\s,;]++(?: [^\s,;]++){{0,2}}?(?=,? (?:but )?(?:got|was)\b)"
+    rf"(?i)\b(expected:? ?)(?!(?:an?|one|at|no|{TYPE})\b"
+    rf"|{_LITERAL})[^\s,;]++(?: [^\s,;]++){{0,2}}?(?=,? (?:but )?(?:got|was)\b)"
 )
 _PROPER_NOUN = pattern(r"(?<=[a-z,] )[A-Z][a-z]++(?: [A-Z][a-z]++)*+(?![\w:/])")
 # "unknown currency XYZ", "customer Alice was not found"
@@ -119,7 +129,7 @@ def _token(match: re.Match[str], code: bool, absent_file: bool) -> str:
     if "://" in token or ("@" in token[1:] and "." in token):
         return VALUE + stop
     if _FILE.match(token):
-        located = match.string.startswith((" line ", ": line ", " on line "), match.end())
+        located = _LOCATION.match(match.string, match.end())
         return (file_name(token) if absent_file and not located else PATH) + stop
     token = without_indexes(token)
     if _HEX.match(token) and not token.isalpha():

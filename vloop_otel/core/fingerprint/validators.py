@@ -28,6 +28,8 @@ def pydantic_cause(path: str, kind: str, message: str) -> str:
     # After a comma, pydantic's own parsers say what was wrong with this one value.
     if "parsing" in kind or kind == "json_invalid":
         message = message.partition(", ")[0]
+    elif message.startswith("value is not a valid email"):
+        message = message.partition(": ")[0]
     return f"{path}: {mask(message)} [{kind}]" if path else f"{mask(message)} [{kind}]"
 
 

@@ -9,7 +9,8 @@ LETTER = r"[0-9A-Za-z_\u00c0-\u052f]"
 NAME = (
     r"(?:field|column|key|propert(?:y|ie)|attribute|attr|table|relation|view|schema|database|constraint|index|sequence"
     r"|function|func|method|subroutine|procedure|macro|module|package|crate|import|library|dependenc(?:y|ie)|namespace"
-    r"|variable|var|symbol|identifier|member|alias|argument|arg|kwarg|parameter|param|option|flag|keyword|operator"
+    r"|variable|var|global|symbol|identifier|member|alias|argument|arg|kwarg|parameter|param|option|flag|keyword"
+    r"|operator"
     r"|type|class|struct|trait|interface|enum|element|tag|section|heading|header|filter|fixture|tool|command|rule"
     r"|facet|directive|criterion|loc|pointer)(?:s|\(s\))?"
 )
@@ -28,7 +29,8 @@ TYPE = (
 EXCEPTION = r"(?:[\w$]++\.)*+(?:[A-Z]\w{0,60}?)?(?:Error|Exception|Violation|Failure|Interrupt|Exit)\b"
 
 COMPLAINT = pattern(
-    r"(?i)(?:(?<![\w\x22-])(?:not|no(?= \w)|cannot|must|should|only|too|bad|wrong|lacks?|omits?|but|without|never|longer|shorter|exceed\w*"
+    r"(?i)(?:(?<![\w\x22-])(?:not|no(?= \w)|cannot|must|should|only|too|bad|wrong|lacks?|omits?|but|without|never"
+    r"|longer|shorter|exceed\w*"
     r"|missing|required?s?|expect\w*|in(?:valid|correct|complete|consistent|compatible|accurate|sufficient)|illegal"
     r"|un(?:known|able|expected|defined|declared|supported|recogni[sz]ed|resolved|allowed|terminated|closed|used|safe)"
     r"|mismatch\w*|malformed|duplicate\w*|violat\w*|denied|refused|rejected|forbidden|ambiguous|contradict\w*|empty"
