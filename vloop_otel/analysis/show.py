@@ -90,7 +90,7 @@ class Run:
     attempts: list[Attempt]
 
     def to_json(self) -> dict[str, Any]:
-        run = asdict(self) | {"started_at": iso(self.started_at)}
+        run: dict[str, Any] = asdict(self) | {"started_at": iso(self.started_at)}
         for step in (step for attempt in run["attempts"] for step in attempt["steps"]):
             step["at"] = iso(step["at"])
         return run

@@ -16,7 +16,7 @@ from vloop_otel.core.units import duration, percent, usd
 from vloop_otel.store.engine import Row
 
 KEEP = 0.99
-PAYOFF = 2
+PAYOFF = 5
 RULE = (
     f"the lowest cap that keeps {KEEP:.0%} of accepted outputs and saves a share of attempts "
     f"at least {PAYOFF} times the share of outputs that it loses"

@@ -31,8 +31,8 @@ class AcceptedButWrong:
             detail = "No accepted output has a label. Call vloop.label(run_id, correct=...) when you find out."
             return [Finding("labels", "note", "Not known how often an accepted output is wrong", detail)]
         detail = (
-            f"{self.wrong:,} of {counted(self.labelled, 'labelled output')} turned out wrong, {self.rate.as_percent()}. "
-            f"Labels cover {percent(self.labelled_share)} of the {self.accepted:,} accepted."
+            f"{self.wrong:,} of {counted(self.labelled, 'labelled output')} turned out wrong, "
+            f"{self.rate.as_percent()}. Labels cover {percent(self.labelled_share)} of the {self.accepted:,} accepted."
         )
         if self.labelled < self.accepted:
             detail += " The share holds for the rest only if the labelled ones were picked at random."

@@ -30,8 +30,9 @@ class StopOnRepeat:
         detail = (
             f"It would have saved {counted(self.attempts_saved, 'attempt')} ({percent(saved)} of all"
             f"{f', {usd(self.usd_saved)}' if self.usd_saved else ''}) and lost "
-            f"{counted(self.accepted_lost, 'accepted run')} ({percent(lost)}). Of {counted(self.continued_runs, 'run')} "
-            f"that went on after a repeat, {share(self.accepted_lost, self.continued_runs).as_percent()} recovered."
+            f"{counted(self.accepted_lost, 'accepted run')} ({percent(lost)}). "
+            f"Of {counted(self.continued_runs, 'run')} that went on after a repeat, "
+            f"{share(self.accepted_lost, self.continued_runs).as_percent()} recovered."
         )
         if self.continued_runs < ENOUGH:
             return [Finding("repeats", "note", "Too few runs to judge stopping at a repeated rejection", detail)]

@@ -74,7 +74,7 @@ class Wall:
 
 def walls(scope: Scope) -> dict[str, Wall]:
     found = scope.by_loop(
-        f"""SELECT loop, name AS stage, max(verifier) AS kind, NOT min(advisory) AS gate,
+        f"""SELECT loop, name AS stage, max(verifier) AS kind, toBool(NOT min(advisory)) AS gate,
             avgIf(place, opens) AS position, countIf(verdict IN ('accepted', 'rejected')) AS checks,
             countIf(verdict = 'rejected') AS rejected, avg(usd) AS usd_per_check, avg(seconds) AS seconds_per_check
         FROM (
@@ -91,10 +91,7 @@ def walls(scope: Scope) -> dict[str, Wall]:
 
 
 def _wall(rows: list[Row]) -> Wall:
-    stages = [
-        Stage(**row | {"gate": bool(row["gate"])}, survival=share(row["checks"] - row["rejected"], row["checks"]))
-        for row in rows
-    ]
+    stages = [Stage(**row, survival=share(row["checks"] - row["rejected"], row["checks"])) for row in rows]
     return Wall(stages, _reorder(_chain(stages)))
 
 

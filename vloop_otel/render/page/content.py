@@ -7,7 +7,7 @@ from typing import Any
 
 from vloop_otel.analysis.advice import LoopAdvice, build_advice
 from vloop_otel.analysis.report import LoopReport, build_report
-from vloop_otel.analysis.show import KEY, Run, load_runs
+from vloop_otel.analysis.show import KEY, Run, RunKey, load_runs
 from vloop_otel.core.catalog.alerts import BY_NAME, AlertKind
 from vloop_otel.detect import state
 from vloop_otel.detect.alert import Alert
@@ -140,7 +140,7 @@ def _examples(store: Store, selection: Selection) -> dict[str, list[tuple[str, R
         f"SELECT [{picks}] AS keys FROM runs FINAL WHERE {selection.where()} AND outcome != 'running' GROUP BY loop",
         **selection.params,
     )
-    titles = {}
+    titles: dict[RunKey, str] = {}
     for row in rows:
         found = [(tuple(key), title) for key, title in zip(row["keys"], _EXAMPLES, strict=True) if key[2]]
         titles.update(found[:3])

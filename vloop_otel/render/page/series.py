@@ -98,7 +98,7 @@ def _rounded(value: float | None) -> float | None:
 
 def _points(selection: Selection, grain: int) -> str:
     figures = ", ".join(f"{sql} AS {name}" for name, sql in _FIGURES.items())
-    return f"""SELECT loop, arraySort(point -> point.1, groupArray((time, runs, {", ".join(_FIGURES)}))) AS points FROM (
+    return f"""SELECT loop, arraySort(p -> p.1, groupArray((time, runs, {", ".join(_FIGURES)}))) AS points FROM (
         SELECT loop, time, sum(n) AS runs, {figures}
         FROM (
             WITH {_WINDOW}
