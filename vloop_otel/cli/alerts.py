@@ -1,0 +1,110 @@
+"""`vloop backtest` and `vloop accept`."""
+
+import difflib
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from vloop_otel.cli.context import JsonOption, LoopOption, SinceOption, console, note, opened, print_json, progress
+from vloop_otel.cli.report import print_alerts
+from vloop_otel.cli.text import printable, table
+from vloop_otel.core.errors import InputError
+from vloop_otel.core.units import duration, parse_time, when
+
+if TYPE_CHECKING:
+    from vloop_otel.detect.alert import Alert
+    from vloop_otel.store import Store
+
+_EXPLAINED = 5
+
+
+def backtest(as_json: JsonOption = False, loop: LoopOption = None, since: SinceOption = None) -> None:
+    """The alerts that stored history would have raised, each from its past alone. Notifies no one."""
+    from vloop_otel.detect import evaluate
+
+    start = parse_time(since, time.time())
+    with opened() as (store, settings):
+        sizes = _loop_sizes(store, loop)
+        with progress("Replaying history") as advance:
+            alerts = evaluate.backtest(store, settings.alerts_for, loop=loop, since=start, progress=advance)
+    if as_json:
+        print_json({"alerts": [alert.to_json() for alert in alerts]})
+    elif sizes:
+        _print_backtest(alerts, len(sizes), sum(sizes.values()))
+    _note_short_histories(sizes)
+
+
+def accept(
+    loop: Annotated[str, typer.Argument(help="The loop whose present level is intended.")],
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="Where the new baseline starts. Default: with the change, at most 24h ago."),
+    ] = None,
+) -> None:
+    """Take a loop's present level as normal: resolve its alerts and learn a new baseline."""
+    from vloop_otel.detect import evaluate, state
+
+    now = time.time()
+    start = parse_time(since, now)
+    if start is not None and start > now:
+        raise InputError(f"--since is in the future ({when(start)}). Give the time at which the change was made.")
+    with opened() as (store, _):
+        _loop_sizes(store, loop)
+        normal, ended = evaluate.accept(store, loop, now, start)
+        left = [alert for alert in state.firing(store) if alert.loop == loop]
+    out = console()
+    out.print(printable(f"The baseline of {loop} now starts at {when(normal.since)}."), soft_wrap=True)
+    for alert in ended:
+        out.print(printable(f"Resolved {alert.name}: {alert.summary}"), soft_wrap=True)
+    for alert in left:
+        note(
+            f"{alert.name} still fires: it rests on a fixed limit. Mend the cause, or change or disable it in vloop.toml."
+        )
+
+
+def _loop_sizes(store: "Store", loop: str | None) -> dict[str, int]:
+    """The runs of each loop, or of the one named, which must exist."""
+    rows = store.rows("SELECT loop, sum(runs) AS total FROM runs_1h FINAL GROUP BY loop ORDER BY loop")
+    sizes = {row["loop"]: row["total"] for row in rows}
+    if loop is None:
+        return sizes
+    if loop not in sizes:
+        nearest = ", ".join(difflib.get_close_matches(loop, sizes, n=5, cutoff=0))
+        raise InputError(
+            f"No loop is named {loop!r}. " + (f"Nearest: {nearest}." if sizes else "The store has no runs.")
+        )
+    return {loop: sizes[loop]}
+
+
+def _print_backtest(alerts: list["Alert"], loops: int, runs: int) -> None:
+    out = console()
+    leaders = [alert for alert in alerts if alert.leads]
+    if leaders:
+        grid = table("Fired", "Kind", "Alert", ">Lasted", "Summary")
+        for alert in leaders:
+            members = [other for other in alerts if other.incident == alert.id]
+            ends = [other.resolved_at for other in members if other.resolved_at is not None]
+            lasted = duration(max(ends) - alert.fired_at) if len(ends) == len(members) else "to the end"
+            names = "\n+ ".join(dict.fromkeys(other.name for other in members))
+            grid.add_row(when(alert.fired_at), alert.severity, names, lasted, printable(alert.summary))
+        out.print(grid)
+        out.print()
+    pages = [alert for alert in leaders if alert.severity == "page"]
+    latest = {alert.id for alert in pages[-_EXPLAINED:]}
+    print_alerts(out, [alert for alert in alerts if alert.incident in latest])
+    counts = (len(pages), "page"), (len(leaders) - len(pages), "ticket"), (runs, "run"), (loops, "loop")
+    out.print("{} and {} from {} of {}.".format(*(f"{n:,} {word}{'s' * (n != 1)}" for n, word in counts)))
+    if len(pages) > _EXPLAINED:
+        note(f"The latest {_EXPLAINED} pages are explained above. For the others, use --loop NAME or --json.")
+
+
+def _note_short_histories(sizes: dict[str, int]) -> None:
+    from vloop_otel.detect.schedule import WARM_RUNS
+
+    short = [loop for loop, runs in sizes.items() if runs <= WARM_RUNS]
+    if not sizes:
+        note("The store has no runs to replay. Load some with `vloop import`, or try `vloop demo`.")
+    elif short:
+        names = ", ".join(short[:5]) + f" and {len(short) - 5} more" * (len(short) > 5)
+        note(f"Still warming up, with no baseline until {WARM_RUNS} runs: {names}.")

@@ -1,0 +1,136 @@
+"""Finds the moments at which a rule's figure is too high."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from vloop_otel.detect.baseline import Baseline
+from vloop_otel.detect.frame import HOUR, Array, running
+from vloop_otel.detect.rules import ATTEMPTS, SEGMENTS, Limit, Rise, Rule
+from vloop_otel.detect.watch import NEW_SEGMENT_RUNS, Signal, Watch
+
+# A lasting shift too small to matter would sooner or later reach the bar by chance, so a window must also be
+# clearly above the point halfway to the bar. This is the share of the threshold that it needs for that.
+HALFWAY = 0.45
+_ROUNDING = 1 - 1e-9
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """Bins `first` to `last` are too high. `first` is the best estimate of where the change began."""
+
+    signal: Signal
+    baseline: Baseline
+    first: int
+    last: int
+    seen: float
+    size: float
+    expected: float
+
+
+@dataclass(frozen=True)
+class Trip:
+    """A tick at which some window of a signal passes its rule's test."""
+
+    signal: Signal
+    baseline: Baseline
+    tick: int
+    floor: float
+
+    def suspect(self, watch: Watch) -> Suspect:
+        rule, last = self.signal.rule, int(watch.windows.ticks[self.tick])
+        whole = isinstance(rule.test, Limit) and rule.test.whole
+        first = np.zeros(1, int) if whole else watch.windows.starts(self.tick, self.floor)
+        seen, size = self.signal.over(first, last)
+        expected = watch.expected(self.signal, self.baseline, first, last)
+        # Without the noise model, whose caution about long windows would pull the start towards the present.
+        evidence = size * self.baseline.family.distance(seen, expected)
+        high = (seen >= watch.bar(rule, expected) * _ROUNDING) & (seen * size >= rule.least * _ROUNDING)
+        best = int(np.where(high & (size > 0), evidence, -1).argmax())
+        figures = float(seen[best]), float(size[best]), float(expected[best])
+        return Suspect(self.signal, self.baseline, int(first[best]), last, *figures)
+
+
+def trips(watch: Watch, rule: Rule, floor: float, taken: set[str]) -> Iterator[Trip]:
+    """Where a rule trips on runs after `floor`, for every subject that is not `taken`."""
+    limit = rule.test if isinstance(rule.test, Limit) else None
+    if (limit.only_warming and not watch.warming_up) if limit else watch.warming_up:
+        return
+    windows = watch.windows
+    for values, size, count in watch.signals(rule):
+        if limit and limit.whole:
+            first = np.zeros((1, len(windows.ticks)), int)
+        else:
+            first = np.maximum(windows.first, windows.floor(floor))
+        for row, starts, ticks in _screen(watch, rule, size, count, first):
+            if rule.subject(values[row]) in taken:
+                continue
+            signal = Signal(rule, values[row], size[row % len(size)], count[row])
+            if baseline := watch.baseline(signal):
+                passed = _test(watch, signal, baseline, starts, windows.ticks[ticks])
+                for tick in _thinned(watch, np.unique(ticks[passed])):
+                    yield Trip(signal, baseline, int(tick), floor)
+
+
+def _screen(watch: Watch, rule: Rule, size: Array, count: Array, first: Array) -> Iterator[tuple[int, Array, Array]]:
+    """For each signal, the windows that stand out from its plain average. Only they are worth a full baseline."""
+    ticks, width = watch.windows.ticks, count.shape[1] + 1
+    rows, at = np.nonzero(count[:, ticks])  # a figure can only become too high where it grows
+    first, last = first[:, at], ticks[at]
+    sizes, counts = running(size).ravel(), running(count).ravel()
+    own = rows * width
+    shared = own if len(size) > 1 else 0
+    n = sizes[shared + last + 1] - sizes[shared + first]
+    y = counts[own + last + 1] - counts[own + first]
+
+    level, known = _plain_average(watch, rule, size, count)
+    window, entry = np.nonzero((y >= np.maximum(rule.least, n * _entry_bar(watch, rule, level)[rows]) * _ROUNDING))
+    n, y, rows, first, at = n[window, entry], y[window, entry], rows[entry], first[window, entry], at[entry]
+    keep = n >= rule.least_size
+    if isinstance(rule.test, Rise) and rule is not ATTEMPTS:
+        n = np.maximum(n, 1e-9)
+        evidence = watch.family(rule).excess(y / n, n, level[rows], known[rows])
+        keep &= evidence >= 0.7 * watch.threshold(rule, first, ticks[at])
+    for row in np.unique(rows[keep]):
+        chosen = keep & (rows == row)
+        yield int(row), first[chosen], at[chosen]
+
+
+def _plain_average(watch: Watch, rule: Rule, size: Array, count: Array) -> tuple[Array, Array]:
+    if isinstance(rule.test, Limit):
+        return np.zeros(len(count)), np.zeros(len(count))
+    known = np.broadcast_to(size @ watch.calm, len(count))
+    level = count @ watch.calm / np.maximum(known, 1e-9)
+    if rule is ATTEMPTS:
+        level = np.array([watch.attempts.expected(watch.frame.start).min()])
+    elif rule.key in SEGMENTS:
+        new = known < NEW_SEGMENT_RUNS
+        level, known = np.where(new, watch.attempts.level, level), np.where(new, watch.attempts.size, known)
+    return np.where(level > rule.test.highest, np.nan, np.maximum(level, rule.test.floor)), np.maximum(known, 1e-9)
+
+
+def _entry_bar(watch: Watch, rule: Rule, level: Array) -> Array:
+    return np.broadcast_to(watch.bar(rule, level), len(level))
+
+
+def _test(watch: Watch, signal: Signal, baseline: Baseline, first: Array, last: Array) -> Array:
+    rule = signal.rule
+    seen, size = signal.over(first, last)
+    expected = watch.expected(signal, baseline, first, last)
+    bar = watch.bar(rule, expected)
+    passed = seen >= bar * _ROUNDING
+    at = np.flatnonzero(passed)
+    seen, size, expected, bar = seen[at], size[at], expected[at], np.broadcast_to(bar, len(passed))[at]
+    needed = watch.threshold(rule, first[at], last[at])
+    passed[at] = baseline.above(seen, size, expected) >= needed
+    if isinstance(rule.test, Rise) and passed.any():
+        passed[at] &= baseline.above(seen, size, (expected + bar) / 2) >= HALFWAY * needed
+    return passed
+
+
+def _thinned(watch: Watch, ticks: Array) -> Array:
+    """The first, second, fourth, eighth... of each hour, since every trip that is turned down costs a query."""
+    hour = watch.frame.start[watch.windows.ticks[ticks]] // HOUR
+    rank = np.arange(len(ticks)) - hour.searchsorted(hour) + 1
+    return np.asarray(ticks[rank & (rank - 1) == 0])

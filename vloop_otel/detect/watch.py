@@ -1,0 +1,174 @@
+"""One loop over a stretch of time in which its baseline stays the same."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from vloop_otel.detect.baseline import Baseline, Family, Values, fit
+from vloop_otel.detect.caps import Attempts
+from vloop_otel.detect.frame import DAY, HOUR, Array, Frame, down, running
+from vloop_otel.detect.options import AlertOptions
+from vloop_otel.detect.rules import ATTEMPTS, SEGMENTS, Limit, Rise, Rule
+from vloop_otel.detect.schedule import Schedule
+from vloop_otel.detect.windows import LONGEST_S, Windows
+
+_MONTH = 30 * DAY
+# Overlapping windows give a healthy loop more chances to page than separate ones would. Set by simulation.
+_OVERLAP = 2.0
+_CHUNK = 256  # values of a key that are summed at once
+NEW_SEGMENT_RUNS = 5
+
+
+@dataclass(frozen=True)
+class Signal:
+    """One rule's ratio for one value of its key: `count / size` in each bin."""
+
+    rule: Rule
+    value: str
+    size: Array
+    count: Array
+
+    @cached_property
+    def sizes(self) -> Array:
+        return running(self.size)
+
+    @cached_property
+    def counts(self) -> Array:
+        return running(self.count)
+
+    def over(self, first: Array | int, last: Array | int) -> tuple[Array, Array]:
+        """The ratio and its size from bin `first` to bin `last`."""
+        size = self.sizes[last + 1] - self.sizes[first]
+        return (self.counts[last + 1] - self.counts[first]) / np.maximum(size, 1e-9), size
+
+
+class Watch:
+    def __init__(self, frame: Frame, schedule: Schedule, pool: Array, young: bool, now: float, options: AlertOptions):
+        self.frame, self.schedule, self.pool, self.options = frame, schedule, pool, options
+        self.calm = pool & ~frame.touching(schedule.incidents)
+        self.windows = Windows(frame, down(now, HOUR), schedule.until, by_hours=not young)
+        self.warming_up = not pool.any()
+        self.ceiling, self.shift = 2, options.min_shift
+        if self.warming_up:
+            return
+        self.before = Attempts(frame, self.calm)
+        self.count_attempts_to(self.before.ceiling())
+        span = frame.end[pool][-1] - frame.start[pool][0]
+        self.runs_a_day = float(frame.runs @ pool * DAY / max(span, HOUR))
+        if span < 2 * DAY:  # the daily rhythm is not known yet
+            self.shift *= 2
+
+    def count_attempts_to(self, ceiling: int) -> None:
+        self.ceiling, rows = ceiling, self.frame.tables["runs"]
+        rows["retries"] = rows["runs"] * self._retries(rows["attempts"])
+
+    def signal(self, rule: Rule, value: str) -> Signal:
+        codes = np.array([self.frame.names[rule.key].code(value) if rule.key else 0])
+        size, count = self._sums(rule, codes)
+        return Signal(rule, value, size[0], count[0])
+
+    def signals(self, rule: Rule) -> Iterator[tuple[list[str], Array, Array]]:
+        """The values of a rule's key that are worth testing, some at a time, with their sizes and counts by bin."""
+        frame, rows = self.frame, self.frame.tables[rule.table]
+        fresh = slice(frame.bin_of[rule.table].searchsorted(self.windows.ticks[0]), None)
+        counted = rows[rule.count][fresh] > 0
+        if not counted.any():
+            return
+        if rule.key is None:
+            yield [""], *self._sums(rule, np.zeros(1))
+            return
+        if rule.key in SEGMENTS and (rows[rule.key] == rows[rule.key][0]).all():
+            return
+        texts = frame.names[rule.key].texts
+        enough = np.bincount(rows[rule.key], rows[rule.count]) >= rule.least
+        codes = np.flatnonzero(enough & (np.bincount(rows[rule.key][fresh], counted, len(enough)) > 0))
+        if rule.key != "stage":  # an absent model or reason is nothing to name
+            codes = codes[codes != frame.names[rule.key].code("")]
+        for at in range(0, len(codes), _CHUNK):
+            chunk = codes[at : at + _CHUNK]
+            yield [texts[code] for code in chunk], *self._sums(rule, chunk)
+
+    @cached_property
+    def attempts(self) -> Baseline:
+        """The baseline of the whole loop's attempts, as a share of the way from one attempt to the ceiling."""
+        signal = self.signal(ATTEMPTS, "")
+        return self._fit(signal, ~self.calm)
+
+    def baseline(self, signal: Signal) -> Baseline | None:
+        """What a signal is compared with. None if there is too little to go by."""
+        rule = signal.rule
+        if isinstance(rule.test, Limit):
+            return Baseline(rule.family, rule.test.level(self.options))
+        if self.warming_up:
+            return None
+        own = [
+            (alert.since, np.inf if alert.resolved_at is None else alert.resolved_at)
+            for alert in self.schedule.alerts
+            if alert.name == rule.name and alert.severity == "ticket" == rule.severity
+        ]
+        incident = ~self.calm | self.frame.touching(own)
+        size = signal.size @ ~incident
+        if rule is ATTEMPTS or (rule.key in SEGMENTS and size < NEW_SEGMENT_RUNS):
+            return self.attempts
+        if size < (NEW_SEGMENT_RUNS if rule.key in SEGMENTS else rule.least_size):
+            return None
+        return self._fit(signal, incident)
+
+    def family(self, rule: Rule) -> Family:
+        return self._attempts_family if rule.count == ATTEMPTS.count and not self.warming_up else rule.family
+
+    def expected(self, signal: Signal, baseline: Baseline, first: Array, last: Array | int) -> Array:
+        """What the baseline expects of the ratio from bin `first` to bin `last`."""
+        by_bin = Signal(signal.rule, signal.value, signal.size, signal.size * baseline.expected(self.frame.start))
+        floor = signal.rule.test.floor if isinstance(signal.rule.test, Rise) else 0
+        return np.maximum(by_bin.over(first, last)[0], floor)
+
+    def bar(self, rule: Rule, expected: Values) -> Values:
+        """The lowest level that matters."""
+        if isinstance(rule.test, Limit):
+            return max(rule.test.bar, rule.test.level(self.options))
+        if rule.test.bar:
+            return rule.test.bar(expected, self.options)
+        return expected + self.shift * (expected + 1 / (self.ceiling - 1))
+
+    def threshold(self, rule: Rule, first: Array | int, last: Array | int) -> Values:
+        """The evidence needed. A month holds fewer long windows than short ones, so a long one needs less."""
+        if isinstance(rule.test, Limit):
+            return rule.test.evidence
+        runs = self.windows.runs[last + 1] - self.windows.runs[first]
+        pace = 0 if self.warming_up else self.runs_a_day / DAY
+        chances = np.clip(pace * _MONTH / np.maximum(runs, 1), _MONTH / LONGEST_S, _MONTH / 60)
+        return np.asarray(2 * np.log(_OVERLAP * chances / (self.options.false_pages_per_month * rule.test.budget)))
+
+    def mean_attempts(self, share: Values) -> Values:
+        """A level of `attempts` in attempts, with those beyond the ceiling added back."""
+        beyond = self.before.mean(np.maximum(self.before.attempts - self.ceiling, 0))
+        return 1 + share * (self.ceiling - 1) + beyond
+
+    @cached_property
+    def _attempts_family(self) -> Family:
+        retries, total = self._retries(self.before.attempts), self.before.total
+        # Half a run at each end keeps a spotless baseline from making every retry a surprise.
+        mean, square = ((self.before.mean(retries**power) * total + 0.5) / (total + 1) for power in (1, 2))
+        return Family(spread=max((square - mean**2) / (mean * (1 - mean)), 0.5 / (self.ceiling - 1)))
+
+    def _retries(self, attempts: Array) -> Array:
+        return np.asarray((np.clip(attempts, 1, self.ceiling).astype(float) - 1) / (self.ceiling - 1))
+
+    def _fit(self, signal: Signal, incident: Array) -> Baseline:
+        rule, used = signal.rule, self.pool & (signal.size > 0)
+        # A model or version shares the loop's rhythm, which it may be too new to have shown.
+        rhythm = self.attempts.rhythm if rule.key in SEGMENTS else None
+        bins = self.frame.start[used], signal.size[used], signal.count[used], incident[used]
+        baseline = fit(self.family(rule), *bins, rhythm)
+        return replace(baseline, level=max(baseline.level, 1e-9))
+
+    def _sums(self, rule: Rule, codes: Array) -> tuple[Array, Array]:
+        def by_bin(column: str) -> Array:
+            if rule.key:
+                return self.frame.sums_by(rule.table, column, rule.key, codes)
+            return self.frame.sums(rule.table, column)[None]
+
+        return by_bin(rule.per) if rule.per else self.frame.runs[None], by_bin(rule.count)
