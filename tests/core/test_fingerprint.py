@@ -17,6 +17,8 @@ MESSAGES = [
     ("field 'email' has invalid value '§'", "field 'email' has invalid value <value>"),
     ('row #: column "price" has value §, which is not a number', "column 'price' has value <value>, which"),
     ("currency '§' is not supported", "currency <value> is not supported"),
+    ("field amount: '§' must be a number", "field amount: <value> must be a number"),
+    ("invalid value § is out of range", "invalid value <value> is out of range"),
     ("status must be open or paid; got §", "got <value>"),
     ("Invalid value for priority: §", "Invalid value for priority: <value>"),
     ("expected § but got §", "expected <value> but got <value>"),

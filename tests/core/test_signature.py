@@ -22,6 +22,7 @@ from vloop_otel.core.fingerprint import signature
         ("a.c:9:2: error: x\n    9 | y\n      | ^", "a.c:10:4: error: x\n   10 |   y\n      |   ^"),
         ("a.ts(3,1): error TS1", "a.ts(14,2): error TS1"),
         ("Expecting value: line 1 column 1 (char 0)", "Expecting value: line 2 column 1 (char 1)"),
+        ("no column at character 8", "no column at character 19"),
         ("<User object at 0x7f14ef098d90>", "<User object at 0x7f99aa001230>"),
         ("1 failed in 0.02s", "1 failed in 11.40s"),
         ("2025-01-02T03:04:05.678Z refused after 12 ms", "2025-06-07T08:09:10.111Z refused after 340 ms"),

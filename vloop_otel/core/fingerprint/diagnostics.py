@@ -34,7 +34,7 @@ _DETAIL_REACH = 1000
 
 def diagnostics(text: str) -> list[str]:
     """The errors, or the warnings where nothing worse is reported."""
-    if ":" not in text:
+    if ":" not in text or ("\n" not in text and not _DIAGNOSTIC.match(text)):
         return []
     errors: list[str] = []
     warnings: list[str] = []

@@ -32,6 +32,8 @@ _SYNTAX_WORDS = frozenset({"except", "finally", "else", "then", "fi", "do", "don
 def name(literal: str) -> str:
     """An identifier, or a path to a field."""
     text = literal[1:-1]
+    if text.isidentifier() and len(text) <= _LONGEST:
+        return VALUE if _GENERATED.search(text) else f"'{text}'"
     if text.startswith(("/tmp/", "/home/", "/var/", "/usr/")):
         return file(literal)
     if len(text) <= _LONGEST and (_NAME.fullmatch(text) or _PUNCTUATION.fullmatch(text)):
@@ -39,6 +41,11 @@ def name(literal: str) -> str:
         if not _GENERATED.search(text):
             return f"'{text}'"
     return VALUE
+
+
+def field(literal: str) -> str:
+    """A name that is not in capitals throughout, as codes and ids are."""
+    return VALUE if literal.isupper() else name(literal)
 
 
 def likely_name(literal: str) -> str:

@@ -49,13 +49,14 @@ _BEFORE_NAME = pattern(
     r"|not supported between)[:=]? ?[\[({]? ?|[\w\]]\[)$"
 )
 _AFTER_NAME = pattern(
-    rf"(?i)[\])}}]?:? (?:{NAME}\b|object\b|statement\b|(?:is|are|was|were) (?:an? )?(?:required|missing|mandatory"
-    r"|undefined|unexpected"
-    r"|not (?:defined|declared|callable|a function|provided|set|allowed to be)|assigned|declared|defined|never|unused"
-    r"|ambiguous|deprecated|possibly|a dependency)|undeclared|imported|has no|missing|required|(?:must"
-    r"|should) (?:be|not|have"
-    r"|contain|match)|(?:cannot|can't|may not) be (?:empty|null|blank|negative)|length must|invalid identifier)"
+    rf"(?i)[\])}}]?:? (?:{NAME}\b|object\b|statement\b|undeclared|imported|has no|missing|required|invalid identifier"
+    r"|(?:is|are|was|were) (?:an? )?(?:required|missing|mandatory|undefined|unexpected|assigned|declared|defined|never"
+    r"|unused|ambiguous|deprecated|possibly|a dependency"
+    r"|not (?:defined|declared|callable|a function|provided|set|allowed to be)))"
 )
+# A rule is stated of fields and of values alike.
+_AFTER_SUBJECT = pattern(r"(?i) (?:length )?(?:must|should|cannot|can't|may not) (?:be|not|have|contain|match)")
+_SUBJECT_GIVEN = pattern(rf"(?i)\b(?:(?:field|column|property) [^\s:]++|value for {NAME}|invalid type): $")
 _AFTER_VALUE = pattern(
     r"(?i) (?:is not (?:an? )?(?:valid|one of|of type|in)|is too|does not (?:match|appear)|should be inst|[!=]=)"
 )
@@ -134,6 +135,8 @@ def _role(before: str, opener: str, after: str, code: bool, absent_file: bool) -
         return None
     if code:
         return None if after.startswith(_AFTER_CONSTANT) else literals.source
+    if _SUBJECT_GIVEN.search(before) and not _AFTER_NAME.match(after):
+        return None
     if _BEFORE_NAME.search(before):
         return literals.name
     if _AFTER_VALUE.match(after):
@@ -142,6 +145,8 @@ def _role(before: str, opener: str, after: str, code: bool, absent_file: bool) -
         opener == '"' and before[-2:] in ("", ": ", ". ", "; ") and _AFTER_LABEL.match(after)
     ):
         return literals.name
+    if _AFTER_SUBJECT.match(after):
+        return literals.field
     if _BEFORE_PATTERN.search(before):
         return literals.format_or_pattern
     if _BEFORE_SYNTAX.search(before) or after.startswith((" expected", " was never closed")):

@@ -12,7 +12,7 @@ _SANDBOX = pattern(r"/(?:[a-z]{1,20}[_-])?(?=[a-f]*+\d)[0-9a-f]{8}[0-9a-f-]*+(?=
 _ADDRESS = pattern(r"0x(?:(?<=at 0x)|(?<=\+0x)|(?=[0-9a-fA-F]{9}))[0-9a-fA-F]++")
 # Spelled out in each case, since a pattern that ignores case is several times slower to search for.
 _PLACE = pattern(
-    r"(line(?<![a-z]line)|Line|LINE|lineno|column|Column|col(?<![a-z]col)|Col|char|JSON at position"
+    r"(line(?<![a-z]line)|Line|LINE|lineno|column|Column|col(?<![a-z]col)|Col|char|at character|JSON at position"
     r"|pid(?<![a-z]pid)|PID|seed|SEED)"
     r"[\"']?[ :=]{1,3}\d++"
 )

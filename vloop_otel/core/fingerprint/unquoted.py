@@ -59,7 +59,7 @@ _SHELTER = str.maketrans("[](){}", "\x01\x02\x03\x04\x05\x06")
 _UNSHELTER = str.maketrans("\x01\x02\x03\x04\x05\x06", "[](){}")
 
 _CLAUSE = (
-    r"(?:(?! - | at | @ | for | in (?:field|column)| as | to | instead"
+    r"(?:(?! - | at | @ | for | in (?:field|column)| as | to | is | out of | exceeds | instead"
     r"|,? (?:but|expected|want|which|fails)|\. |\.$)[^;()\[\]])++"
 )
 _ASSIGNED = pattern(
@@ -73,6 +73,7 @@ _OBSERVED = pattern(
 _BAD_VALUE = pattern(
     r"(?i)\b((?:invalid|illegal|unallowed|disallowed|unsupported|unknown|unexpected|bad|wrong|duplicate|has"
     r"|with)(?: enum)? value "
+    r"|value (?=(?!must|should|does|was|is\b|may|can)[^\s:]++ (?:is not|is too|is invalid|out of|exceeds))"
     rf"|(?:parse|convert) (?!{TYPE}\b|{_LITERAL})(?=[^\s:]++ (?:as|to) ))"
     rf"(?!for\b|of\b|in\b|at\b|type\b){_CLAUSE}"
 )
