@@ -9,6 +9,7 @@ from vloop_otel.core.errors import InputError
 from vloop_otel.ingest.files.ledger import shown
 from vloop_otel.ingest.files.options import ImportOptions
 
+DEFAULT_STAGE = "verify"
 REQUIRED = ("run_id", "loop", "attempt", "accepted")
 # Ours are prefixed, since logs have a `template` or an `outcome` of their own that means something else.
 FIELDS = (
@@ -16,7 +17,7 @@ FIELDS = (
     *("reason", "ts", "model", "task", "version", "variant", "stage", "candidate_sha"),
     *("cost_usd", "input_tokens", "output_tokens", "duration_s", "max_attempts", "service", "trace_id", "correct"),
     *("vloop_fingerprint", "vloop_template", "vloop_signature", "vloop_started_at"),
-    *("vloop_outcome", "vloop_returned_rejected", "vloop_checks"),
+    *("vloop_outcome", "vloop_returned_rejected", "vloop_candidates", "vloop_checks"),
 )
 _SYNONYMS = {
     "ts": "timestamp",

@@ -70,5 +70,7 @@ def count_unmatched(store: Store, labels: pa.Table) -> int:
     if not len(stored):
         return len(labels)
     found = np.isin(runs.of_rows, runs.find(stored)[1])
-    by_id = pc.and_(pc.equal(labels["loop"], ""), pc.is_in(labels["run_id"], stored["run_id"].combine_chunks()))
+    by_id = pc.and_(
+        pc.equal(labels["loop"].cast(pa.string()), ""), pc.is_in(labels["run_id"], stored["run_id"].combine_chunks())
+    )
     return int((~found & ~np.asarray(by_id)).sum())

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vloop_otel.ingest.files.ledger import Ledger
+from vloop_otel.ingest.files.runs import distinct
 from vloop_otel.ingest.files.spool import Numbers, as_numbers
 from vloop_otel.ingest.files.times import MIN_TIME, SECOND
 
@@ -23,7 +24,7 @@ class Layout:
 
     def add(self, part: pa.Table) -> None:
         for loop, rows in _timeless(part):
-            self._seen[loop].append(np.unique(as_numbers(part["first"])[rows]))
+            self._seen[loop].append(distinct(as_numbers(part["first"])[rows]))
 
     def plan(self, loops: list[str], latest: dict[str, int], horizon: int, ledger: Ledger) -> None:
         """`latest` is the start of the last run imported before. New runs close up as far as needed to follow it."""

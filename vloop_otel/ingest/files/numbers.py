@@ -47,6 +47,7 @@ _ATTEMPT = Quantity("a whole number", MAX_ATTEMPT, True, {"#": 1})
 QUANTITIES = {
     "attempt": _ATTEMPT,
     "max_attempts": _ATTEMPT,
+    "vloop_candidates": _ATTEMPT,
     "input_tokens": _TOKENS,
     "output_tokens": _TOKENS,
     "cost_usd": Quantity("a number of US dollars", 10**9, units={"$": 1, "us$": 1, "usd": 1}),

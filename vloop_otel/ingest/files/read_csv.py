@@ -110,7 +110,7 @@ def _is_no_data(row: list[str], header: list[str]) -> bool:
 
 def _misfit(source: Source, row: list[str], width: int, *, ended: bool) -> str:
     if len(row) > width and any(cell.strip() for cell in row[width:]):
-        return f"it has {len(row)} values and the header has {width}. Put a value that holds {source.separator!r} in quotes."
+        return f"it has {len(row)} values and the header has {width}. Quote any value that holds {source.separator!r}."
     if _TOTAL.match(row[0]) and not all(row[1:4]):
         return "it is a row of totals, not an attempt."
     if len(row) < width and not ended:

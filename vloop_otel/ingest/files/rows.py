@@ -15,7 +15,7 @@ from vloop_otel.core.events import OUTCOMES
 from vloop_otel.ingest.files import values
 from vloop_otel.ingest.files.causes import Causes
 from vloop_otel.ingest.files.checks import with_checks
-from vloop_otel.ingest.files.columns import REQUIRED, holds_only_labels, listed, require
+from vloop_otel.ingest.files.columns import DEFAULT_STAGE, REQUIRED, holds_only_labels, listed, require
 from vloop_otel.ingest.files.conventions import AmbiguousError, Convention
 from vloop_otel.ingest.files.formats import batches
 from vloop_otel.ingest.files.ledger import Ledger
@@ -24,7 +24,6 @@ from vloop_otel.ingest.files.source import Batch, Source
 from vloop_otel.ingest.files.times import Times, observe_dates
 from vloop_otel.ingest.files.values import Column
 
-DEFAULT_STAGE = "verify"
 _Fault = tuple[str, pa.Array]  # a field, and a cause for each row that is bad in it
 
 

@@ -1,7 +1,5 @@
 """Finds the runs in a part, and the rows that the store has for the same runs."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,7 +8,7 @@ from vloop_otel.ingest.files.spool import Numbers, as_numbers
 
 
 def _identities(table: pa.Table) -> pa.Array:
-    return pc.binary_join_element_wise(table["loop"], table["run_id"], "\x00").combine_chunks()
+    return pc.binary_join_element_wise(table["loop"].cast(pa.string()), table["run_id"], "\x00").combine_chunks()
 
 
 class Runs:
@@ -33,8 +31,13 @@ class Runs:
 
     def likely(self) -> str:
         """SQL that holds for these runs and few others. Sums are far shorter than ids, and are not users' text."""
-        sums: Any = np.unique(as_numbers(self._keys) & 0xFFFFFFFF)
-        return f"CRC32(run_id) IN {sums.tolist()}"
+        return f"CRC32(run_id) IN {distinct(as_numbers(self._keys) & 0xFFFFFFFF).tolist()}"
+
+
+def distinct(numbers: Numbers) -> Numbers:
+    """Sorted. Several times faster than `np.unique`, which hashes."""
+    numbers = np.sort(numbers)
+    return numbers[np.diff(numbers, prepend=-1) != 0]
 
 
 def firsts(groups: Numbers) -> Numbers:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from vloop_otel.core.units import when
 from vloop_otel.ingest.files.ledger import Ledger, shown
-from vloop_otel.ingest.files.runs import Runs, firsts
+from vloop_otel.ingest.files.runs import Runs, distinct, firsts
 from vloop_otel.ingest.files.spool import Numbers, as_numbers
 from vloop_otel.store import Store
 
@@ -24,7 +24,7 @@ _STORED = f"""
 SELECT toString(loop) AS loop, run_id, attempt, startsWith(id, 'row-') AS imported,
     toUnixTimestamp64Nano(started_at) AS start, toUnixTimestamp64Nano(e.ts) AS ts,
     {", ".join(f"toString({name}) AS {name}" for name in _TEXTS)},
-    if(kind = 'generate', signature, '') AS listed, usd, input_tokens, output_tokens, duration_s
+    if(kind = 'attempt', '', signature) AS listed, usd, input_tokens, output_tokens, duration_s
 FROM events AS e FINAL
 PREWHERE e.loop IN {{loops:Array(String)}} AND $likely
 WHERE kind != 'label' AND (id = concat('row-', toString(attempt)) OR NOT imported)
@@ -46,7 +46,9 @@ class Settler:
     def settle(self, part: pa.Table) -> pa.Table:
         """The rows to write, with `started_at` null where their run has no time, and `first` its first row."""
         if "checks" in part.column_names:
-            part = part.append_column("listed", pc.if_else(pc.is_valid(part["checks"]), part["signature"], None))
+            part = part.append_column(
+                "listed", pc.if_else(pc.is_valid(part["checks"]), part["signature"].cast(pa.string()), None)
+            )
         runs = Runs(part)
         slots = runs.of_rows << _ATTEMPT_BITS | as_numbers(part["attempt"])
         order = np.lexsort((as_numbers(part["order"]), slots))
@@ -64,7 +66,7 @@ class Settler:
                 starts[stored_run] = as_numbers(stored["start"])
                 stored_slots = stored_run << _ATTEMPT_BITS | as_numbers(stored["attempt"])
                 keep &= self._not_stored(part, slots, keep, stored, stored_slots)
-                known = np.union1d(known, stored_slots)
+                known = distinct(np.concatenate([known, stored_slots]))
 
         expired = keep & (starts[run] < self.horizon)
         self.ledger.expired += int(expired.sum())
@@ -74,7 +76,7 @@ class Settler:
             f"Left out, since retention has removed all that started before {when(self.horizon / 1e9)}",
         )
         keep &= ~expired
-        self._note_gaps(known, np.unique(run[keep]), runs.count)
+        self._note_gaps(known, np.bincount(run[keep], minlength=runs.count) > 0)
 
         first = np.full(runs.count, NO_TIME)
         np.minimum.at(first, run, as_numbers(part["order"]))
@@ -91,7 +93,7 @@ class Settler:
             strangers = _differ(part["own_loop"], part["own_loop"].take(earliest), "own_loop")
             keep &= ~strangers
             original = np.where(strangers, earliest, original)
-        if repeats := np.flatnonzero(~keep).tolist():
+        if len(repeats := np.flatnonzero(~keep)):
             originals = part.take(original[repeats])
             same = self._reject_conflicts(part.take(repeats), originals, lambda at: f"at {self.place(originals, at)}")
             self.ledger.tally(same.sum(), "row", "Counted once, as exact repeats of other rows")
@@ -140,7 +142,8 @@ class Settler:
         self.ledger.reject(len(bad), explain)
         return same
 
-    def _note_gaps(self, slots: Numbers, written: Numbers, runs: int) -> None:
+    def _note_gaps(self, slots: Numbers, written: Mask) -> None:
+        runs = len(written)
         run, attempt = slots >> _ATTEMPT_BITS, slots & (2**_ATTEMPT_BITS - 1)
         highest = np.zeros(runs, np.int64)
         np.maximum.at(highest, run, attempt)
@@ -153,8 +156,8 @@ def _column(table: pa.Table, name: str, kind: pa.DataType) -> pa.ChunkedArray:
 
 
 def _differ(ours: pa.ChunkedArray, theirs: pa.ChunkedArray, name: str) -> Mask:
-    if pa.types.is_string(ours.type):
-        return np.asarray(pc.not_equal(ours.fill_null(""), theirs.fill_null("")))
+    if not pa.types.is_primitive(ours.type):
+        return np.asarray(pc.not_equal(*(side.cast(pa.string()).fill_null("") for side in (ours, theirs))))
     if name in ("ts", "usd"):  # the store's may have been laid out or priced; formats differ in precision
         apart = pc.greater(pc.abs(pc.subtract(ours, theirs)), 10**6 if name == "ts" else 1e-12)
         return np.asarray(apart.fill_null(False))

@@ -1,7 +1,7 @@
 """Holds checked rows on disk, and hands them back in parts that fit in memory and never split a run."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 PART_ROWS = 300_000
 PART_BYTES = 96 * 2**20
 _SAMPLE_EVERY = 64
+# Held as dictionaries, since copying these for every row would take most of an import's time and disk.
+_REPETITIVE = ("loop", "own_loop", "model", "stage", "verdict", "reason", "fingerprint", "template", "signature")
+_DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 
 Numbers = NDArray[np.int64]
 
@@ -62,7 +65,8 @@ class Spool:
     def add(self, table: pa.Table) -> None:
         if not len(table):
             return
-        loops = pc.dictionary_encode(table["loop"].combine_chunks())
+        table = _recoded(table, lambda column: pc.dictionary_encode(column).cast(_DICTIONARY))
+        loops = _compact(table["loop"]).combine_chunks()
         numbers = np.array([self.loops.setdefault(name, len(self.loops)) for name in loops.dictionary.to_pylist()])
         sums = np.fromiter(map(zlib.crc32, table["run_id"].cast(pa.binary()).to_pylist()), np.int64, len(table))
         keys = numbers[as_numbers(loops.indices)] << 32 | sums
@@ -72,7 +76,7 @@ class Spool:
         self._samples.append(keys[::_SAMPLE_EVERY].copy())
         self._spans.append((keys[0], keys[-1]))
         self.rows += len(table)
-        self._bytes += _plain(table.slice(0, 1000)).nbytes * len(table) // min(len(table), 1000)
+        self._bytes += plain(sample := table.take(order[::_SAMPLE_EVERY])).nbytes * len(table) // len(sample)
 
     def parts(self) -> Iterator[pa.Table]:
         if not self.rows:
@@ -86,13 +90,23 @@ class Spool:
                 if low < end and high >= start:
                     table = self._shelf[index]
                     first, last = np.searchsorted(np.asarray(table["key"].chunk(0)), [start, end])
-                    pieces.append(_plain(table.take(np.arange(first, last))))
+                    pieces.append(_recoded(table.take(np.arange(first, last)), _compact))
             if sum(map(len, pieces)):
-                yield pa.concat_tables(pieces, promote_options="default")
+                yield pa.concat_tables(pieces, promote_options="default").unify_dictionaries().combine_chunks()
         self._shelf.remove()
 
 
-def _plain(table: pa.Table) -> pa.Table:
-    return table.cast(
-        pa.schema(f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f for f in table.schema)
-    )
+def _recoded(table: pa.Table, change: Callable[[pa.ChunkedArray], pa.ChunkedArray]) -> pa.Table:
+    return pa.table({name: change(table[name]) if name in _REPETITIVE else table[name] for name in table.column_names})
+
+
+def _compact(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """With only the values that it uses."""
+    whole = column.combine_chunks()
+    used = pc.dictionary_encode(whole.indices)
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(used.indices, whole.dictionary.take(used.dictionary))])
+
+
+def plain(table: pa.Table) -> pa.Table:
+    """With text in place of dictionaries."""
+    return _recoded(table, lambda column: column.cast(pa.string()))

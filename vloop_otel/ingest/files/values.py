@@ -20,8 +20,11 @@ from vloop_otel.ingest.files.ledger import shown
 NOTHING = frozenset(
     {"", "-", "--", "\u2013", "\u2014", "null", "none", "nil", "nan", "nat", "na", "n/a", "#n/a", "<na>", "\\n"}
 )
-_TRUE = "true t yes y 1 1.0 1,0 pass passed ok accept accepted success succeeded correct wahr vrai verdadero ja oui \u2713 \u2714 \u2705"
-_FALSE = "false f no n 0 0.0 0,0 fail failed failure reject rejected incorrect wrong falsch faux falso nein non \u2717 \u2718 \u274c"
+_TRUE = "true t yes y 1 1.0 1,0 pass passed ok accept accepted success succeeded correct \u2713 \u2714 \u2705"
+_FALSE = "false f no n 0 0.0 0,0 fail failed failure reject rejected incorrect wrong \u2717 \u2718 \u274c"
+# As spreadsheets in other languages save them.
+_TRUE += " wahr vrai verdadero verdadeiro vero waar prawda ja oui"
+_FALSE += " falsch faux falso onwaar fa\u0142sz nein non"
 _FLAGS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
 _ROUNDED_ID = re.compile(r"\d\.\d+[eE]\+\d\d+")
 # Printable ASCII with no space at either end, which needs no tidying.

@@ -18,14 +18,16 @@ _EXPANDED_AT_ONCE = 20_000
 
 
 def write_attempts(store: Store, part: pa.Table) -> None:
-    """One `attempt` event a row, or a `generate` event where the row lists its checks."""
+    """One `attempt` event a row, or, where the row lists its checks, an event for its generation."""
     columns = dict(zip(part.column_names, part.columns, strict=True))
     columns["v"] = pa.repeat(EVENT_VERSION, len(part))
     columns["id"] = pc.binary_join_element_wise("row-", part["attempt"].cast(pa.string()), "")
     columns["kind"] = pa.repeat("attempt", len(part))
     if "checks" in columns:
         listing = pc.is_valid(part["checks"])
-        columns["kind"] = pc.if_else(listing, "generate", "attempt")
+        columns["kind"] = pc.if_else(
+            listing, pc.if_else(pc.equal(part["candidates"], 0), "usage", "generate"), "attempt"
+        )
         columns["candidate"] = pc.if_else(listing, columns["id"], "")
     if "outcome" in columns:
         # These go first: a row counts as stored once its own event is, so a crash between the two loses nothing.

@@ -1,0 +1,74 @@
+-- One row a candidate, judged by the rule that judges an attempt.
+attempt_steps AS
+(
+    SELECT
+        started_at, run_id, attempt,
+        greatest(max(required_passes), 1) AS required,
+        arraySort(c -> (c.ts, c.id), groupArrayIf(
+            CAST((
+                ts, id, model, candidate_sha, usd, duration_s, input_tokens, output_tokens, context, content
+            ), 'Tuple(
+                ts DateTime64(9), id String, model String, sha String, usd Nullable(Float64),
+                duration_s Nullable(Float64), input_tokens Nullable(UInt64), output_tokens Nullable(UInt64),
+                context String, content String
+            )'),
+            kind = 'attempt' OR kind = 'generate' AND verdict = ''
+        )) AS all_made,
+        arraySort(c -> c.ts, groupArrayIf(
+            CAST((
+                ts, candidate, stage, verdict, NOT advisory, fingerprint, template, reason, score,
+                if(kind = 'check', usd, NULL)
+            ), 'Tuple(
+                ts DateTime64(9), candidate String, stage String, verdict String, gating Bool, fingerprint String,
+                template String, reason String, score Nullable(Float64), usd Nullable(Float64)
+            )'),
+            kind IN ('check', 'attempt')
+        )) AS all_checks
+    FROM steps
+    GROUP BY started_at, run_id, attempt
+),
+judged AS
+(
+    WITH
+        arrayReverse(arrayFilter(c -> c.gating, checks)) AS history,
+        arrayFilter((verdict, n) -> n = 1, history.verdict, arrayEnumerateUniq(history.stage)) AS latest,
+        arrayMax(arrayEnumerateUniq(arrayFilter(
+            (stage, failures) -> failures = 0,
+            history.stage, arrayCumSum(arrayMap(verdict -> verdict != 'accepted', history.verdict))
+        ))) AS streak
+    SELECT
+        started_at, run_id, attempt, nth, made,
+        arrayFilter(c -> c.candidate = '' OR c.candidate = made.id, all_checks) AS checks,
+        multiIf(
+            streak >= required AND arrayAll(verdict -> verdict = 'accepted', latest), 'accepted',
+            has(latest, 'rejected'), 'rejected',
+            'unverified'
+        ) AS standing,
+        arrayFirst(c -> c.verdict = 'rejected' AND standing = 'rejected', history) AS refusal,
+        -- A check of the whole attempt is charged once, to the first candidate.
+        arrayReduce('sum', arrayMap(c -> if(c.candidate != '' OR nth = 1, c.usd, NULL), checks)) AS checks_usd
+    FROM attempt_steps
+    ARRAY JOIN all_made AS made, arrayEnumerate(all_made) AS nth
+)
+SELECT
+    r.loop AS loop, r.run_id AS run_id, r.task AS task, r.version AS version, r.variant AS variant,
+    c.attempt AS attempt,
+    c.nth AS candidate,
+    toUnixTimestamp64Nano(c.made.ts) AS ts,
+    c.made.model AS model,
+    c.standing AS verdict,
+    c.standing = 'accepted' AS accepted,
+    arrayMap(k -> CAST((k.stage, k.verdict, k.gating, nullIf(k.fingerprint, ''), k.score), 'Tuple(
+        stage String, verdict String, gating Bool, fingerprint Nullable(String), score Nullable(Float64)
+    )'), c.checks) AS stages,
+    c.refusal.reason AS reason, c.refusal.fingerprint AS fingerprint, c.refusal.template AS template,
+    arrayLast(given -> given IS NOT NULL, c.checks.score) AS score,
+    c.made.usd + ifNull(c.checks_usd, 0) AS cost_usd, c.made.usd AS generate_usd, c.checks_usd AS verify_usd,
+    c.made.input_tokens AS input_tokens, c.made.output_tokens AS output_tokens, c.made.duration_s AS duration_s,
+    r.outcome AS outcome,
+    if(c.standing = 'accepted' AND c.attempt = r.attempts, r.correct, NULL) AS correct,
+    c.made.sha AS candidate_sha, c.made.context AS context, c.made.content AS content
+FROM judged AS c
+INNER JOIN ended AS r ON c.run_id = r.run_id AND c.started_at = r.started_at
+WHERE {verdict:String} = '' OR c.standing = {verdict:String}
+ORDER BY r.started_at, r.run_id, c.attempt, c.nth
