@@ -1,0 +1,155 @@
+"""Times every dashboard query on a large store: python benchmarks/panels.py [--attempts N]
+
+Runs are generated straight into `runs`, and the store's own SQL rolls them up. Only the last 25 hours get their
+events, since no panel reads older ones but for a single run, which it finds by key.
+"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from tests.support.grafana import Reader, expand, interval_of, queries, sql_boards
+from vloop_otel.render.files import generate
+from vloop_otel.render.options import RenderOptions
+from vloop_otel.store import Store, open_store
+from vloop_otel.store.rollups import BY_HOUR, BY_MINUTE
+
+DAY, DAYS, LOOPS = 86400, 30, 20
+RANGES = {"1 h": 3600, "24 h": DAY, "3 d": 3 * DAY, "7 d": 7 * DAY, "30 d": DAYS * DAY}
+TARGET_S = 1
+
+# Attempts are geometric and capped at 5, with a mean of 1.65. Traffic is skewed towards the first loops.
+RUNS = f"""
+INSERT INTO runs (
+    loop, started_at, run_id, ended_at, outcome, service, model, version, max_attempts, task, trace_id, attempts,
+    candidates, stuck, stuck_fingerprint, input_tokens, output_tokens, generate_usd, verify_usd, discarded_usd,
+    stuck_usd, generate_s, verify_s, duration_s, by_attempt.number, by_attempt.verdict, by_attempt.repeated,
+    by_attempt.fingerprint, by_attempt.generate_usd, by_attempt.verify_usd, by_attempt.generate_s, by_attempt.verify_s,
+    checks.attempt, checks.stage, checks.verifier, checks.advisory, checks.verdict, checks.fingerprint,
+    checks.template, checks.stale, checks.recheck, checks.flip, checks.usd, checks.duration_s, revision
+)
+WITH
+    (salt -> (cityHash64(number, salt) % 1000000 + 1) / 1000001) AS draw,
+    toUInt32(pow(draw(0), 2) * {LOOPS}) AS which,
+    1 + toUInt32(log(draw(1)) / log(0.4)) AS needed,
+    least(needed, 5) AS n,
+    range(1, n + 1) AS ks,
+    arrayMap(k -> if(k = needed, 'accepted', 'rejected'), ks) AS verdicts,
+    arrayMap(k -> if(k = needed, '', concat('cause-', toString(toUInt32(pow(draw(10 + k), 3) * 200)))), ks) AS causes,
+    arrayMap(k -> -2 * log(draw(20 + k)), ks) AS generating,
+    arrayMap(k -> -0.3 * log(draw(30 + k)), ks) AS verifying,
+    arrayMap(k -> 0.02 * draw(40 + k), ks) AS prices,
+    arrayMap(k -> 0.0002, ks) AS check_prices,
+    arrayMap(k -> false, ks) AS no,
+    n > 1 AND causes[1] = causes[2] AS is_stuck,
+    {{start:UInt32}} + (number % {{daily:UInt32}}) * {DAY} / {{daily:UInt32}} AS began,
+    arraySum(generating) + arraySum(verifying) AS took
+SELECT
+    concat('loop-', toString(which)), toDateTime64(began, 9), lower(hex(sipHash128(number))),
+    toDateTime64(began + took, 9), if(needed > 5, 'exhausted', 'accepted'), concat('service-', toString(which % 4)),
+    concat('model-', toString(number % 2)), concat('v', toString(toUInt32(began / {DAY} / 3) % 100)), 5,
+    concat('task-', toString(number)), lower(hex(sipHash128(number, 1))), n, n, is_stuck, if(is_stuck, causes[1], ''),
+    900 * n, 200 * n, arraySum(prices), 0.0002 * n, arraySum(prices) - prices[-1], is_stuck * prices[-1],
+    arraySum(generating), arraySum(verifying), took, ks, verdicts, no, causes, prices, check_prices, generating,
+    verifying, ks, arrayMap(k -> ['schema', 'tests', 'judge'][1 + (number + k) % 3], ks), arrayMap(k -> 'code', ks),
+    no, verdicts, causes, arrayMap(c -> concat('column <name> does not exist: ', c), causes), no, no, no,
+    check_prices, verifying, 1
+FROM numbers({{first:UInt64}}, {{daily:UInt32}})
+"""
+EVENTS = """
+INSERT INTO events (kind, id, ts, received_at, service, loop, run_id, started_at, attempt, verdict, reason)
+SELECT multiIf(step = 0, 'start', step > 2 * attempts, 'end', step % 2, 'generate', 'check') AS kind, toString(step),
+    ended_at, ended_at + 2, service, loop, run_id, started_at, intDiv(step + 1, 2) AS nth,
+    if(kind = 'check', checks.verdict[nth], ''), if(kind = 'check', checks.template[nth], '')
+FROM runs ARRAY JOIN range(2 * attempts + 2) AS step WHERE started_at >= toDateTime({since:UInt32})
+"""
+DETECTED = (
+    "INSERT INTO baselines SELECT loop, slot, 1.65 FROM runs_1h GROUP BY loop, slot",
+    f"INSERT INTO evaluations SELECT now() - 60 * number, 0.2, {LOOPS}, 0 FROM numbers({DAYS * 1440})",
+    f"""INSERT INTO alerts (id, incident, name, loop, severity, fired_at, since, resolved_at, summary)
+    SELECT toString(number) AS id, id, 'AttemptsDrift', concat('loop-', toString(number % {LOOPS})), 'page',
+        now() - number * 7200 AS fired, fired - 600, if(number < 3, NULL, fired + 3600), 'Mean attempts rose'
+    FROM numbers(300)""",
+)
+
+
+def fill(store: Store, attempts: int, now: int) -> None:
+    daily = round(attempts / 1.649 / DAYS)
+    for day in range(DAYS):
+        start = now - (DAYS - day) * DAY
+        store.execute(RUNS, start=start, daily=daily, first=day * daily)
+        for rollups, column in ((BY_MINUTE, "started_at"), (BY_HOUR, "started")):
+            scope = f"{column} >= toDateTime({start}) AND {column} < toDateTime({start + DAY})"
+            for rollup in rollups:
+                store.execute(rollup.rewrite(scope, "0"), revision=1)
+    store.execute(EVENTS, since=now - DAY - 3600)
+    for statement in DETECTED:
+        store.execute(statement)
+    while store.value("SELECT count() FROM system.merges"):
+        time.sleep(0.5)
+
+
+def measure(reader: Reader, run_id: str, now: int) -> dict[str, dict[str, tuple[float, float]]]:
+    """For each range and query, the seconds of wall time and of CPU. A slow query gets the median of three."""
+    found: dict[str, dict[str, tuple[float, float]]] = {name: {} for name in RANGES}
+    seen = set()
+    for board in sql_boards(generate(RenderOptions())).values():
+        for query in (query for query in queries(board) if query.sql not in seen):
+            seen.add(query.sql)
+            choices = {"": {}, " (by id)": {"run": run_id}} if "${run:" in query.sql else {"": {}}
+            for name, seconds in RANGES.items():
+                for suffix, chosen in choices.items():
+                    start = now - seconds
+                    sql = expand(query.sql, board, start, now, interval_of(query.panel, start, now), **chosen)
+                    tries = [timed(reader, sql)]
+                    if tries[0][0] > TARGET_S / 2:
+                        tries += [timed(reader, sql), timed(reader, sql)]
+                    found[name][f"{query.board}: {query.name}{suffix}"] = statistics.median_low(tries)
+    return found
+
+
+def timed(reader: Reader, sql: str) -> tuple[float, float]:
+    wall, cpu = time.perf_counter(), time.process_time()
+    reader.run(sql)
+    return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--attempts", type=int, default=10_000_000)
+    parser.add_argument("--directory", type=Path, help="Keep the store here, and use it again if it is filled.")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, open_store(folder := arguments.directory or Path(scratch)) as store:
+        if not store.value("SELECT count() FROM runs"):
+            fill(store, arguments.attempts, int(time.time()) // 3600 * 3600)
+        size = store.rows("SELECT sum(runs) AS ended, sum(attempts * runs) AS made FROM runs_1h FINAL")[0]
+        # Off the hour, so that both edges of each range come from the rollups by the minute.
+        now = store.value("SELECT toUnixTimestamp(max(started)) FROM runs_1m") - 437
+        run_id = store.value(f"SELECT run_id FROM runs WHERE started_at BETWEEN {now - 900} AND {now - 600} LIMIT 1")
+        reader = Reader(folder)
+        found = measure(reader, run_id or "none", now)
+        reader.close()
+
+    print(f"{size['made']:,} attempts in {size['ended']:,} runs, {LOOPS} loops, {DAYS} days; all loops selected\n")
+    print("| Range | Queries | Median | Slowest | Its CPU | Which |\n|---|---|---|---|---|---|")
+    for name, times in found.items():
+        slowest = max(times, key=times.__getitem__)
+        median = statistics.median(wall for wall, _ in times.values())
+        wall, cpu = times[slowest]
+        print(f"| {name} | {len(times)} | {median:.3f} s | {wall:.2f} s | {cpu:.2f} s | {slowest} |")
+    over = [
+        (name, query, took) for name, times in found.items() for query, took in times.items() if took[0] >= TARGET_S
+    ]
+    print(f"\n{len(over)} at or over {TARGET_S} s")
+    for name, query, (wall, cpu) in over:
+        print(f"  {name}, {query}: {wall:.2f} s ({cpu:.2f} s of CPU)")
+    return bool(over)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Grafana dashboards, their provisioning and alert rules."""
