@@ -1,6 +1,7 @@
 """`vloop.toml`: what can be set, and where the file is found."""
 
 import os
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -64,10 +65,13 @@ class Settings(BaseModel):
     def _named_for_their_type(cls, tables: Any) -> Any:
         if not isinstance(tables, dict):
             return tables
-        return {name: {"type": name} | table if isinstance(table, dict) else table for name, table in tables.items()}
+        return {
+            name: table | {"type": str(table.get("type", name)).lower()} if isinstance(table, dict) else table
+            for name, table in tables.items()
+        }
 
     def alerts_for(self, loop: str) -> AlertOptions:
-        own = self.loops.get(loop)
+        own = self.loops.get(unicodedata.normalize("NFC", loop))  # as the file's text is
         return self.alerts.model_copy(update=own.model_dump(exclude_unset=True)) if own else self.alerts
 
 

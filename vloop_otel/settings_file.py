@@ -33,6 +33,7 @@ _SYNTAX_HINTS = {
     r"=\s*[\d.]+\s*%": "Write a share as a fraction: 0.1 for 10%.",
     r"=\s*\.\d": "Write a zero before the decimal point.",
     r"^\s*[\w-]+\s*:": "This file is TOML: write name = value.",
+    r"^```": "Remove the ``` lines that came with the example.",
     r"^\s*(;|//)": "A comment begins with #.",
     r"^\s*\[[^\]]*[^\w.\-\[\]]": 'Put a name with spaces or signs in quotes: [loops."my loop"].',
     r"=\s*\[?\s*(?![\d.]+\s*$)[\w$/]": 'Put text in quotes, as in events = "30d".',

@@ -79,7 +79,13 @@ def pager(waits=None, public_url=None, **notifiers):
 
 
 def alert(name="AttemptsDrift", **fields):
-    usual = {"loop": "migration", "severity": "page", "fired_at": NOW, "since": NOW - 600, "summary": "1.3 to 2.9"}
+    usual = {
+        "loop": "migration",
+        "severity": "page",
+        "fired_at": NOW,
+        "since": NOW - 600,
+        "summary": "migration: 1.3 to 2.9",
+    }
     return Alert(name=name, **usual | fields)
 
 

@@ -63,6 +63,12 @@ def test_spaces_from_a_web_page_change_nothing_outside_quotes():
     assert list(load('[loops."a\xa0b"]').loops) == ["a\xa0b"]
 
 
+def test_a_type_may_have_capitals_and_a_name_either_form_of_its_accents():
+    settings = load('[notifiers.PagerDuty]\n[loops."cafe\u0301"]\nmin_shift = 1')
+    assert settings.notifiers["PagerDuty"].type == "pagerduty"
+    assert settings.alerts_for("caf\xe9").min_shift == settings.alerts_for("cafe\u0301").min_shift == 1
+
+
 def test_vloop_config_names_the_file(monkeypatch, tmp_path):
     monkeypatch.setenv("VLOOP_CONFIG", str(tmp_path / "other.toml"))
     with pytest.raises(InputError, match="does not exist"):

@@ -86,8 +86,7 @@ def test_page(
     ] = None,
 ) -> None:
     """Send a test page through each notifier, then resolve it. Exits with 1 if one fails."""
-    from vloop_otel.detect.alert import Alert
-    from vloop_otel.notify.incident import Incident
+    from vloop_otel.notify.incident import Drill, Incident
     from vloop_otel.settings import load_settings
 
     pager = pager_for(load_settings(), alertmanager)
@@ -102,7 +101,7 @@ def test_page(
 
     now, name, out = time.time(), f"test-{os.urandom(6).hex()}", console()
     summary = "This is a test from `vloop test-page`. Nothing is wrong."
-    alert = Alert(name="TestPage", loop="", severity="page", fired_at=now, since=now, summary=summary)
+    alert = Drill(name="TestPage", loop="", severity="page", fired_at=now, since=now, summary=summary)
 
     def send(to: "Notifier", resolved_at: float | None) -> bool:
         severity: Severity = "page" if "page" in to.options.severities else "ticket"

@@ -15,6 +15,14 @@ GROUP BY incident HAVING countIf(resolved_at IS NULL) > 0 OR has({named:Array(St
 """
 
 
+class Drill(Alert):
+    """The alert of `vloop test-page`, which is not in the catalog."""
+
+    @property
+    def runbook(self) -> str:
+        return ""
+
+
 @dataclass(frozen=True)
 class Incident:
     id: str
@@ -33,12 +41,11 @@ class Incident:
 
     @property
     def title(self) -> str:
-        leader = self.leader
-        return f"{leader.name}{f' in {leader.loop}' if leader.loop else ''}: {leader.summary}"
+        return f"{self.leader.name}{f' in {self.leader.loop}' if self.leader.loop else ''}: {_gist(self.leader)}"
 
     @property
     def description(self) -> str:
-        also = (f"Also {alert.name}: {alert.summary}" for alert in self.followers)
+        also = (f"Also {alert.name}: {_gist(alert)}" for alert in self.followers)
         return "\n".join(filter(None, (self.leader.explanation, *also)))
 
     @property
@@ -64,6 +71,10 @@ class Links:
         if base:
             links["report"] = f"{base}/?{urlencode({'loop': leader.loop})}" if leader.loop else f"{base}/"
         return links
+
+
+def _gist(alert: Alert) -> str:
+    return alert.summary.removeprefix(f"{alert.loop}: ")
 
 
 def read_incidents(store: Store, named: Collection[str] = ()) -> list[Incident]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -50,6 +51,7 @@ class _Options(BaseModel):
 
     def wants(self, loop: str, severity: str) -> bool:
         """An alert on the monitor itself has no loop, and concerns everyone."""
+        loop = unicodedata.normalize("NFC", loop)  # as the file's text is
         mine = not loop or any(loop == pattern or fnmatchcase(loop, pattern) for pattern in self.loops)
         return mine and severity in self.severities
 
