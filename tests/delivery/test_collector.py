@@ -1,15 +1,16 @@
 """The feed from the Collector's logs table. The table is made here, with the exporter's columns."""
 
 import json
+from contextlib import nullcontext
 
 import pytest
+from typer.testing import CliRunner
 
 from tests.delivery.samples import T0, check, every_field, stored, stored_ids
-from tests.support.commands import vloop
+from vloop_otel.cli.app import app
 from vloop_otel.core.errors import InputError
 from vloop_otel.core.journal import exit_event, loss_event
 from vloop_otel.ingest.collector import Backfilled, Feed, backfill, feed_for, install
-from vloop_otel.store import open_store
 from vloop_otel.store.write import write_events
 
 MAP = "Map(LowCardinality(String), String)"
@@ -93,16 +94,23 @@ def test_the_statements_for_a_cluster_parse(emptied):
         assert "ON CLUSTER main" in emptied.value("SELECT formatQuerySingleLine({sql:String})", sql=statement)
 
 
-def test_the_command_prints_backfills_installs_and_removes(http_clickhouse, tmp_path):
-    env = {"VLOOP_CLICKHOUSE_URL": http_clickhouse.url}
-    with open_store(tmp_path, http_clickhouse.url) as store:
-        create_logs(store)
-        export(store, [check(1, kind="attempt", verdict="accepted")])
-        assert "otel.otel_logs: 1." in vloop(tmp_path, "collector", "--install", "--backfill", env=env).stdout
-        assert store.value("SELECT outcome FROM runs FINAL") == "accepted"
-        export(store, [check(2)])
-        vloop(tmp_path, "collector", "--remove", env=env)
-        export(store, [check(3)])
-        store.execute(vloop(tmp_path, "collector").stdout)
-        export(store, [check(4)])
-        assert stored_ids(store) == ["e1", "e2", "e4"]
+def test_the_command_prints_backfills_installs_and_removes(emptied, tmp_path, monkeypatch):
+    def vloop(*options):
+        result = CliRunner().invoke(app, ["collector", *options], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("vloop_otel.store.open_store", lambda *_: nullcontext(emptied))
+    create_logs(emptied)
+    export(emptied, [check(1, kind="attempt", run_id="early", verdict="accepted")])
+    assert "otel.otel_logs: 1." in vloop("--install", "--backfill")
+    assert emptied.value("SELECT outcome FROM runs FINAL WHERE run_id = 'early'") == "accepted"
+    export(emptied, [check(2)])
+    vloop("--remove")
+    export(emptied, [check(3)])
+    emptied.execute(vloop())
+    export(emptied, [check(4)])
+    assert stored_ids(emptied) == ["e1", "e2", "e4"]
+    with pytest.raises(InputError, match="Add --backfill"):
+        vloop("--since", "1d")

@@ -10,6 +10,7 @@ import numpy
 import pytest
 
 from tests.delivery.samples import T0, check, drain, finish, ids, lost, numbered, start
+from vloop_otel import fingerprint
 from vloop_otel.core.journal import backlog
 from vloop_otel.core.journal_reader import Drain
 
@@ -120,8 +121,13 @@ def test_an_ill_typed_event_is_counted_as_lost_and_blocks_no_other(open_delivery
 
 
 def test_surrogates_numpy_numbers_and_nan_do_not_cost_the_event(open_delivery, directory):
-    open_delivery().record(check(1, reason="bad \udcff", score=numpy.float32(0.5), attempt=numpy.int64(2), usd=1e999))
-    assert drain(directory) == [check(1, reason="bad ?", score=0.5, attempt=2, service="shop")]
+    open_delivery().record(check(1, task="bad \udcff", score=numpy.float32(0.5), attempt=numpy.int64(2), usd=1e999))
+    assert drain(directory) == [check(1, task="bad ?", score=0.5, attempt=2, service="shop")]
+
+
+def test_a_reason_that_was_recorded_alone_is_fingerprinted_when_it_is_read(open_delivery, directory):
+    open_delivery().record(check(1, reason="no such column: total"))
+    assert drain(directory)[0]["fingerprint"] == fingerprint("no such column: total").id
 
 
 def test_an_event_that_cannot_be_encoded_does_not_raise(open_delivery, contained_faults):
@@ -155,7 +161,7 @@ def test_a_signal_handler_may_record_in_the_middle_of_a_record(directory):
         signal.signal(signal.SIGALRM, interrupt)
         interrupt()
         for _ in range(4000):
-            delivery.record(check(next(numbers), reason="x" * 500))
+            delivery.record(check(next(numbers), content="x" * 500))
         signal.signal(signal.SIGALRM, lambda *_: None)
         signal.setitimer(signal.ITIMER_REAL, 0)
         print(next(numbers))

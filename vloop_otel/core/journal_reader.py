@@ -12,6 +12,7 @@ from typing import BinaryIO, Final
 import orjson
 
 from vloop_otel.core import journal
+from vloop_otel.core.deferred import add_fingerprint
 from vloop_otel.core.events import Event
 from vloop_otel.core.journal import JOURNAL_VERSION, MARKS, Cursor, Header, LossCause, Mark, Segment
 from vloop_otel.core.journal_locks import Lock, is_held
@@ -155,6 +156,9 @@ class Drain:
         if self._mark == "stored" and event["kind"] == "loss" and event.get("error") == "unsent":
             return
         event.setdefault("service", header.service)
+        if "reason" in event:
+            with suppress(Exception):  # a rejection without a cause still counts, and blocks no other event
+                add_fingerprint(event)
         self._events.append(event)
 
     def _commit(self) -> None:

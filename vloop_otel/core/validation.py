@@ -81,6 +81,7 @@ def _check_for(field: str, annotation: object) -> Callable[[object], object]:
 
 
 CHECKS: Final = {field: _check_for(field, annotation) for field, annotation in Event.__annotations__.items()}
+TEXT_FIELDS: Final = frozenset(field for field, annotation in Event.__annotations__.items() if annotation is str)
 
 
 def refuse_newer(version: object) -> None:
@@ -101,8 +102,10 @@ def well_typed(raw: object) -> Event:
     if type(raw) is not dict:
         raise MalformedEventError("an event must be an object")
     refuse_newer(raw.get("v"))
-    fields = {}
+    fields: dict[str, object] = {}
     for name, value in raw.items():
-        if value is not None and (check := CHECKS.get(name)) and (value := check(value)) is not None:
+        if type(value) is str and name in TEXT_FIELDS and len(value) <= MAX_NAME:
+            fields[name] = value  # most fields, so it is worth saving the call
+        elif value is not None and (check := CHECKS.get(name)) and (value := check(value)) is not None:
             fields[name] = value
     return complete(fields)

@@ -10,6 +10,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
+from vloop_otel.core.validation import MAX_NAME, TEXT_FIELDS
 from vloop_otel.ingest.otlp import (
     FIELDS,
     KIND,
@@ -58,8 +59,11 @@ class _Attributes(dict[bytes, tuple[str, object]]):
         result: tuple[str, object] = NOT_OURS
         if name := FIELDS.get(pair.key):
             value = pair.value
-            which = value.WhichOneof("value")
-            result = checked(name, which and getattr(value, which))
+            if name in TEXT_FIELDS and 0 < len(text := value.string_value) <= MAX_NAME:
+                result = name, text  # ids, which seldom repeat
+            else:
+                which = value.WhichOneof("value")
+                result = checked(name, which and getattr(value, which))
         self[raw] = result
         return result
 

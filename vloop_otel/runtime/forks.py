@@ -1,5 +1,6 @@
 """Keeps a fork away from the moments at which the shipping thread would leave the child a lock that nobody frees."""
 
+import logging  # noqa: F401  (its fork hook takes a lock that imports need, so it must run after ours)
 import os
 import sys
 import threading

@@ -22,7 +22,7 @@ _CHECK_EVERY_S: Final = 0.1
 
 def new_name() -> str:
     """Sorts by age. A process id alone repeats, above all in containers."""
-    return f"{time.time_ns() // 10**6:011x}-{os.getpid()}-{os.urandom(4).hex()}"
+    return f"{time.time_ns() // 1000:013x}-{os.getpid()}-{os.urandom(4).hex()}"
 
 
 def encode(event: Event) -> bytes:

@@ -13,35 +13,45 @@ from vloop_otel.core.events import ATTRIBUTE_PREFIX, Event
 
 _SCOPE: Final = "vloop_otel"
 _SEVERITY: Final = b"\x10\x09\x1a\x04INFO"
-_SMALL: Final = [bytes([number]) for number in range(128)]
 _TIMES: Final = struct.Struct("<BQBQ")
 
 
-def _varint(number: int) -> bytes:
-    if number < 128:
-        return _SMALL[number]
+def _varint(number: int) -> bytearray:
     out = bytearray()
-    while number >= 128:
+    while number > 127:
         out.append(number & 127 | 128)
         number >>= 7
     out.append(number)
-    return bytes(out)
+    return out
 
 
 def _field(number: int, payload: bytes) -> bytes:
-    return _SMALL[number << 3 | 2] + _varint(len(payload)) + payload
+    if len(payload) < 128:
+        return b"%c%c%b" % (number << 3 | 2, len(payload), payload)
+    return b"%c%b%b" % (number << 3 | 2, _varint(len(payload)), payload)
 
 
-def _key_value(key: str, value: object) -> bytes:
+def _attribute(number: int, key: bytes, value: object) -> bytes:
+    """A KeyValue as field `number` of its owner. `key` is already a field."""
     if isinstance(value, str):
-        encoded = _field(1, value.encode(errors="replace"))
+        text = value.encode("utf-8", "replace")
+        if (size := len(key) + len(text) + 4) < 128:  # ids, which seldom repeat: three lengths of a byte each
+            return b"%c%c%b\x12%c\x0a%c%b" % (number << 3 | 2, size, key, len(text) + 2, len(text), text)
+        encoded = _field(1, text)
     elif isinstance(value, bool):
-        encoded = b"\x10" + _SMALL[value]
+        encoded = b"\x10%c" % value
     elif isinstance(value, int):
         encoded = b"\x18" + _varint(value)
     else:
         encoded = struct.pack("<Bd", 0x21, value)
-    return _field(1, key.encode(errors="replace")) + _field(2, encoded)
+    return _field(number, key + _field(2, encoded))
+
+
+def _key(name: str) -> bytes:
+    return _field(1, name.encode("utf-8", "replace"))
+
+
+_KEYS: Final = {name: _key(ATTRIBUTE_PREFIX + name) for name in Event.__annotations__}
 
 
 def _link(number: int, size: int, text: str) -> bytes:
@@ -57,7 +67,7 @@ class _Encoded(dict[tuple[str, Any], bytes]):
 
     def __missing__(self, item: tuple[str, Any]) -> bytes:
         name, value = item
-        encoded = _field(6, _key_value(ATTRIBUTE_PREFIX + name, value))
+        encoded = _attribute(6, _KEYS[name], value)
         if name == "ts":
             encoded += _TIMES.pack(0x09, value, 0x59, value)
         elif name == "kind":
@@ -85,7 +95,7 @@ def encode_request(events: list[Event], resource: dict[str, str]) -> bytes:
     request = []
     for service, group in records.items():
         attributes = {**resource, "service.name": service or "unknown_service"}
-        described = b"".join(_field(1, _key_value(key, value)) for key, value in attributes.items())
+        described = b"".join(_attribute(1, _key(key), value) for key, value in attributes.items())
         scope_logs = _field(1, _field(1, _SCOPE.encode())) + b"".join(group)
         request.append(_field(1, _field(1, described) + _field(2, scope_logs)))
     return b"".join(request)

@@ -3,15 +3,14 @@
 import encodings.idna  # noqa: F401  (a socket would import it later, when a fork is not held off)
 import gzip
 import ssl
-import time
 import zlib
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from http.client import HTTPException, HTTPResponse
 from typing import Final
 from urllib import request
 
 from vloop_otel.core.destination import Destination
+from vloop_otel.core.retry_after import retry_after
 from vloop_otel.runtime import forks
 from vloop_otel.runtime.shipping_reply import Answer, Reply, printable, taken
 
@@ -64,7 +63,7 @@ def _reply(response: HTTPResponse) -> Reply:
         return taken(body, json=media == "application/json")
     detail = f"HTTP {response.status} {_explanation(body, media)}".strip()
     return Reply(
-        _ANSWERS.get(response.status, Answer.DOUBTFUL), detail, _seconds(response.getheader("retry-after", ""))
+        _ANSWERS.get(response.status, Answer.DOUBTFUL), detail, retry_after(response.getheader("retry-after", ""))
     )
 
 
@@ -77,11 +76,3 @@ def _explanation(body: bytes, media: str) -> str:
         with suppress(DecodeError):
             return printable(Status.FromString(body).message)
     return "" if media == "text/html" else printable(body.decode(errors="replace"))
-
-
-def _seconds(retry_after: str) -> float:
-    with suppress(ValueError):
-        return float(retry_after)
-    with suppress(ValueError, OverflowError):
-        return parsedate_to_datetime(retry_after).timestamp() - time.time()
-    return 0.0
