@@ -98,6 +98,7 @@ def test_a_drift_pages_once_across_a_kill_and_resolves_after_recovery(alertmanag
         until(lambda: scrape(client)["vloop_loop_runs_total", "migration", "accepted"] == 1200)
         server.send_signal(signal.SIGTERM)
         assert server.wait(60) == 0
+        assert "AttemptsDrift has resolved" in server.log.read_text()
         assert "Traceback" not in server.log.read_text()
 
     assert [(each["event_action"], each["dedup_key"]) for each in service.taken] == [

@@ -148,6 +148,18 @@ def test_a_port_in_use_is_named():
         listen("localhost", taken.getsockname()[1], None)
 
 
+def test_a_journal_that_cannot_be_read_is_counted_and_stops_no_evaluation(site, monkeypatch, caplog):
+    def unreadable(*_):
+        raise OSError("the disk fails")
+
+    monkeypatch.setattr("vloop_otel.server.monitor.take_journal", unreadable)
+    beats = site.monitor.store.value("SELECT count() FROM evaluations")
+    site.monitor.round()
+    assert scrape(site.client)["vloop_evaluation_failures_total",] == 1
+    assert site.monitor.store.value("SELECT count() FROM evaluations") == beats + 1
+    assert caplog.text.count("Cannot take in the journal: the disk fails") == 1
+
+
 def test_a_store_that_is_down_at_start_gives_503_pages_and_is_then_taken_up(http_clickhouse, service, tmp_path):
     http_clickhouse.stop()
     clock = SimpleNamespace(now=NOW)

@@ -3,7 +3,6 @@
 import logging
 import os
 import time
-from contextlib import suppress
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -12,7 +11,7 @@ import typer
 from vloop_otel.cli.check import AlertmanagerOption, pager_for
 from vloop_otel.cli.context import directory, store_url
 from vloop_otel.cli.text import printable
-from vloop_otel.core.errors import InputError, StoreUnavailableError
+from vloop_otel.core.errors import InputError
 from vloop_otel.core.units import parse_duration
 
 log = logging.getLogger("vloop_otel")
@@ -44,8 +43,6 @@ def serve(
         _log_with_times()
         url = local_url(listener)
         monitor = Monitor(settings, pager_for(settings, alertmanager, url), directory(), store_url(), share=True)
-        with suppress(StoreUnavailableError):  # that is waited for; a wrong password ends the command
-            monitor.connect()
         log.info("Listening on %s, with the store at %s.", url, monitor.store.description)
         log.info("Send events with VLOOP_ENDPOINT=%s%s", url, " and the same VLOOP_TOKEN" * bool(token))
         if told := [notifier.name for notifier in monitor.pager.notifiers]:

@@ -3,11 +3,8 @@
 import base64
 import hashlib
 import re
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import ClassVar, Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -15,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 import httpx
 
 from vloop_otel.core.errors import InputError
+from vloop_otel.core.retry_after import retry_after
 from vloop_otel.notify.incident import Incident, Links
 from vloop_otel.notify.options import VARIABLE, NotifierOptions, expand, web_address
 
@@ -89,7 +87,7 @@ class Notifier(ABC):
             "refused" if code in _REFUSALS else "failed",
             f"{self.host} answered {code} {self._safe(said)}".strip(),
             transient=code in (408, 429) or code >= 500,
-            retry_after=_retry_after(response.headers.get("retry-after", "")),
+            retry_after=min(retry_after(response.headers.get("retry-after", "")), MAX_RETRY_AFTER_S),
         )
 
     def _safe(self, text: str) -> str:
@@ -102,11 +100,3 @@ def cut(text: str, limit: int) -> str:
     """At most `limit` bytes of UTF-8, which satisfies a service whether it counts bytes or characters."""
     data = text.encode(errors="replace")
     return data.decode() if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "..."
-
-
-def _retry_after(header: str) -> float:
-    seconds = 0.0
-    with suppress(ValueError, OverflowError):
-        number = re.fullmatch(r"\d+(\.\d+)?", header)
-        seconds = float(header) if number else parsedate_to_datetime(header).timestamp() - time.time()
-    return min(max(seconds, 0), MAX_RETRY_AFTER_S)

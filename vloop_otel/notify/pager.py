@@ -33,7 +33,8 @@ class Pager:
     def page(self, store: Store, now: float, allowed: Callable[[], bool] = lambda: True) -> None:
         """Bring every notifier up to date with the stored alerts. Call it with the turn, and `allowed` says so."""
         if self.notifiers:
-            known = read_notifications(store, now)
+            names = {notifier.name for notifier in self.notifiers}
+            known = [each for each in read_notifications(store, now) if each.notifier in names]
             incidents = read_incidents(store, {notification.incident for notification in known})
             self.tell(incidents, known, partial(write_notifications, store), now, allowed)
 

@@ -74,16 +74,16 @@ class _Views:
     def __init__(self, monitor: Monitor, receiver: Receiver, interval_s: float) -> None:
         self._monitor, self._receiver = monitor, receiver
         self._started_at, self._stalled_s = monitor.clock(), interval_s + _STALLED_S
-        self._counted = Recent(monitor.catch_up, keep_s=0, longest_s=15)
-        self._figures = Recent(self._read_figures, keep_s=0, longest_s=15)
-        self._heartbeat = Recent(self._read_heartbeat, keep_s=0, longest_s=1)
-        self._pages = lru_cache(8)(lambda loop, since: Recent(partial(self._render, loop, since), keep_s=5))
+        self._counted = Recent(monitor.catch_up, shortest_s=0, longest_s=15)
+        self._figures = Recent(self._read_figures, shortest_s=0, longest_s=15)
+        self._heartbeat = Recent(self._read_heartbeat, shortest_s=0, longest_s=1)
+        self._pages = lru_cache(8)(lambda loop, since: Recent(partial(self._render, loop, since), 5, 30))
 
     async def metrics(self, _: Request) -> Response:
         await self._count()
         stored = None
         with suppress(StoreError, TimeoutError):
-            stored = await self._figures.get(timeout_s=5)
+            stored = await self._figures.get(timeout_s=5, version=self._monitor.updates)
         return Response(exposition(self._monitor, self._receiver, stored), media_type=CONTENT_TYPE_LATEST)
 
     async def health(self, _: Request) -> Response:
@@ -110,7 +110,7 @@ class _Views:
     async def _count(self) -> None:
         if self._monitor.ready:
             with suppress(StoreError, TimeoutError):  # what is already counted is still worth showing
-                await self._counted.get(timeout_s=3)
+                await self._counted.get(timeout_s=3, version=self._receiver.counts["stored"])
 
     def _read_figures(self) -> Figures:
         self._require_store()

@@ -11,7 +11,7 @@ import threading
 import uvicorn
 from starlette.types import ASGIApp
 
-from vloop_otel.core.errors import InputError
+from vloop_otel.core.errors import InputError, StoreUnavailableError
 from vloop_otel.server.monitor import Monitor
 
 log = logging.getLogger("vloop_otel")
@@ -67,6 +67,8 @@ def run(app: ASGIApp, listener: socket.socket, monitor: Monitor, interval_s: flo
     rounds.start()
     try:
         monitor.evaluated.wait(FIRST_ROUND_S)
+        if monitor.error and not (monitor.ready or isinstance(monitor.error, StoreUnavailableError)):
+            raise monitor.error  # such as a wrong password or a newer schema, which waiting will not mend
         server.run([listener])
     finally:
         monitor.stop()

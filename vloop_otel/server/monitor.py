@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from vloop_otel.core.errors import InputError, StoreError, StoreUnavailableError
+from vloop_otel.detect.alert import Alert
 from vloop_otel.detect.evaluate import evaluate
 from vloop_otel.ingest.journal import take_journal
 from vloop_otel.notify.outage import Outage
@@ -42,26 +43,26 @@ class Monitor:
         self.store: Store = open_remote(url) if url else open_store(directory, share=share)
         self.ready = not url
         self.evaluated = threading.Event()  # the first round has got as far as it can before notifying
+        self.updates = 0  # grows whenever this process may have changed a stored figure
         self.failures = 0  # rounds in which a step failed
-        self.failing = False  # the latest round could not evaluate
+        self.error: Exception | None = None  # why the latest round could not evaluate
         self.duration_s: float | None = None
         self._directory = directory
         self._outage = Outage(directory, pager)
         self._counting = threading.Lock()
         self._faults: dict[str, str] = {}
-
-    def connect(self) -> None:
-        if not self.ready:
-            migrate(self.store)
-            self.ready = True
+        self._firing: dict[str, Alert] = {}
 
     def catch_up(self) -> None:
         """Count what has arrived."""
         with self._counting:
-            self.connect()
+            if not self.ready:
+                migrate(self.store)
+                self.ready = True
             with self._contained("take in the journal"):  # what arrives over OTLP is still worth evaluating
                 take_journal(self.store, self._directory)
             refresh(self.store, self.clock(), abandon_after=self.settings.abandon_after_s)
+            self.updates += 1
 
     def round(self) -> None:
         """Raises if alerts could not be evaluated."""
@@ -69,14 +70,15 @@ class Monitor:
         try:
             self._evaluate_and_page()
         except Exception as error:
-            self.failing = True
+            self.error = error
             self._note_outage(_cause(error))
             raise
         else:
-            self.failing = False
+            self.error = None
             self._note_outage(None)
         finally:
-            self.failures += self.failing or bool(self._faults)
+            self.failures += bool(self.error or self._faults)
+            self.updates += 1
             self.duration_s = time.monotonic() - began
             self.evaluated.set()
 
@@ -109,13 +111,21 @@ class Monitor:
                 log.info("Another monitor is evaluating this store, so this round was left to it.")
                 return
             try:
-                evaluate(self.store, self.settings.alerts_for, self.clock())
+                self._log_changes(evaluate(self.store, self.settings.alerts_for, self.clock()))
             finally:
                 self.evaluated.set()
                 self.pager.page(self.store, self.clock(), held)
             with self._contained("apply retention"):
                 keep = self.settings.retention
                 expire(self.store, self.clock(), events_days=keep.events_days, rollups_days=keep.rollups_days)
+
+    def _log_changes(self, alerts: list[Alert]) -> None:
+        before, self._firing = self._firing, {alert.id: alert for alert in alerts if alert.firing}
+        for alert in (before | self._firing).values():
+            if alert.id not in before:
+                log.info("%s fires (%s). %s", alert.name, alert.severity, alert.summary)
+            elif alert.id not in self._firing:
+                log.info("%s has resolved. %s", alert.name, alert.summary)
 
     def _note_outage(self, cause: str | None) -> None:
         if self.pager.notifiers and "MonitorDown" not in self.settings.alerts.disabled:

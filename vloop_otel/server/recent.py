@@ -9,20 +9,23 @@ from starlette.concurrency import run_in_threadpool
 
 T = TypeVar("T")
 
-_REST = 4  # an answer is kept this many times as long as it took, so requests can use a fifth of a core at most
+_REST = 4  # an answer is kept this many times as long as it took, so that polling an idle server stays cheap
 
 
 class Recent(Generic[T]):
-    """Runs `compute` in a worker thread, one call at a time. Its result or error stands for at least `keep_s`."""
+    """Runs `compute` in a worker thread, one call at a time. Its result or error stands for a short while."""
 
-    def __init__(self, compute: Callable[[], T], keep_s: float, longest_s: float = 30) -> None:
-        self._compute, self._keep_s, self._longest_s = compute, keep_s, longest_s
+    def __init__(self, compute: Callable[[], T], shortest_s: float, longest_s: float) -> None:
+        self._compute, self._shortest_s, self._longest_s = compute, shortest_s, longest_s
+        self._version: object = None
         self._task: asyncio.Task[T] | None = None
         self._good_until = 0.0
 
-    async def get(self, timeout_s: float | None = None) -> T:
-        """Raises `TimeoutError` if it is not ready in time. The work goes on, for a later request."""
-        if self._task is None or (self._task.done() and time.monotonic() >= self._good_until):
+    async def get(self, timeout_s: float, version: object = None) -> T:
+        """A new `version` outdates the answer. After a `TimeoutError` the work goes on, for a later request."""
+        outdated = version != self._version or time.monotonic() >= self._good_until
+        if self._task is None or (self._task.done() and outdated):
+            self._version = version
             self._task = asyncio.create_task(self._run())
             self._task.add_done_callback(lambda task: task.cancelled() or task.exception())  # no one may be waiting
         task = self._task
@@ -37,4 +40,4 @@ class Recent(Generic[T]):
             return await run_in_threadpool(self._compute)
         finally:
             ended = time.monotonic()
-            self._good_until = ended + min(max(self._keep_s, _REST * (ended - began)), self._longest_s)
+            self._good_until = ended + min(max(self._shortest_s, _REST * (ended - began)), self._longest_s)
