@@ -136,3 +136,8 @@ def test_ids_are_versioned_and_the_same_in_every_process():
 def test_the_output_of_real_verifiers_groups_by_cause(corpus):
     *_, f1 = pairwise_scores(read(corpus()), lambda text: fingerprint(text).id)
     assert f1 >= 0.98
+
+
+@pytest.mark.parametrize("clause", ["a value that is not in the text", "an invalid value which nothing accepts"])
+def test_a_clause_about_a_value_is_not_taken_for_one(clause):
+    assert fingerprint(f"field 'city' has {clause}").template == f"field 'city' has {clause}"
