@@ -14,7 +14,7 @@ groups:
       severity: page
       source: vloop
     annotations:
-      summary: 'AttemptsDrift in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: AttemptsDrift in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: Mean attempts has risen against the loop's own baseline.
       runbook: alerts/runbooks.md#attemptsdrift
@@ -59,7 +59,7 @@ groups:
       severity: ticket
       source: vloop
     annotations:
-      summary: 'AttemptsDrift in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: AttemptsDrift in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: Mean attempts has risen against the loop's own baseline.
       runbook: alerts/runbooks.md#attemptsdrift
@@ -104,7 +104,7 @@ groups:
       severity: page
       source: vloop
     annotations:
-      summary: 'RepeatedRejection in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: RepeatedRejection in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: The share of stuck runs has risen, or most recent runs are stuck on one cause. A high standing share is
         a ticket.
@@ -150,7 +150,7 @@ groups:
       severity: ticket
       source: vloop
     annotations:
-      summary: 'RepeatedRejection in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: RepeatedRejection in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: The share of stuck runs has risen, or most recent runs are stuck on one cause. A high standing share is
         a ticket.
@@ -196,7 +196,7 @@ groups:
       severity: page
       source: vloop
     annotations:
-      summary: 'RejectionSurge in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: RejectionSurge in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: One fingerprint, new or known, surges across different tasks.
       runbook: alerts/runbooks.md#rejectionsurge
@@ -241,7 +241,7 @@ groups:
       severity: ticket
       source: vloop
     annotations:
-      summary: 'RejectionSurge in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: RejectionSurge in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: One fingerprint, new or known, surges across different tasks.
       runbook: alerts/runbooks.md#rejectionsurge
@@ -286,7 +286,7 @@ groups:
       severity: page
       source: vloop
     annotations:
-      summary: 'AcceptanceDrop in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: AcceptanceDrop in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: More runs end without an accepted output.
       runbook: alerts/runbooks.md#acceptancedrop
@@ -331,7 +331,7 @@ groups:
       severity: ticket
       source: vloop
     annotations:
-      summary: 'AcceptanceDrop in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: AcceptanceDrop in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: More runs end without an accepted output.
       runbook: alerts/runbooks.md#acceptancedrop
@@ -376,7 +376,7 @@ groups:
       severity: page
       source: vloop
     annotations:
-      summary: 'UnverifiedOutput in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: UnverifiedOutput in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: A loop that used to check its output has begun to return unchecked or rejected candidates.
       runbook: alerts/runbooks.md#unverifiedoutput
@@ -421,7 +421,7 @@ groups:
       severity: ticket
       source: vloop
     annotations:
-      summary: 'UnverifiedOutput in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: UnverifiedOutput in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: A loop that used to check its output has begun to return unchecked or rejected candidates.
       runbook: alerts/runbooks.md#unverifiedoutput
@@ -466,7 +466,7 @@ groups:
       severity: ticket
       source: vloop
     annotations:
-      summary: 'VerifierNeverRejects in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: VerifierNeverRejects in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: A stage that used to reject has stopped, or never has over many checks.
       runbook: alerts/runbooks.md#verifierneverrejects
@@ -511,7 +511,7 @@ groups:
       severity: ticket
       source: vloop
     annotations:
-      summary: 'FlakyVerifier in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: FlakyVerifier in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: A stage gives different verdicts on one candidate, or keeps crashing.
       runbook: alerts/runbooks.md#flakyverifier
@@ -556,7 +556,7 @@ groups:
       severity: ticket
       source: vloop
     annotations:
-      summary: 'StaleEvidence in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: StaleEvidence in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: A pass rests on evidence older than the candidate or the previous check.
       runbook: alerts/runbooks.md#staleevidence
@@ -601,7 +601,7 @@ groups:
       severity: ticket
       source: vloop
     annotations:
-      summary: 'SlowConvergence in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: SlowConvergence in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: Attempts to pass stay above three.
       runbook: alerts/runbooks.md#slowconvergence
@@ -646,7 +646,7 @@ groups:
       severity: ticket
       source: vloop
     annotations:
-      summary: 'CostDrift in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: CostDrift in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: Cost per accepted output has risen.
       runbook: alerts/runbooks.md#costdrift
@@ -691,7 +691,7 @@ groups:
       severity: ticket
       source: vloop
     annotations:
-      summary: 'LoopSilent in {{ $labels.loop }}: {{ $labels.summary }}'
+      summary: LoopSilent in {{ $labels.summary }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
       description: A regular loop has gone quiet.
       runbook: alerts/runbooks.md#loopsilent

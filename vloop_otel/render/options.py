@@ -20,7 +20,7 @@ _DETECTORS = AlertOptions()
 
 def _matching(pattern: str, rule: str) -> AfterValidator:
     def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
+        if not (text.isprintable() and re.fullmatch(pattern, text)):
             raise ValueError(rule)
         return text
 
@@ -29,7 +29,7 @@ def _matching(pattern: str, rule: str) -> AfterValidator:
 
 _Uid = Annotated[str, _matching(r"[A-Za-z0-9_-]{1,40}", "takes 1 to 40 letters, digits, _ and -")]
 _Database = Annotated[str, _matching(r"[A-Za-z0-9_][A-Za-z0-9_-]*", "takes letters, digits, _ and -")]
-_Folder = Annotated[str, _matching(r"\S(?:[^\x00-\x1f]{0,187}\S)?", "takes one line of 1 to 189 characters")]
+_Folder = Annotated[str, _matching(r"(?! *\Z).{1,189}", "takes one line of 1 to 189 characters")]
 # Braces and dollars would be read as templates by Grafana and Prometheus.
 _URL = r"https?://[^\s{}$]+"
 _PageUrl = Annotated[str, _matching(r"https?://[^\s{}$#]+", "takes an http or https URL with no #, $ or braces")]

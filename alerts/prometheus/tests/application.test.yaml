@@ -2,155 +2,155 @@
 # Run it with `promtool test rules`.
 rule_files:
 - ../application.rules.yaml
-evaluation_interval: 10m
+evaluation_interval: 30m
 tests:
 - name: loops that decay or stop are named, and a steady one and a sparse one are not
-  interval: 10m
+  interval: 30m
   input_series:
   - series: vloop_run_attempts_count{loop="decayed"}
-    values: 0 600+600x131 79800+600x161
+    values: 0 1000+1000x43 45000+1000x53
   - series: vloop_run_attempts_sum{loop="decayed"}
-    values: 0 720+720x131 97440+2400x161
+    values: 0 1200+1200x43 56800+4000x53
   - series: vloop_run_attempts_bucket{loop="decayed", le="1.0"}
-    values: 0 480+480x131 63360+0x161
+    values: 0 800+800x43 35200+0x53
   - series: vloop_run_attempts_bucket{loop="decayed", le="2.0"}
-    values: 0 600+600x131 79200+0x161
+    values: 0 1000+1000x43 44000+0x53
   - series: vloop_run_attempts_bucket{loop="decayed", le="3.0"}
-    values: 0 600+600x131 79200+0x161
+    values: 0 1000+1000x43 44000+0x53
   - series: vloop_run_attempts_bucket{loop="decayed", le="4.0"}
-    values: 0 600+600x131 79800+600x161
+    values: 0 1000+1000x43 45000+1000x53
   - series: vloop_run_attempts_bucket{loop="decayed", le="5.0"}
-    values: 0 600+600x131 79800+600x161
+    values: 0 1000+1000x43 45000+1000x53
   - series: vloop_run_attempts_bucket{loop="decayed", le="7.0"}
-    values: 0 600+600x131 79800+600x161
+    values: 0 1000+1000x43 45000+1000x53
   - series: vloop_run_attempts_bucket{loop="decayed", le="10.0"}
-    values: 0 600+600x131 79800+600x161
+    values: 0 1000+1000x43 45000+1000x53
   - series: vloop_run_attempts_bucket{loop="decayed", le="20.0"}
-    values: 0 600+600x131 79800+600x161
+    values: 0 1000+1000x43 45000+1000x53
   - series: vloop_runs_total{loop="decayed", outcome="accepted"}
-    values: 0 594+594x131 78708+300x161
+    values: 0 990+990x43 44060+500x53
   - series: vloop_runs_total{loop="decayed", outcome="exhausted"}
-    values: 0 6+6x131 972+180x161
+    values: 0 10+10x43 740+300x53
   - series: vloop_runs_total{loop="decayed", outcome="unverified"}
-    values: 0 0+0x131 120+120x161
+    values: 0 0+0x43 200+200x53
   - series: vloop_verdicts_total{loop="decayed", stage="tests", verdict="accepted"}
-    values: 0 480+480x131 63810+450x161
+    values: 0 800+800x43 35950+750x53
   - series: vloop_verdicts_total{loop="decayed", stage="tests", verdict="rejected"}
-    values: 0 120+120x131 15840+0x161
+    values: 0 200+200x43 8800+0x53
   - series: vloop_verdicts_total{loop="decayed", stage="tests", verdict="error"}
-    values: 0 0+0x131 150+150x161
+    values: 0 0+0x43 250+250x53
   - series: vloop_stuck_runs_total{loop="decayed"}
-    values: 0 6+6x131 1362+570x161
+    values: 0 10+10x43 1390+950x53
   - series: vloop_cost_usd_total{loop="decayed", phase="generate"}
-    values: 0 7.2+7.2x131 974.4+24x161
+    values: 0 12+12x43 568+40x53
   - series: vloop_run_attempts_count{loop="steady"}
-    values: 0 600+600x293
+    values: 0 1000+1000x97
   - series: vloop_run_attempts_sum{loop="steady"}
-    values: 0 720+720x293
+    values: 0 1200+1200x97
   - series: vloop_run_attempts_bucket{loop="steady", le="1.0"}
-    values: 0 480+480x293
+    values: 0 800+800x97
   - series: vloop_run_attempts_bucket{loop="steady", le="2.0"}
-    values: 0 600+600x293
+    values: 0 1000+1000x97
   - series: vloop_run_attempts_bucket{loop="steady", le="3.0"}
-    values: 0 600+600x293
+    values: 0 1000+1000x97
   - series: vloop_run_attempts_bucket{loop="steady", le="4.0"}
-    values: 0 600+600x293
+    values: 0 1000+1000x97
   - series: vloop_run_attempts_bucket{loop="steady", le="5.0"}
-    values: 0 600+600x293
+    values: 0 1000+1000x97
   - series: vloop_run_attempts_bucket{loop="steady", le="7.0"}
-    values: 0 600+600x293
+    values: 0 1000+1000x97
   - series: vloop_run_attempts_bucket{loop="steady", le="10.0"}
-    values: 0 600+600x293
+    values: 0 1000+1000x97
   - series: vloop_run_attempts_bucket{loop="steady", le="20.0"}
-    values: 0 600+600x293
+    values: 0 1000+1000x97
   - series: vloop_runs_total{loop="steady", outcome="accepted"}
-    values: 0 594+594x293
+    values: 0 990+990x97
   - series: vloop_runs_total{loop="steady", outcome="exhausted"}
-    values: 0 6+6x293
+    values: 0 10+10x97
   - series: vloop_runs_total{loop="steady", outcome="unverified"}
-    values: 0 0+0x293
+    values: 0 0+0x97
   - series: vloop_verdicts_total{loop="steady", stage="tests", verdict="accepted"}
-    values: 0 480+480x293
+    values: 0 800+800x97
   - series: vloop_verdicts_total{loop="steady", stage="tests", verdict="rejected"}
-    values: 0 120+120x293
+    values: 0 200+200x97
   - series: vloop_verdicts_total{loop="steady", stage="tests", verdict="error"}
-    values: 0 0+0x293
+    values: 0 0+0x97
   - series: vloop_stuck_runs_total{loop="steady"}
-    values: 0 6+6x293
+    values: 0 10+10x97
   - series: vloop_cost_usd_total{loop="steady", phase="generate"}
-    values: 0 7.2+7.2x293
+    values: 0 12+12x97
   - series: vloop_run_attempts_count{loop="stopped"}
-    values: 0 600+600x155
+    values: 0 1000+1000x51
   - series: vloop_run_attempts_sum{loop="stopped"}
-    values: 0 720+720x155
+    values: 0 1200+1200x51
   - series: vloop_run_attempts_bucket{loop="stopped", le="1.0"}
-    values: 0 480+480x155
+    values: 0 800+800x51
   - series: vloop_run_attempts_bucket{loop="stopped", le="2.0"}
-    values: 0 600+600x155
+    values: 0 1000+1000x51
   - series: vloop_run_attempts_bucket{loop="stopped", le="3.0"}
-    values: 0 600+600x155
+    values: 0 1000+1000x51
   - series: vloop_run_attempts_bucket{loop="stopped", le="4.0"}
-    values: 0 600+600x155
+    values: 0 1000+1000x51
   - series: vloop_run_attempts_bucket{loop="stopped", le="5.0"}
-    values: 0 600+600x155
+    values: 0 1000+1000x51
   - series: vloop_run_attempts_bucket{loop="stopped", le="7.0"}
-    values: 0 600+600x155
+    values: 0 1000+1000x51
   - series: vloop_run_attempts_bucket{loop="stopped", le="10.0"}
-    values: 0 600+600x155
+    values: 0 1000+1000x51
   - series: vloop_run_attempts_bucket{loop="stopped", le="20.0"}
-    values: 0 600+600x155
+    values: 0 1000+1000x51
   - series: vloop_runs_total{loop="stopped", outcome="accepted"}
-    values: 0 594+594x155
+    values: 0 990+990x51
   - series: vloop_runs_total{loop="stopped", outcome="exhausted"}
-    values: 0 6+6x155
+    values: 0 10+10x51
   - series: vloop_runs_total{loop="stopped", outcome="unverified"}
-    values: 0 0+0x155
+    values: 0 0+0x51
   - series: vloop_verdicts_total{loop="stopped", stage="tests", verdict="accepted"}
-    values: 0 480+480x155
+    values: 0 800+800x51
   - series: vloop_verdicts_total{loop="stopped", stage="tests", verdict="rejected"}
-    values: 0 120+120x155
+    values: 0 200+200x51
   - series: vloop_verdicts_total{loop="stopped", stage="tests", verdict="error"}
-    values: 0 0+0x155
+    values: 0 0+0x51
   - series: vloop_stuck_runs_total{loop="stopped"}
-    values: 0 6+6x155
+    values: 0 10+10x51
   - series: vloop_cost_usd_total{loop="stopped", phase="generate"}
-    values: 0 7.2+7.2x155
+    values: 0 12+12x51
   - series: vloop_run_attempts_count{loop="sparse"}
-    values: 0 0.02083333333+0.02083333333x131 2.770833333+0.02083333333x161
+    values: 0 0.0625+0.0625x43 2.8125+0.0625x53
   - series: vloop_run_attempts_sum{loop="sparse"}
-    values: 0 0.025+0.025x131 3.383333333+0.08333333333x161
+    values: 0 0.075+0.075x43 3.55+0.25x53
   - series: vloop_run_attempts_bucket{loop="sparse", le="1.0"}
-    values: 0 0.01666666667+0.01666666667x131 2.2+0x161
+    values: 0 0.05+0.05x43 2.2+0x53
   - series: vloop_run_attempts_bucket{loop="sparse", le="2.0"}
-    values: 0 0.02083333333+0.02083333333x131 2.75+0x161
+    values: 0 0.0625+0.0625x43 2.75+0x53
   - series: vloop_run_attempts_bucket{loop="sparse", le="3.0"}
-    values: 0 0.02083333333+0.02083333333x131 2.75+0x161
+    values: 0 0.0625+0.0625x43 2.75+0x53
   - series: vloop_run_attempts_bucket{loop="sparse", le="4.0"}
-    values: 0 0.02083333333+0.02083333333x131 2.770833333+0.02083333333x161
+    values: 0 0.0625+0.0625x43 2.8125+0.0625x53
   - series: vloop_run_attempts_bucket{loop="sparse", le="5.0"}
-    values: 0 0.02083333333+0.02083333333x131 2.770833333+0.02083333333x161
+    values: 0 0.0625+0.0625x43 2.8125+0.0625x53
   - series: vloop_run_attempts_bucket{loop="sparse", le="7.0"}
-    values: 0 0.02083333333+0.02083333333x131 2.770833333+0.02083333333x161
+    values: 0 0.0625+0.0625x43 2.8125+0.0625x53
   - series: vloop_run_attempts_bucket{loop="sparse", le="10.0"}
-    values: 0 0.02083333333+0.02083333333x131 2.770833333+0.02083333333x161
+    values: 0 0.0625+0.0625x43 2.8125+0.0625x53
   - series: vloop_run_attempts_bucket{loop="sparse", le="20.0"}
-    values: 0 0.02083333333+0.02083333333x131 2.770833333+0.02083333333x161
+    values: 0 0.0625+0.0625x43 2.8125+0.0625x53
   - series: vloop_runs_total{loop="sparse", outcome="accepted"}
-    values: 0 0.020625+0.020625x131 2.732916667+0.01041666667x161
+    values: 0 0.061875+0.061875x43 2.75375+0.03125x53
   - series: vloop_runs_total{loop="sparse", outcome="exhausted"}
-    values: 0 0.0002083333333+0.0002083333333x131 0.03375+0.00625x161
+    values: 0 0.000625+0.000625x43 0.04625+0.01875x53
   - series: vloop_runs_total{loop="sparse", outcome="unverified"}
-    values: 0 0+0x131 0.004166666667+0.004166666667x161
+    values: 0 0+0x43 0.0125+0.0125x53
   - series: vloop_verdicts_total{loop="sparse", stage="tests", verdict="accepted"}
-    values: 0 0.01666666667+0.01666666667x131 2.215625+0.015625x161
+    values: 0 0.05+0.05x43 2.246875+0.046875x53
   - series: vloop_verdicts_total{loop="sparse", stage="tests", verdict="rejected"}
-    values: 0 0.004166666667+0.004166666667x131 0.55+0x161
+    values: 0 0.0125+0.0125x43 0.55+0x53
   - series: vloop_verdicts_total{loop="sparse", stage="tests", verdict="error"}
-    values: 0 0+0x131 0.005208333333+0.005208333333x161
+    values: 0 0+0x43 0.015625+0.015625x53
   - series: vloop_stuck_runs_total{loop="sparse"}
-    values: 0 0.0002083333333+0.0002083333333x131 0.04729166667+0.01979166667x161
+    values: 0 0.000625+0.000625x43 0.086875+0.059375x53
   - series: vloop_cost_usd_total{loop="sparse", phase="generate"}
-    values: 0 0.00025+0.00025x131 0.03383333333+0.0008333333333x161
+    values: 0 0.00075+0.00075x43 0.0355+0.0025x53
   alert_rule_test:
   - eval_time: 1320m
     alertname: AttemptsDrift
@@ -179,7 +179,7 @@ tests:
   - eval_time: 1320m
     alertname: LoopSilent
     exp_alerts: []
-  - eval_time: 1400m
+  - eval_time: 1410m
     alertname: AttemptsDrift
     exp_alerts:
     - exp_labels:
@@ -190,7 +190,7 @@ tests:
         summary: 'AttemptsDrift in decayed: 4.00 attempts a run in the last hour'
         description: Mean attempts has risen against the loop's own baseline.
         runbook: alerts/runbooks.md#attemptsdrift
-  - eval_time: 1400m
+  - eval_time: 1410m
     alertname: RepeatedRejection
     exp_alerts:
     - exp_labels:
@@ -202,7 +202,7 @@ tests:
         description: The share of stuck runs has risen, or most recent runs are stuck on one cause. A high standing share
           is a ticket.
         runbook: alerts/runbooks.md#repeatedrejection
-  - eval_time: 1400m
+  - eval_time: 1410m
     alertname: AcceptanceDrop
     exp_alerts:
     - exp_labels:
@@ -213,7 +213,7 @@ tests:
         summary: 'AcceptanceDrop in decayed: 30% of runs failed in the last hour'
         description: More runs end without an accepted output.
         runbook: alerts/runbooks.md#acceptancedrop
-  - eval_time: 1400m
+  - eval_time: 1410m
     alertname: UnverifiedOutput
     exp_alerts:
     - exp_labels:
@@ -224,7 +224,7 @@ tests:
         summary: 'UnverifiedOutput in decayed: 20% of runs returned unchecked output in the last hour'
         description: A loop that used to check its output has begun to return unchecked or rejected candidates.
         runbook: alerts/runbooks.md#unverifiedoutput
-  - eval_time: 2900m
+  - eval_time: 2910m
     alertname: AttemptsDrift
     exp_alerts:
     - exp_labels:
@@ -235,7 +235,7 @@ tests:
         summary: 'AttemptsDrift in decayed: 4.00 attempts a run in the last day'
         description: Mean attempts has risen against the loop's own baseline.
         runbook: alerts/runbooks.md#attemptsdrift
-  - eval_time: 2900m
+  - eval_time: 2910m
     alertname: RepeatedRejection
     exp_alerts:
     - exp_labels:
@@ -247,7 +247,7 @@ tests:
         description: The share of stuck runs has risen, or most recent runs are stuck on one cause. A high standing share
           is a ticket.
         runbook: alerts/runbooks.md#repeatedrejection
-  - eval_time: 2900m
+  - eval_time: 2910m
     alertname: AcceptanceDrop
     exp_alerts:
     - exp_labels:
@@ -258,7 +258,7 @@ tests:
         summary: 'AcceptanceDrop in decayed: 30% of runs failed in the last day'
         description: More runs end without an accepted output.
         runbook: alerts/runbooks.md#acceptancedrop
-  - eval_time: 2900m
+  - eval_time: 2910m
     alertname: UnverifiedOutput
     exp_alerts:
     - exp_labels:
@@ -269,7 +269,7 @@ tests:
         summary: 'UnverifiedOutput in decayed: 20% of runs returned unchecked output in the last day'
         description: A loop that used to check its output has begun to return unchecked or rejected candidates.
         runbook: alerts/runbooks.md#unverifiedoutput
-  - eval_time: 2900m
+  - eval_time: 2910m
     alertname: SlowConvergence
     exp_alerts:
     - exp_labels:
@@ -280,7 +280,7 @@ tests:
         summary: 'SlowConvergence in decayed: 4.00 attempts a run in the last day'
         description: Attempts to pass stay above three.
         runbook: alerts/runbooks.md#slowconvergence
-  - eval_time: 2900m
+  - eval_time: 2910m
     alertname: CostDrift
     exp_alerts:
     - exp_labels:
@@ -291,7 +291,7 @@ tests:
         summary: 'CostDrift in decayed: an accepted output cost 5.30 times the usual in the last day'
         description: Cost per accepted output has risen.
         runbook: alerts/runbooks.md#costdrift
-  - eval_time: 2900m
+  - eval_time: 2910m
     alertname: VerifierNeverRejects
     exp_alerts:
     - exp_labels:
@@ -303,7 +303,7 @@ tests:
         summary: 'VerifierNeverRejects in decayed: tests rejected nothing in the last day'
         description: A stage that used to reject has stopped, or never has over many checks.
         runbook: alerts/runbooks.md#verifierneverrejects
-  - eval_time: 2900m
+  - eval_time: 2910m
     alertname: FlakyVerifier
     exp_alerts:
     - exp_labels:
@@ -315,7 +315,7 @@ tests:
         summary: 'FlakyVerifier in decayed: tests crashed in 25% of its checks in the last day'
         description: A stage gives different verdicts on one candidate, or keeps crashing.
         runbook: alerts/runbooks.md#flakyverifier
-  - eval_time: 1700m
+  - eval_time: 1710m
     alertname: LoopSilent
     exp_alerts:
     - exp_labels:

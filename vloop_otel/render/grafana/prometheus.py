@@ -21,8 +21,8 @@ from vloop_otel.render.grafana.panels import (
 from vloop_otel.render.grafana.sql import Target
 from vloop_otel.render.options import RenderOptions
 
-# Grafana's Prometheus data source escapes a bare variable for both the string and the regular expression.
-_LOOP = 'loop=~"$loop"'
+# In a raw string, a name's quotes and backslashes need only the regular expression's escapes.
+_LOOP = "loop=~`${loop:regex}`"
 _RUNS, _VERDICTS, _COST = metrics.RUNS.name, metrics.VERDICTS.name, metrics.COST.name
 _ATTEMPTS, _DURATION = metrics.RUN_ATTEMPTS.name, metrics.PHASE_DURATION.name
 _ACCEPTED, _GENERATE, _VERIFY = 'outcome="accepted"', 'phase="generate"', 'phase="verify"'

@@ -106,7 +106,7 @@ def _relay(kind: AlertKind, severity: Severity, options: RenderOptions) -> Json:
         WHERE name = '{kind.name}' AND severity = '{severity}' AND id = incident
             AND incident GLOBAL IN (SELECT incident FROM $db.alerts FINAL WHERE resolved_at IS NULL)"""
     annotations = {
-        "summary": f"{kind.name} in {{{{ $labels.loop }}}}: {{{{ $labels.summary }}}}",
+        "summary": f"{kind.name} in {{{{ $labels.summary }}}}",  # which begins with the loop's name
         "dashboard_url": f"{{{{ externalURL }}}}d/{board.uid('loop')}?var-loop={{{{ $labels.loop_key | urlquery }}}}",
     }
     # While the store is down, open incidents stay open, and MonitorDown alone pages.

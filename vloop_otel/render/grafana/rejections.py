@@ -35,7 +35,10 @@ _RUN_ID = "trimBoth(decodeURLComponent('${run:percentencode}'))"
 
 
 def _latest(counted: str, condition: str) -> str:
-    """The newest runs that meet a condition. The rollups count them, and so tell how little of `runs` to read."""
+    """The newest runs that meet a condition. The rollups tell how little of `runs` to read for them.
+
+    They count a run once for each of its causes, hence the margin.
+    """
     return f"""
         SELECT * FROM $db.runs FINAL
         WHERE started_at >= (

@@ -14,10 +14,12 @@ _CHOICES = 1000
 # A version that comes back is marked again once this many of the loop's runs have gone without it.
 _ABSENT_RUNS = 100
 
+# Grafana's schema asks these of every annotation's target. Only its built-in data source reads them.
+_BUILT_IN_TARGET = {"limit": 100, "matchAny": False, "tags": [], "type": "dashboard"}
 # Grafana reads an annotation's text as HTML.
 _ALERT_MARKS = sql.rows(f"""
     SELECT since AS time, greatest(since, ifNull(resolved_at, toDateTime64(range_to, 3, 'UTC'))) AS timeEnd,
-        encodeXMLComponent(concat(name, ' on ', loop)) AS title, encodeXMLComponent(summary) AS text,
+        name AS title, encodeXMLComponent(summary) AS text,
         severity AS tags
     FROM $db.alerts FINAL
     WHERE since <= range_to AND (resolved_at IS NULL OR resolved_at >= range_from) AND {sql.picked("loop")}
@@ -60,7 +62,7 @@ def dashboard(
             "enable": True,
             "iconColor": color,
             "datasource": datasource,
-            "target": {"refId": "A", **target},
+            "target": {"refId": "A", **target, **_BUILT_IN_TARGET},
         }
         for title, color, (target,) in (("Alerts", "red", _ALERT_MARKS), ("Versions", "blue", _VERSION_MARKS))
     ]

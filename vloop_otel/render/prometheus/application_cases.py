@@ -7,7 +7,7 @@ from vloop_otel.render.options import RenderOptions
 from vloop_otel.render.prometheus import application
 from vloop_otel.render.prometheus.rules import Case, RuleFile, check
 
-_STEP_MINUTES = 10
+_STEP_MINUTES = 30
 _STEPS_AN_HOUR = 60 // _STEP_MINUTES
 # In hours. The change comes before a day has passed, so that the first hour after it can only page.
 _CHANGE, _STOP, _END = 22, 26, 49
@@ -19,13 +19,13 @@ def rule_file(options: RenderOptions) -> RuleFile:
     attempts = max(int(options.slow_attempts) + 1, math.ceil(3 * (1 + max(options.min_shift, options.min_cost_shift))))
     healthy = _hundred_runs({1: 80, 2: 20}, failed=1, unverified=0, stuck=1, crashes=0, rejections=20)
     decayed = _hundred_runs({attempts: 100}, failed=30, unverified=20, stuck=95, crashes=25, rejections=0)
-    busy = math.ceil(options.min_runs / 100) + math.ceil(options.z_score)
+    busy = math.ceil(options.min_runs / 100) + math.ceil(2 * options.z_score)
     series = {
         **_series("decayed", busy, (healthy, _CHANGE), (decayed, _END - _CHANGE)),
         **_series("steady", busy, (healthy, _END)),
         **_series("stopped", busy, (healthy, _STOP)),
         # One run in eight hours: the same decay, but too few runs to tell.
-        **_series("sparse", 1 / 4800, (healthy, _CHANGE), (decayed, _END - _CHANGE)),
+        **_series("sparse", 1 / (100 * 8 * _STEPS_AN_HOUR), (healthy, _CHANGE), (decayed, _END - _CHANGE)),
     }
     # The day's baseline holds the first two hours of the decay.
     cost = f'{metrics.COST.name}{{phase="generate"}}'
@@ -46,7 +46,7 @@ def rule_file(options: RenderOptions) -> RuleFile:
         if "{stage}" in rule.summary:
             labels["stage"] = "tests"
         hour = _CHANGE + 1 if rule.labels["severity"] == "page" else _STOP + 2 if name == "LoopSilent" else _END - 1
-        checks.append(check(rule, hour * 60 + 20, [rule.fired(options, values.get(name, ""), **labels)]))
+        checks.append(check(rule, hour * 60 + _STEP_MINUTES, [rule.fired(options, values.get(name, ""), **labels)]))
     return RuleFile(
         "application",
         "Alerts from the application's own metrics. Load it only where there is no `vloop serve` or `vloop check`.",
