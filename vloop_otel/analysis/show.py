@@ -130,7 +130,7 @@ def load_runs(store: Store, keys: list[RunKey], *, content: bool = True) -> list
     for row in store.rows(
         f"""SELECT {KEY} AS key, attempt, kind, toUnixTimestamp64Milli(ts) / 1000 AS at, stage, advisory, model,
             verdict, error, reason, template, fingerprint, score, stale, candidate_sha, duration_s, input_tokens,
-            output_tokens, usd, if(kind = 'generate', id, e.candidate) AS candidate,
+            output_tokens, usd, if(kind = 'generate' AND e.candidate = '', id, e.candidate) AS candidate,
             {"context, content" if content else "'' AS context, '' AS content"}
         FROM events AS e FINAL WHERE {_AMONG} AND kind IN ('generate', 'check', 'attempt', 'usage')
         ORDER BY ts, kind = 'check', length(id), id""",

@@ -51,7 +51,7 @@ def best_of_n(scope: Scope) -> dict[str, BestOfN]:
                     arrayReverseSort(groupArrayIf((ts, stage, verdict), kind != 'generate' AND NOT advisory)) AS seen,
                     arrayFilter((verdict, nth) -> nth = 1, seen.3, arrayEnumerateUniq(seen.2)) AS latest
                 {scope.latest_events("candidates > attempts")} AND kind IN ('generate', 'check', 'attempt')
-                GROUP BY loop, started_at, run_id, attempt, if(kind = 'generate' OR candidate = '', id, candidate)
+                GROUP BY loop, started_at, run_id, attempt, if(candidate = '', id, candidate)
             ) GROUP BY loop, started_at, run_id, attempt HAVING made > 1
         ) GROUP BY loop"""
     )

@@ -14,7 +14,7 @@ from scipy import special
 from vloop_otel.analysis.intervals import CONFIDENCE, Estimate, wilson
 
 FEWEST_UNITS = 5
-DRAWS = 40_000
+DRAWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -97,9 +97,11 @@ def family_p_values(contrasts: list[Contrast], signs: list[int], scores: list[fl
     varies = lengths > 1e-3 * errors
     directions = influences[varies] / lengths[varies, None]
     spreads, axes = np.linalg.eigh(directions @ directions.T)
-    largest = (axes * np.sqrt(spreads.clip(0)) @ _noise(len(spreads))).max(axis=0, initial=-np.inf)
+    # einsum, since BLAS would start threads that cost more than a product this small.
+    draws = np.einsum("ij,jk->ik", axes * np.sqrt(spreads.clip(0)), _noise(len(spreads)))
+    largest = draws.max(axis=0, initial=-np.inf)
     alone = special.ndtr(-np.array(scores))
-    together = [(largest >= score).mean() for score in scores]
+    together = [np.count_nonzero(largest >= score) / DRAWS for score in scores]
     return [float(p) for p in np.clip(together, alone, np.minimum(alone * len(scores), 1))]
 
 
