@@ -137,6 +137,14 @@ def test_a_password_in_the_endpoint_is_sent_and_never_logged(open_delivery, back
     assert contained_faults.pop("the backend asks to wait")
 
 
+def test_a_proxy_is_not_used_for_loopback(open_delivery, backend, nowhere, monkeypatch):
+    monkeypatch.setenv("http_proxy", nowhere)
+    monkeypatch.setenv("no_proxy", "")
+    delivery = open_delivery(backend.url)
+    delivery.record(check(1))
+    assert delivery.flush(30)
+
+
 def test_https_checks_the_server_and_presents_the_client_certificate(
     open_delivery, environment, pem, contained_faults, caplog
 ):

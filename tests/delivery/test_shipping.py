@@ -134,6 +134,15 @@ def test_a_batch_that_is_too_large_is_split_down_to_the_event_at_fault(open_deli
     assert contained_faults.pop("the backend refused a batch") == 1
 
 
+def test_a_large_batch_is_split_for_a_gateway_that_hangs_up_on_it(open_delivery, backend):
+    backend.respond = lambda post: None if len(post.body) > 1_000_000 else 200
+    delivery = open_delivery(backend.url)
+    for number in range(20):
+        delivery.record(check(number, content="x" * 60_000))
+    assert delivery.flush(30)
+    assert ids(backend.events) == numbered(20)
+
+
 def test_flush_returns_by_its_deadline_on_a_hung_backend_and_a_command_still_reads(open_delivery, backend, directory):
     released = threading.Event()
     backend.respond = lambda post: released.wait(60) and 200

@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 from typing import Final
 
-from vloop_otel.core.errors import InputError
 from vloop_otel.core.events import Event
 from vloop_otel.core.journal import journal_folder
 from vloop_otel.core.journal_reader import Drain
@@ -39,7 +38,7 @@ def take_journal(store: Store, directory: Path) -> int:
     try:
         notes = Drain(folder, "stored", deliver, batch_bytes=_BATCH_BYTES).run().notes
     except PermissionError as error:
-        raise InputError(f"{folder} cannot be read ({error.strerror}). Run as the user that wrote it.") from error
+        notes = {f"{folder} cannot be read ({error.strerror}); run as the user that wrote it"}
     if late:
         log.warning("%d events are of runs older than the store's retention, so they are not counted.", late)
     for note in sorted(notes - _said):

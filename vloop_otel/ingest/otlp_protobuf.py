@@ -26,7 +26,7 @@ from vloop_otel.ingest.otlp import (
 _KIND_KEY: Final = KeyValue(key=KIND).SerializeToString()
 _SERVICE_KEY: Final = KeyValue(key="service.name").SerializeToString()
 _MAX_ATTRIBUTE_BYTES: Final = 2**19  # over the longest text that is kept, at four bytes a character
-_MAX_ATTRIBUTES_IN_ALL: Final = 2_000_000
+_MAX_ATTRIBUTES_IN_ALL: Final = 1_000_000
 
 
 def _shallow(*, lists: dict[str, int], blobs: dict[str, int], times: dict[str, int]) -> Any:

@@ -78,7 +78,7 @@ class Delivery:
             return here.shipper.flush(timeout)
         deadline = time.monotonic() + timeout
         while self._waiting(here.writer.process):  # for another process's shipper
-            if time.monotonic() >= deadline:
+            if self._closed or time.monotonic() >= deadline:
                 return False
             time.sleep(0.02)
         return True

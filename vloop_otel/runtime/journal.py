@@ -14,7 +14,7 @@ from vloop_otel.core.events import Event
 from vloop_otel.core.journal import JOURNAL_VERSION, Header, Segment
 from vloop_otel.core.journal_locks import Lock, open_private
 from vloop_otel.runtime.faults import contain
-from vloop_otel.runtime.journal_cap import make_room
+from vloop_otel.runtime.journal_cap import make_room, takes_a_turn
 
 _MAX_SEGMENT: Final = 2**20
 _CHECK_EVERY_S: Final = 0.1
@@ -147,4 +147,5 @@ class Writer:
             raise
         self._unwritten = 0
         self._room = self._segment_bytes
-        make_room(self._folder, self._max_bytes - self._segment_bytes, lambda event: self._write(encode(event)))
+        if self._segment.number > 1 or takes_a_turn(self._folder):
+            make_room(self._folder, self._max_bytes - self._segment_bytes, lambda event: self._write(encode(event)))

@@ -1,5 +1,6 @@
 """Keeps the journal under its byte cap by dropping the oldest segments, and says how much went."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,12 @@ from vloop_otel.runtime.faults import contain
 
 _LOSS: Final = b'"kind":"loss"'
 _EXIT: Final = b'"kind":"exit"'
+_CROWDED: Final = 65_536  # the size of a folder with the names of some hundreds of writers
+
+
+def takes_a_turn(folder: Path) -> bool:
+    """Whether a new writer should check the cap. In a crowded folder few do, or each start would cost ever more."""
+    return int.from_bytes(os.urandom(4)) % (folder.stat().st_size // _CROWDED + 1) == 0
 
 
 def make_room(folder: Path, max_bytes: int, report: Callable[[Event], None]) -> None:

@@ -16,13 +16,13 @@ _SEVERITY: Final = b"\x10\x09\x1a\x04INFO"
 _TIMES: Final = struct.Struct("<BQBQ")
 
 
-def _varint(number: int) -> bytearray:
+def _varint(number: int) -> bytes:
     out = bytearray()
     while number > 127:
         out.append(number & 127 | 128)
         number >>= 7
     out.append(number)
-    return out
+    return bytes(out)
 
 
 def _field(number: int, payload: bytes) -> bytes:

@@ -2,12 +2,15 @@
 
 import encodings.idna  # noqa: F401  (a socket would import it later, when a fork is not held off)
 import gzip
+import re
 import ssl
 import zlib
 from contextlib import suppress
 from http.client import HTTPException, HTTPResponse
 from typing import Final
 from urllib import request
+from urllib.error import URLError
+from urllib.parse import urlsplit
 
 from vloop_otel.core.destination import Destination
 from vloop_otel.core.retry_after import retry_after
@@ -15,6 +18,8 @@ from vloop_otel.runtime import forks
 from vloop_otel.runtime.shipping_reply import Answer, Reply, printable, taken
 
 _MAX_REPLY: Final = 65_536
+_COMMON_LIMIT: Final = 1_000_000  # a gateway may hang up on a larger body before its 413 can be read
+_LOOPBACK: Final = re.compile(r"localhost|127(\.[0-9]+){3}|::1")
 _ANSWERS: Final = {
     400: Answer.REFUSED,
     422: Answer.REFUSED,
@@ -33,7 +38,9 @@ class HttpTransport:
             self._headers["content-encoding"] = destination.compression
         # No redirect handler: it would turn the POST into a GET, and a login page's 200 into an acknowledgement.
         self._opener = request.OpenerDirector()
-        self._opener.add_handler(request.ProxyHandler(request.getproxies_environment()))
+        if not _LOOPBACK.fullmatch(urlsplit(destination.url).hostname or ""):
+            self._opener.add_handler(request.ProxyHandler(request.getproxies_environment()))
+        self._opener.add_handler(request.UnknownHandler())
         self._opener.add_handler(request.HTTPHandler())
         if destination.tls:
             context = ssl.create_default_context(cafile=destination.certificate)
@@ -51,7 +58,9 @@ class HttpTransport:
             with self._opener.open(post, timeout=self._destination.timeout) as response:
                 return _reply(response)
         except (OSError, HTTPException) as error:
-            return Reply(Answer.UNREACHABLE, printable(str(getattr(error, "reason", error))))
+            cause = error.reason if isinstance(error, URLError) else error
+            cut_off = isinstance(cause, BrokenPipeError | ConnectionResetError) and len(body) > _COMMON_LIMIT
+            return Reply(Answer.TOO_LARGE if cut_off else Answer.UNREACHABLE, printable(str(cause)))
 
 
 def _reply(response: HTTPResponse) -> Reply:

@@ -124,7 +124,7 @@ class Receiver:
                 writes, self._queued = self._queued, []
                 try:
                     await run_in_threadpool(write_events, self._store, [e for write in writes for e in write.events])
-                except StoreError as error:
+                except Exception as error:
                     self._warn("cannot write to the store", str(error))
                 else:
                     self.last_stored_at = self._clock()
