@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+from contextlib import ExitStack
 from datetime import datetime, tzinfo
 from typing import TYPE_CHECKING, Annotated, Literal
 from zoneinfo import ZoneInfo
@@ -25,7 +26,7 @@ def import_files(
     ] = None,
     mapping: Annotated[
         list[str] | None,
-        typer.Option("--map", metavar="FIELD=COLUMN", help="Read a field from a column of another name. Repeatable."),
+        typer.Option("--map", metavar="FIELD=COLUMN", help="Read a field from this column, or with FIELD= from none."),
     ] = None,
     loop: Annotated[str | None, typer.Option("--loop", metavar="NAME", help="Put every row in this loop.")] = None,
     id_prefix: Annotated[
@@ -53,7 +54,7 @@ def import_files(
     and correct holds labels. Importing a file twice changes nothing.
     """
     from vloop_otel.ingest.files.columns import parse_mapping
-    from vloop_otel.ingest.files.load import load
+    from vloop_otel.ingest.files.load import read_files
     from vloop_otel.ingest.files.options import ImportOptions
 
     if not files and sys.stdin.isatty():
@@ -70,9 +71,12 @@ def import_files(
         price=price,
         skip_bad=skip_bad,
     )
-    with opened() as (store, settings):
-        with progress("Importing") as advance:
-            ledger = load(store, files or ["-"], options, time.time(), advance)
+    with ExitStack() as stack:
+        with progress("Reading") as advance:
+            rows = stack.enter_context(read_files(files or ["-"], options, advance))
+        store, settings = stack.enter_context(opened())
+        with progress("Storing") as advance:
+            ledger = rows.save(store, time.time(), advance)
         update(store, settings)
     _tell(ledger, as_json=as_json)
 

@@ -38,12 +38,12 @@ def listed(names: Iterable[str]) -> str:
 
 
 def parse_mapping(pairs: Sequence[str]) -> dict[str, str]:
-    """`--map` values as field to column. A pair that only makes sense the other way round is read that way."""
+    """`--map` values as field to column, or to "" for none. A pair that only makes sense reversed is read so."""
     fields = {_plain(field): field for field in FIELDS}
     mapping: dict[str, str] = {}
     for pair in (one for text in pairs for one in (text.split(",") if text.count("=") > 1 else [text])):
-        name, _, column = (side.strip() for side in pair.partition("="))
-        if not name or not column:
+        name, sign, column = (side.strip() for side in pair.partition("="))
+        if not name or not sign:
             raise InputError(f"--map {shown(pair)} must be FIELD=COLUMN, as in --map run_id=job.")
         if _plain(name) not in fields and _plain(column) in fields:
             name, column = column, name
@@ -63,9 +63,12 @@ def match(names: Iterable[str], mapping: Mapping[str, str]) -> dict[str, list[st
         spellings.setdefault(_plain(name), []).append(name)
     found = {}
     for field, column in mapping.items():
-        if alike := spellings.get(_plain(column)):
+        if column and (alike := spellings.get(_plain(column))):
             found[field] = [name for name in alike if name.strip() == column] or alike
-    for field in FIELDS:
+    # A log whose verdict is called `correct` holds no labels.
+    unwanted = {"correct"} if _plain(mapping.get("accepted", "")) == "correct" else set()
+    unwanted |= {field for field, column in mapping.items() if not column}
+    for field in (field for field in FIELDS if field not in unwanted):
         for spelling in (field, _SYNONYMS.get(field)):
             if spelling and field not in found and (alike := spellings.get(_plain(spelling))):
                 found[field] = alike
@@ -90,7 +93,7 @@ def require(where: str, fields: Collection[str], names: Collection[str], options
     """Refuse a file that lacks a column altogether."""
     has = f"The columns are {listed(names)}." if names else "It has no columns."
     for field, column in options.mapping.items():
-        if field not in fields:
+        if column and field not in fields:
             raise InputError(f"{where}: --map {field}={column} names a column that is not there. {has}")
     needed = ["run_id"] if holds_only_labels(fields) else REQUIRED
     if missing := [field for field in needed if field not in fields and not (field == "loop" and options.loop)]:

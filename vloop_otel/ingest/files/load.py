@@ -3,7 +3,8 @@
 import re
 import tempfile
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -37,38 +38,44 @@ FROM events WHERE loop IN {loops:Array(String)} AND kind != 'label' GROUP BY loo
 Progress = Callable[[float, float], None]
 
 
-def load(
-    store: Store, names: Sequence[str], options: ImportOptions, now: float, progress: Progress = lambda done, of: None
-) -> Ledger:
-    """Store the attempts and labels of these files; `-` is standard input. The caller then derives the figures."""
+@contextmanager
+def read_files(
+    names: Sequence[str], options: ImportOptions, progress: Progress = lambda done, total: None
+) -> Iterator["Import"]:
+    """Read and check files, of which `-` is standard input. This needs no store, so it holds none up."""
     ledger = Ledger(options.skip_bad)
     try:
-        with tempfile.TemporaryDirectory(prefix="vloop-import-") as name:
-            folder = Path(name)
+        with tempfile.TemporaryDirectory(prefix="vloop-import-") as scratch:
+            folder = Path(scratch)
             sources = [find(name, folder / f"copy-{n}", options, ledger) for n, name in enumerate(names)]
-            job = _Import(store, sources, folder, options, ledger, round(now * 10**6) * 1000)
-            job.read(lambda share: progress(share, 3))
-            job.settle(lambda share: progress(1 + share, 3))
-            job.write(lambda share: progress(2 + share, 3))
+            yield Import(sources, folder, options, ledger, progress)
     except OSError as error:
         raise InputError(
             f"The import stopped: {error}. It works in {tempfile.gettempdir()}; set TMPDIR to use another disk."
         ) from error
-    return ledger
 
 
-class _Import:
+class Import:
+    """Checked rows, waiting on disk."""
+
     def __init__(
-        self, store: Store, sources: list[Source], folder: Path, options: ImportOptions, ledger: Ledger, now: int
+        self, sources: list[Source], folder: Path, options: ImportOptions, ledger: Ledger, progress: Progress
     ) -> None:
-        self._store, self._sources, self._options, self._ledger, self._now = store, sources, options, ledger, now
+        self._sources, self._options, self._ledger = sources, options, ledger
         self._attempts, self._labels = Spool(folder / "attempts"), Spool(folder / "labels")
         self._new_attempts, self._new_labels = Shelf(folder / "new-attempts"), Shelf(folder / "new-labels")
-        self._layout = Layout(now)
+        self._read(progress)
 
-    def read(self, progress: Callable[[float], None]) -> None:
+    def save(self, store: Store, now: float, progress: Progress = lambda done, total: None) -> Ledger:
+        """Write what the store lacks, unless a row conflicts. The caller then derives the figures."""
+        now_ns = round(now * 10**6) * 1000
+        layout = self._settle(store, now_ns, progress)
+        self._write(store, layout, now_ns, progress)
+        return self._ledger
+
+    def _read(self, progress: Progress) -> None:
         causes = Causes()
-        total = sum(source.path.stat().st_size for source in self._sources) or 1
+        total = sum(source.path.stat().st_size for source in self._sources)
         for number, source in enumerate(self._sources):
             for rows in Rows(source, causes):
                 table = rows.append_column("order", pc.add(rows["row"], number << _ROW_BITS)).drop_columns("row")
@@ -77,42 +84,45 @@ class _Import:
                     self._labels.add(labels.filter(pc.is_valid(table["correct"])))
                 if "attempt" in table.column_names:
                     self._attempts.add(table)
-                progress(sum(source.bytes_read for source in self._sources) / total)
+                progress(sum(source.bytes_read for source in self._sources), total)
         for alike in _alike(self._attempts.loops):
             self._ledger.note(f"The loops {listed(alike)} differ only in case or punctuation, and were kept apart.")
 
-    def settle(self, progress: Callable[[float], None]) -> None:
-        loops, earliest = list(self._attempts.loops), horizon(self._store) * SECOND
-        latest = {row["loop"]: row["latest"] for row in self._store.rows(_STORED_LOOPS, loops=loops, now=self._now)}
-        settler = Settler(self._store, self._ledger, self._place, set(latest), earliest, self._options.price)
+    def _settle(self, store: Store, now: int, progress: Progress) -> Layout:
+        loops, earliest, layout = list(self._attempts.loops), horizon(store) * SECOND, Layout(now)
+        latest = {row["loop"]: row["latest"] for row in store.rows(_STORED_LOOPS, loops=loops, now=now)}
+        settler = Settler(store, self._ledger, self._place, set(latest), earliest, self._options.price)
         done = 0
         for part in self._attempts.parts():
             if len(new := settler.settle(part)):
-                self._layout.add(new)
+                layout.add(new)
                 self._new_attempts.add(new.drop_columns(["line", "order"]))
             done += len(part)
-            progress(done / self._attempts.rows)
-        self._layout.plan(loops, latest, earliest, self._ledger)
+            progress(done / self._attempts.rows, 3)
+        layout.plan(loops, latest, earliest, self._ledger)
         for part in self._labels.parts():
-            if len(new := settle_labels(self._store, part, self._now, self._ledger, self._place)):
+            if len(new := settle_labels(store, part, now, self._ledger, self._place)):
                 self._new_labels.add(new)
+        return layout
 
-    def write(self, progress: Callable[[float], None]) -> None:
+    def _write(self, store: Store, layout: Layout, now: int, progress: Progress) -> None:
         ledger = self._ledger
         for index in range(len(self._new_attempts)):
-            part = priced(self._layout.apply(self._new_attempts[index]), ledger, fill=self._options.price)
-            write_attempts(self._store, part)
-            ledger.attempts += len(part)
-            ledger.runs += pc.count_distinct(part["first"]).as_py()
-            ledger.loops.update(pc.unique(part["loop"]).to_pylist())
-            ahead = pc.sum(pc.greater(part["ts"], self._now + _CLOCK_SKEW)).as_py()
+            part = priced(layout.apply(self._new_attempts[index]), ledger, fill=self._options.price)
+            write_attempts(store, part)
+            new = part.select(["loop", "first", "ts"]).filter(pc.invert(part["refill"]))
+            ledger.tally(len(part) - len(new), "attempt", "Already stored, and now given the cost that was unknown")
+            ledger.attempts += len(new)
+            ledger.runs += pc.count_distinct(new["first"]).as_py()
+            ledger.loops.update(pc.unique(new["loop"]).to_pylist())
+            ahead = pc.sum(pc.greater(new["ts"], now + _CLOCK_SKEW)).as_py()
             ledger.tally(ahead, "attempt", "Stored with a time in the future (check the time zone and date order)")
-            progress((index + 1) / len(self._new_attempts))
+            progress(1 + 2 * (index + 1) / len(self._new_attempts), 3)
         for index in range(len(self._new_labels)):
             labels = self._new_labels[index]
-            write_table(self._store, label_events(labels))
+            write_table(store, label_events(labels))
             ledger.labels += len(labels)
-            ledger.tally(count_unmatched(self._store, labels), "label", "Kept for runs that are not in the store yet")
+            ledger.tally(count_unmatched(store, labels), "label", "Kept for runs that are not in the store yet")
 
     def _place(self, table: pa.Table, index: int) -> str:
         file, row = divmod(table["order"][index].as_py(), 2**_ROW_BITS)

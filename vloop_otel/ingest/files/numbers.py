@@ -13,12 +13,14 @@ from vloop_otel.ingest.files.values import NOTHING, Column, each_distinct, every
 
 MAX_ATTEMPT = 100_000
 
-# A number as it is written with each decimal mark. Groups of two digits are Indian.
-_WRITTEN = {
-    mark: rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group} '\u2019_][0-9]{{2,3}})*[{group} '\u2019_][0-9]{{3}})"
-    rf"(?:[{decimal}][0-9]*)?(?:e[+-]?[0-9]+)?".replace(r"\u2019", "\u2019")
-    for mark, decimal, group in (("point", ".", ","), ("comma", ",", "."))
-}
+
+def _written(decimal: str, thousands: str) -> str:
+    """A number with this decimal mark, and one kind of separator throughout. Groups of two digits are Indian."""
+    grouped = "|".join(f"(?:[{mark}][0-9]{{2,3}})*[{mark}][0-9]{{3}}" for mark in f"{thousands} '\u2019_")
+    return f"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{grouped}))(?:[{decimal}][0-9]*)?(?:e[+-]?[0-9]+)?"
+
+
+_WRITTEN = {"point": _written(".", ","), "comma": _written(",", ".")}
 _PATTERNS = {mark: re.compile(pattern) for mark, pattern in _WRITTEN.items()}
 _PARTS = re.compile(
     r"([+-]?) ?((?:us)?\$|usd|#)? ?([+-]?)([0-9.,](?:[0-9.,'\u2019_ ]*[0-9.,])?(?:e[+-]?[0-9]+)?) ?(\D*)"

@@ -7,7 +7,7 @@ from datetime import tzinfo
 
 @dataclass(frozen=True)
 class ImportOptions:
-    mapping: Mapping[str, str] = field(default_factory=dict)  # field to the column that holds it
+    mapping: Mapping[str, str] = field(default_factory=dict)  # field to the column that holds it, or "" to ignore it
     loop: str | None = None  # for every row, in place of the file's
     id_prefix: str = ""  # `{file}` and `{loop}` stand for the file's name and the row's own loop
     zero_based: bool = False

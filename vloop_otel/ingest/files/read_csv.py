@@ -17,10 +17,19 @@ _DECORATION = re.compile(r"(?:[\s\x00\x1a:-]*|\s*```\w*\s*)\Z")  # also an end-o
 _TOTAL = re.compile(r"\s*(?:(?:grand |sub)?totals?|sum|average|mean)\s*:?\s*\Z", re.IGNORECASE)
 
 
+_has_digit = re.compile(r"\d").search
+_FIGURE = re.compile(r"[\d\s.,:%$]+\Z")
+_UNIT = re.compile(r"\s*(?:[(\[]\D*[)\]]|\$|usd|s|secs?|seconds|tokens|count|utc|-)\s*\Z", re.IGNORECASE)
+
+
 def read_csv(source: Source, text: Iterable[str]) -> Iterator[Batch]:
     csv.field_size_limit(MAX_ROW_CHARS)
     lines = source.lines(text)
-    top = list(islice(lines, HEADER_WITHIN))
+    top: list[str] = []
+    for line in islice(lines, HEADER_WITHIN):
+        top.append(line)
+        if len(line) > _LONGEST_HEADER:
+            break
     if not any(line.strip() for line in top):
         return
     source.header_line, source.separator, header = _header(source, top)
@@ -85,8 +94,12 @@ def _rows(
                 cause = f'a quoted value is not closed{reach}. Inside one, write " as "".'
         if row is None:
             break
-        if cause or len(row) != width or not row[id_at].isalnum() or row[id_at] == header[id_at] or not row[-1]:
+        # Only a row whose id has no digit can be anything but data.
+        if cause or len(row) != width or not _has_digit(row[id_at]):
             if not cause and _is_no_data(row, header):
+                continue
+            if not cause and (what := _aside(row, id_at, first=start == source.header_line + 1)):
+                source.ledger.note(f"{source.place(start, 0)}: ignored a row of {what}.")
                 continue
             cause = cause or _misfit(source, row, width, ended=last_line.endswith(("\n", "\r")))
             row = [""] * width if cause else row + [""] * (width - len(row))
@@ -108,11 +121,18 @@ def _is_no_data(row: list[str], header: list[str]) -> bool:
     return row[-1].strip() == header[-1] and [cell.strip('\ufeff" ') for cell in row] == header
 
 
+def _aside(row: list[str], id_at: int, *, first: bool) -> str:
+    """What a row is, if it speaks of the table instead of an attempt."""
+    word, *rest = (cell for cell in row if cell.strip())
+    has_no_id = not "".join(row[id_at : id_at + 1]).strip()
+    if _TOTAL.match(word) and (has_no_id or row[id_at] == word) and all(map(_FIGURE.match, rest)):
+        return "totals"
+    return "units" if first and has_no_id and all(map(_UNIT.match, (word, *rest))) else ""
+
+
 def _misfit(source: Source, row: list[str], width: int, *, ended: bool) -> str:
     if len(row) > width and any(cell.strip() for cell in row[width:]):
         return f"it has {len(row)} values and the header has {width}. Quote any value that holds {source.separator!r}."
-    if _TOTAL.match(row[0]) and not all(row[1:4]):
-        return "it is a row of totals, not an attempt."
     if len(row) < width and not ended:
         return f"the file ends after {len(row)} of this row's {width} values, so it may be cut short."
     if len(row) < width:

@@ -15,9 +15,10 @@ from vloop_otel.ingest.files.values import column_of
 
 # What people leave around JSON values: comments, code fences, commas, and the marks of joined files.
 FILLER = re.compile(r"(?:[\s,\ufeff\x1a\x1e]++|(?://|#|```)[^\r\n]*+|/\*.*?\*/)*+", re.DOTALL)
-MAX_DEPTH = 500
 _MOST_NAMES = 1000
-_TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels."
+_TOO_DEEP = "it is nested deeper than the limit of about 1,000 levels."
+_LINES_NAME = re.compile(r"\.(?:ndjson|jsonl)(?:\.gz)?$", re.IGNORECASE)
+_ROWS_START = re.compile(r"\[\s*(?:\{|\Z)")
 _LENIENT = json.JSONDecoder(strict=False)
 
 _Found = tuple[int, int, Any]  # a line, the characters read, and the row or why there is none
@@ -25,6 +26,10 @@ _Found = tuple[int, int, Any]  # a line, the characters read, and the row or why
 
 class _Unreadable(str):
     """Why a row could not be read."""
+
+
+class _TooLongError(InputError):
+    pass
 
 
 def read_json(source: Source, content: str, text: Iterator[str]) -> Iterator[Batch]:
@@ -50,7 +55,9 @@ def _has_a_row_a_line(source: Source, content: str) -> bool:
         return False
     row = _parse(first)
     if isinstance(row, _Unreadable):
-        return bool(others) and not first.rstrip().endswith(("[", "{")) and not isinstance(_parse(others[0]), str)
+        if not others or first.rstrip().endswith(("[", "{")):
+            return False
+        return bool(_LINES_NAME.search(source.name)) or isinstance(_parse(others[0]), dict)
     return _held_rows(source, row) is None
 
 
@@ -113,18 +120,45 @@ class _Document:
         source.rows_share_lines = True
 
     def rows(self) -> Iterator[_Found]:
-        in_array = False
         while character := self._next_character():
-            if character == ("]" if in_array else "["):
-                in_array = not in_array
-                self._advance(self._at + 1)
+            if character == "[":
+                yield from self._array()
                 continue
             line = self._line
-            value, size = self._value()
-            held = None if in_array else _held_rows(self._source, value)
+            try:
+                value, size = self._value()
+            except _TooLongError:
+                yield from self._large_object()
+                continue
+            held = _held_rows(self._source, value)
             yield from [(line, size, value)] if held is None else ((0, size // len(held), row) for row in held)
-        if in_array:
-            raise self._broken("the array is never closed, so the file may be cut short.")
+
+    def _array(self) -> Iterator[_Found]:
+        self._advance(self._at + 1)
+        while (character := self._next_character()) != "]":
+            if not character:
+                raise self._broken("the array is never closed, so the file may be cut short.")
+            line = self._line
+            value, size = self._value()
+            yield line, size, value
+        self._advance(self._at + 1)
+
+    def _large_object(self) -> Iterator[_Found]:
+        """The rows in the arrays of an object that is too long to be read whole."""
+        line, found = self._line, False
+        if self._next_character() == "{":
+            self._advance(self._at + 1)
+            while (character := self._next_character()) != "}":
+                if character == ":":
+                    self._advance(self._at + 1)
+                elif _ROWS_START.match(self._text, self._at):
+                    found = True
+                    yield from self._array()
+                else:
+                    self._value()
+            self._advance(self._at + 1)
+        if not found:
+            raise self._source.too_long(line)
 
     def _next_character(self) -> str:
         while (at := _skip(self._text, self._at)) >= len(self._text) or self._text[at] == "/":
@@ -152,7 +186,7 @@ class _Document:
         pieces = [self._text[self._at :]]
         size = held = len(pieces[0])
         if held > MAX_ROW_CHARS:
-            raise self._source.too_long(self._line)
+            raise _TooLongError(*self._source.too_long(self._line).args)
         while size <= min(2 * held, MAX_ROW_CHARS) and (piece := next(self._pieces, None)) is not None:
             pieces.append(piece)
             size += len(piece)

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,9 +44,12 @@ def _batches(source: Source, file: pq.ParquetFile) -> Iterator[Batch]:
 
     rows, size = file.metadata.num_rows, source.path.stat().st_size
     unpacked = sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups))
+    wanted = sorted(source.used) or top[:1]
+    for sample in islice(file.iter_batches(1000, columns=wanted), 1):  # the sizes above count a repeated text once
+        unpacked = max(unpacked, sample.nbytes * rows // max(len(sample), 1))
     step = min(max(BATCH_CHARS * rows // max(unpacked, 1), 100), _MOST_ROWS)
     done = 0
-    for batch in file.iter_batches(step, columns=sorted(source.used) or top[:1], use_threads=False):
+    for batch in file.iter_batches(step, columns=wanted, use_threads=False):
         done += batch.num_rows
         source.bytes_read = size * done // rows
         batch.validate(full=True)

@@ -44,7 +44,10 @@ class Settler:
     price: bool
 
     def settle(self, part: pa.Table) -> pa.Table:
-        """The rows to write, with `started_at` null where their run has no time, and `first` its first row."""
+        """The rows to write, with `started_at` null where their run has no time, and `first` its first row.
+
+        A row marked `refill` is stored already, but with a cost that was unknown.
+        """
         if "checks" in part.column_names:
             part = part.append_column(
                 "listed", pc.if_else(pc.is_valid(part["checks"]), part["signature"].cast(pa.string()), None)
@@ -59,13 +62,14 @@ class Settler:
         starts = np.full(runs.count, NO_TIME)
         for name in {"ts", "started_at"} & set(part.column_names):
             np.minimum.at(starts, run[keep], as_numbers(part[name], NO_TIME)[keep])
-        known = slots[keep]
+        known, refill = slots[keep], np.zeros(len(part), np.bool_)
         if loops := sorted(self.stored_loops.intersection(runs.loops)):
             stored, stored_run = runs.find(self.store.table(_STORED.replace("$likely", runs.likely()), loops=loops))
             if len(stored):
                 starts[stored_run] = as_numbers(stored["start"])
                 stored_slots = stored_run << _ATTEMPT_BITS | as_numbers(stored["attempt"])
-                keep &= self._not_stored(part, slots, keep, stored, stored_slots)
+                new, refill = self._against_stored(part, slots, keep, stored, stored_slots)
+                keep &= new | refill
                 known = distinct(np.concatenate([known, stored_slots]))
 
         expired = keep & (starts[run] < self.horizon)
@@ -82,7 +86,7 @@ class Settler:
         np.minimum.at(first, run, as_numbers(part["order"]))
         part = part.drop_columns([n for n in ("started_at", "listed", "own_loop") if n in part.column_names])
         part = part.append_column("started_at", pa.array(starts[run], mask=starts[run] == NO_TIME))
-        part = part.append_column("first", pa.array(first[run]))
+        part = part.append_column("first", pa.array(first[run])).append_column("refill", pa.array(refill))
         return part if keep.all() else part.filter(pa.array(keep))
 
     def _without_repeats(self, part: pa.Table, slots: Numbers, run: Numbers) -> Mask:
@@ -99,7 +103,10 @@ class Settler:
             self.ledger.tally(same.sum(), "row", "Counted once, as exact repeats of other rows")
         return keep
 
-    def _not_stored(self, part: pa.Table, slots: Numbers, keep: Mask, stored: pa.Table, stored_slots: Numbers) -> Mask:
+    def _against_stored(
+        self, part: pa.Table, slots: Numbers, keep: Mask, stored: pa.Table, stored_slots: Numbers
+    ) -> tuple[Mask, Mask]:
+        """Which rows are new, and which may bring a cost that the store lacks."""
         imported = as_numbers(stored["imported"]) == 1
         recorded = keep & np.isin(slots >> _ATTEMPT_BITS, stored_slots[~imported] >> _ATTEMPT_BITS)
         self.ledger.already_stored += int(recorded.sum())
@@ -110,12 +117,10 @@ class Settler:
         rows, before = part.take(again), stored.take(at.take(again))
         same = self._reject_conflicts(rows, before, lambda _: "in the store")
         self.ledger.already_stored += int(same.sum())
-        new = ~recorded
-        # A cost that was unknown may be filled in, by writing the row again.
-        offered = self.price or ("usd" in rows.column_names and np.asarray(pc.is_valid(rows["usd"])))
-        new[again] = filled = same & offered & np.asarray(pc.is_null(before["usd"]))
-        self.ledger.already_stored -= int(filled.sum())
-        return new
+        new, refill = ~recorded, np.zeros_like(keep)
+        offered = self.price or np.asarray(pc.is_valid(_column(rows, "usd", pa.float64())))
+        new[again], refill[again] = False, same & offered & np.asarray(pc.is_null(before["usd"]))
+        return new, refill
 
     def _reject_conflicts(self, rows: pa.Table, others: pa.Table, where: Callable[[int], str]) -> Mask:
         """Which rows say the same as their counterparts. The rest are bad."""

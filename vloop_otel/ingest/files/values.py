@@ -26,6 +26,7 @@ _FALSE = "false f no n 0 0.0 0,0 fail failed failure reject rejected incorrect w
 _TRUE += " wahr vrai verdadero verdadeiro vero waar prawda ja oui"
 _FALSE += " falsch faux falso onwaar fa\u0142sz nein non"
 _FLAGS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
+_WHOLE_ID = re.compile(r"\d+\.0")  # a data frame writes 12 so, once its column has had a gap
 _ROUNDED_ID = re.compile(r"\d\.\d+[eE]\+\d\d+")
 # Printable ASCII with no space at either end, which needs no tidying.
 _TIDY = r"^[!-~]([ -~]*[!-~])?$"
@@ -134,11 +135,11 @@ def ids(column: pa.Array) -> Column:
             raise ValueError(f"is longer than the limit of {MAX_NAME:,} characters.")
         if "\x00" in text or "\ufffd" in text:
             raise ValueError("holds a character that could not be read. Give the file's --encoding.")
-        return text or None
+        return (text.removesuffix(".0") if _WHOLE_ID.fullmatch(text) else text) or None
 
     if pa.types.is_integer(column.type):
         return Column(column.cast(pa.string()))
-    if _already_tidy(column) and not pc.any(pc.match_substring(column, "+")).as_py():
+    if _already_tidy(column) and not pc.any(pc.match_substring_regex(column, r"^\d+\.")).as_py():
         return Column(column.cast(pa.string()))
     return each_distinct(column, parse, pa.string())
 

@@ -1,11 +1,12 @@
 """Writes settled rows as events."""
 
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from vloop_otel.core.events import EVENT_VERSION, Event
+from vloop_otel.core.pricing import price
 from vloop_otel.ingest.files.checks import further_events
 from vloop_otel.ingest.files.ledger import Ledger
 from vloop_otel.ingest.files.times import SECOND
@@ -14,6 +15,7 @@ from vloop_otel.store.write import SCHEMA, write_events, write_table
 
 _HOUR = 3600 * SECOND
 _OF_THE_END = ("outcome", "returned_rejected")
+_PRICED_BY = ("model", "input_tokens", "output_tokens")
 _EXPANDED_AT_ONCE = 20_000
 
 
@@ -38,31 +40,27 @@ def write_attempts(store: Store, part: pa.Table) -> None:
 
 
 def priced(part: pa.Table, ledger: Ledger, *, fill: bool) -> pa.Table:
-    """With `fill`, give rows that have a model and tokens but no cost their list price."""
-    names = ("usd", "model", "input_tokens", "output_tokens")
-    if not {"model", "input_tokens", "output_tokens"} <= set(part.column_names):
-        return part
+    """With `fill`, give rows that have a model and tokens their list price. Refills that stay unknown are dropped."""
     if "usd" not in part.column_names:
         part = part.append_column("usd", pa.nulls(len(part), pa.float64()))
-    wanted = pc.is_null(part["usd"])
-    for name in names[1:]:
-        wanted = pc.and_(wanted, pc.is_valid(part[name]))
-    rows = part.select([*names[1:], "ts"]).filter(wanted)
-    if not fill:
-        ledger.tally(len(rows), "attempt", "Cost left unknown (--price would fill it in from the model and tokens)")
-        return part
-    cells = zip(*(column.to_pylist() for column in rows.columns), strict=True)
-    prices = pa.array([_price(model, taken, given, ts // _HOUR) for model, taken, given, ts in cells], pa.float64())
-    ledger.tally(len(prices) - prices.null_count, "attempt", "Priced from the model and tokens, at list prices")
-    ledger.tally(prices.null_count, "attempt", "Cost left unknown, since the model has no list price")
-    usd = pc.replace_with_mask(part["usd"].combine_chunks(), wanted.combine_chunks(), prices)
-    return part.set_column(part.column_names.index("usd"), "usd", usd)
+    if set(_PRICED_BY) <= set(part.column_names):
+        wanted = reduce(pc.and_, (pc.is_valid(part[name]) for name in _PRICED_BY), pc.is_null(part["usd"]))
+        rows = part.select([*_PRICED_BY, "ts"]).filter(wanted)
+        if fill:
+            cells = zip(*(column.to_pylist() for column in rows.columns), strict=True)
+            prices = pa.array([_price(*usage, ts // _HOUR) for *usage, ts in cells], pa.float64())
+            ledger.tally(len(prices) - prices.null_count, "attempt", "Priced from the model and tokens, at list prices")
+            ledger.tally(prices.null_count, "attempt", "Cost left unknown, since the model has no list price")
+            usd = pc.replace_with_mask(part["usd"].combine_chunks(), wanted.combine_chunks(), prices)
+            part = part.set_column(part.column_names.index("usd"), "usd", usd)
+        else:
+            ledger.tally(len(rows), "attempt", "Cost left unknown (--price would fill it in from the model and tokens)")
+    idle = pc.and_(part["refill"], pc.is_null(part["usd"]))
+    return part.filter(pc.invert(idle)) if pc.any(idle).as_py() else part
 
 
 @lru_cache(maxsize=2**16)
 def _price(model: str, input_tokens: int, output_tokens: int, hour: int) -> float | None:
-    from vloop_otel.core.pricing import price
-
     event = Event(kind="attempt", ts=hour * _HOUR, model=model, input_tokens=input_tokens, output_tokens=output_tokens)
     price(event)
     return event.get("usd")
