@@ -53,7 +53,7 @@ def test_a_scrape_counts_what_has_just_arrived_and_each_event_once(site):
         ("vloop_loop_stuck_runs_total", LOOP): 1,
         ("vloop_loop_mean_attempts", LOOP): 2,
         ("vloop_loop_rejections_total", LOOP, "tests"): 2,
-        ("vloop_loop_cost_usd_total", LOOP, "generate"): pytest.approx(0.048),
+        ("vloop_loop_cost_usd_total", LOOP, "generate"): 0.048,
         ("vloop_loop_tokens_total", "input", LOOP): 400,
         ("vloop_loop_tokens_total", "output", LOOP): None,  # unknown is not zero
         ("vloop_loop_mean_attempts", "old"): None,

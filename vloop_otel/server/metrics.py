@@ -20,10 +20,12 @@ from vloop_otel.store import Store
 # For each metric, the value at each set of labels. An unknown value is None, and is left out.
 Figures = dict[Metric, Mapping[tuple[str, ...], float | None]]
 
+# Money is summed in whole nanodollars: a float sum varies with its order, and Prometheus takes any dip for a reset.
 _TOTALS = """
 SELECT loop, sumMap(map(toString(outcome), runs)) AS outcomes, sum(attempts * runs) AS all_attempts,
     sumIf(runs, outcome = 'accepted' AND attempts = 1) AS first_passes, sum(stuck_runs) AS stuck,
-    sum(input_tokens) AS input, sum(output_tokens) AS output, sum(generate_usd) AS generate, sum(verify_usd) AS verify
+    sum(input_tokens) AS input, sum(output_tokens) AS output,
+    sum(round(generate_usd * 1e9)) / 1e9 AS generate, sum(round(verify_usd * 1e9)) / 1e9 AS verify
 FROM runs_1h FINAL GROUP BY loop
 """
 _LAST_RUNS = """
