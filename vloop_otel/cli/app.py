@@ -8,6 +8,22 @@ from typing import Annotated
 
 import typer
 
+from vloop_otel.cli import (
+    advise,
+    alerts,
+    check,
+    collector,
+    compare,
+    demo,
+    doctor,
+    export,
+    importing,
+    render,
+    report,
+    serve,
+    show,
+    sql,
+)
 from vloop_otel.cli.context import note
 from vloop_otel.core.errors import InputError, StoreError
 
@@ -19,32 +35,25 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-# Each command is `module:function` in this package, in the order of the help page.
-COMMANDS = {
-    "demo": "demo:demo",
-    "report": "report:report",
-    "check": "check:check",
-    "backtest": "alerts:backtest",
-    "accept": "alerts:accept",
-    "serve": "serve:serve",
-    "test-page": "check:test_page",
-    "doctor": "doctor:doctor",
-    "advise": "advise:advise",
-    "compare": "compare:compare",
-    "show": "show:show",
-    "import": "importing:import_files",
-    "export": "export:export",
-    "sql": "sql:sql",
-    "render": "render:render",
-    "collector": "collector:collector",
-}
-for _name, _target in COMMANDS.items():
-    _module, _function = _target.split(":")
-    try:
-        app.command(_name)(getattr(__import__(f"vloop_otel.cli.{_module}", fromlist=["*"]), _function))
-    except Exception as _error:  # until every command exists
-        if _name in sys.argv:
-            raise
+for name, command in {
+    "demo": demo.demo,
+    "report": report.report,
+    "check": check.check,
+    "backtest": alerts.backtest,
+    "accept": alerts.accept,
+    "serve": serve.serve,
+    "test-page": check.test_page,
+    "doctor": doctor.doctor,
+    "advise": advise.advise,
+    "compare": compare.compare,
+    "show": show.show,
+    "import": importing.import_files,
+    "export": export.export,
+    "sql": sql.sql,
+    "render": render.render,
+    "collector": collector.collector,
+}.items():
+    app.command(name)(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -58,7 +67,8 @@ def _options(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)  # its errors reach us as exceptions
+    for library in ("clickhouse_connect", "urllib3"):  # their errors reach us as exceptions
+        logging.getLogger(library).setLevel(logging.CRITICAL)
 
 
 def run() -> None:

@@ -65,4 +65,3 @@ def _log_with_times() -> None:
     handler.setFormatter(_Lines("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ"))
     logging.basicConfig(handlers=[handler], force=True)
     log.setLevel(logging.INFO)  # ours alone: httpx would log each URL, secrets and all
-    logging.getLogger("urllib3").setLevel(logging.ERROR)  # its retries end in an error that we report

@@ -96,6 +96,11 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except (OperationalError, OSError) as error:
-        raise StoreUnavailableError(f"The store cannot be reached: {error}") from error
+        cause: BaseException = error
+        while inner := cause.__cause__ or cause.__context__:  # the outer ones repeat the whole request
+            cause = inner
+        raise StoreUnavailableError(
+            f"The store cannot be reached ({cause}). `vloop doctor` checks the path."
+        ) from error
     except ClickHouseError as error:
         raise StoreError(str(error)) from error
