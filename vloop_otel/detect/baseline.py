@@ -12,6 +12,7 @@ from vloop_otel.detect.noise import Noise, measure_noise
 from vloop_otel.detect.rhythm import Rhythm, learn_rhythm
 
 _TINY = 1e-9
+_LEAST_SIDE = 150
 _LASTING_S = 5 * DAY  # an improvement this old is the new level; a shorter one may be a holiday
 
 Values = Array | float
@@ -24,6 +25,9 @@ class Family:
     bounded: bool = True
     spread: float = 1  # the variance, as a multiple of that of a yes or no, or of the squared mean
 
+    # Third cumulant over variance. Where a few runs take far more attempts than most, high means are not so unlikely.
+    skew: float = 0
+
     def variance(self, mean: float) -> float:
         return max(self.spread * mean * (1 - mean if self.bounded else mean), _TINY**2)
 
@@ -32,10 +36,19 @@ class Family:
         if self.bounded:
             seen, mean = (np.minimum(np.maximum(share, _TINY), 1 - _TINY) for share in (seen, mean))
             distance = seen * np.log(seen / mean) + (1 - seen) * np.log((1 - seen) / (1 - mean))
+            if self.skew > 0:
+                rate = self.spread * mean * (1 - mean) / self.skew**2
+                rise = np.maximum(seen - mean, 0) / (rate * self.skew)
+                skewed = self.spread * rate * ((1 + rise) * np.log1p(rise) - rise)
+                distance = np.where(rise > 0, np.minimum(distance, skewed), distance)
         else:
             ratio = np.maximum(seen, _TINY) / np.maximum(mean, _TINY)
             distance = ratio - 1 - np.log(ratio)
         return np.asarray(2 * distance / self.spread)
+
+    def log_odds(self, seen: Values, size: Values) -> Array:
+        rest = np.maximum(1 - seen, 0.2 / size + _TINY) if self.bounded else 1
+        return np.asarray(np.log(np.maximum(seen, _TINY) / rest))
 
     def excess(self, seen: Values, size: Values, other: Values, other_size: Values) -> Array:
         """The evidence that the first of two independent samples has the higher mean."""
@@ -51,6 +64,8 @@ class Baseline:
     size: float = 1e12  # how many values the level rests on; a fixed limit is exact
     rhythm: Rhythm = field(default_factory=Rhythm)
     noise: Noise = field(default_factory=Noise)
+    # A rare event shows too little of how bursty it is, so it is taken to be at least as bursty as this figure.
+    like: "Baseline | None" = None
 
     def expected(self, time: Array) -> Array:
         highest = 1 - (1 - self.level) / 4 if self.family.bounded else np.inf
@@ -58,12 +73,22 @@ class Baseline:
 
     def above(self, seen: Array, size: Array, expected: Values) -> Array:
         """The evidence that windows of `size` values lie above `expected`, which is itself an estimate."""
-        own = self.size / self.noise.dispersion(self.size)
-        return self.family.excess(seen, self._independent(size), expected, own)
+        own = self.noise.independent(self.size)
+        scaled = self.family.excess(seen, self._independent(size), expected, own)
+        # A hard batch multiplies the odds, which reaches further than a wider spread of the same variance does.
+        alone = self.family.excess(seen, size / (1 + self.rhythm.error), expected, own)
+        swing = np.maximum(self._swing(size, expected), self.like._swing(size, self.like.level) if self.like else 0)
+        gap = (self.family.log_odds(seen, size) - self.family.log_odds(expected, np.inf) + swing / 2) ** 2
+        return np.asarray(np.minimum(scaled, alone * gap / (gap + alone * swing + _TINY)))
 
     def below(self, seen: Array, size: Array, level: Values) -> Array:
         """The evidence that windows of `size` values lie below a known level."""
         return np.asarray(self._independent(size) * self.family.distance(seen, level) * (seen < level))
+
+    def _swing(self, size: Array, mean: Values) -> Array:
+        """The variance of a window's log odds, beyond that of independent runs."""
+        slope = np.maximum(mean * (1 - mean), _TINY) if self.family.bounded else 1
+        return np.asarray(np.log1p((self.noise.dispersion(size) - 1) * self.family.spread / (size * slope)))
 
     def _independent(self, size: Array) -> Array:
         return size / (self.noise.dispersion(size) * (1 + self.rhythm.error))
@@ -80,20 +105,30 @@ def fit(
     total = total[calm] - size * rhythm.at(time)
     count = float(size.sum())
     level = total.sum() / count
-    two_days = count * 2 * DAY / max(time[-1] - time[0], 1)
-    noise = measure_noise((total - size * level) / np.sqrt(variance), size, two_days)
-    return _after_improvement(Baseline(family, float(level), count, rhythm, noise), time, size, total)
+    day = count * DAY / max(time[-1] - time[0], 1)
+    noise = measure_noise((total - size * level) / np.sqrt(variance), size, day)
+    return _better_side(Baseline(family, float(level), count, rhythm, noise), time, size, total)
 
 
-def _after_improvement(baseline: Baseline, time: Array, size: Array, total: Array) -> Baseline:
-    """Take the level from after a lasting improvement, so that losing the improvement counts as a rise."""
-    splits = np.flatnonzero((time > time[0] + DAY) & (time <= time[-1] - _LASTING_S))[::4]
+def _better_side(baseline: Baseline, time: Array, size: Array, total: Array) -> Baseline:
+    """Where the level has clearly moved within the baseline, take it from one side only.
+
+    After a lasting improvement that is the later side, so that losing the improvement counts as a rise. In a loop's
+    first days it is the side before a rise, which a baseline that is learned again so often would otherwise follow.
+    """
+    sizes, totals = running(size), running(total)
+    new = time[-1] - time[0] < 2 * DAY
+    if new:
+        splits = np.flatnonzero(sizes[:-1] >= _LEAST_SIDE)
+    else:
+        splits = np.flatnonzero((time > time[0] + DAY) & (time <= time[-1] - _LASTING_S))[::4]
     if not len(splits):
         return baseline
-    sizes, totals = running(size), running(total)
-    early, late = sizes[splits], sizes[-1] - sizes[splits]
-    before, after = totals[splits] / early, (totals[-1] - totals[splits]) / late
-    dispersion = baseline.noise.dispersion
-    evidence = baseline.family.excess(before, early / dispersion(early), after, late / dispersion(late))
+    sides = [(totals[splits], sizes[splits]), (totals[-1] - totals[splits], sizes[-1] - sizes[splits])]
+    (low, low_size), (high, high_size) = ((sums / n, n) for sums, n in (sides if new else sides[::-1]))
+    worth = baseline.noise.independent
+    evidence = baseline.family.excess(high, worth(high_size), low, worth(low_size))
     best = evidence.argmax()
-    return replace(baseline, level=float(after[best]), size=float(late[best])) if evidence[best] > 20 else baseline
+    if evidence[best] < (8 if new else 25):
+        return baseline
+    return replace(baseline, level=float(low[best]), size=float(low_size[best]))

@@ -21,7 +21,7 @@ class Attempts:
         self.total = float(self.runs.sum())
 
     def mean(self, values: Array) -> float:
-        return float(self.runs @ values / self.total)
+        return float((self.runs * values).sum() / self.total)
 
     def cap(self, part: Array | slice = slice(None)) -> float:
         """The most attempts that any run took, if runs gave up there."""
@@ -34,7 +34,7 @@ class Attempts:
         caps = self.cap(position - self.runs < edge), self.cap(position > self.total - edge)
         order = self.attempts.argsort()
         shares = self.runs[order].cumsum() / self.total
-        median, nearly_all = self.attempts[order[shares.searchsorted((0.5, 0.995))]]
+        median, nearly_all = self.attempts[order[shares.searchsorted((0.5, 0.98))]]
         return int(max(min(*caps, max(nearly_all, 2 * median + 2)), 2))
 
 
@@ -45,7 +45,7 @@ def lost_to_lower_cap(before: Attempts, after: Attempts) -> float:
     beyond = np.bincount(after.attempts, after.runs * after.gave_up).argmax()
     if after.mean(after.attempts > beyond) > before.mean(before.attempts > beyond) / 4:
         return 0
-    return float(before.accepted @ (before.attempts > beyond) / before.total)
+    return float(before.accepted[before.attempts > beyond].sum() / before.total)
 
 
 def freed_by_higher_cap(before: Attempts, after: Attempts) -> float:

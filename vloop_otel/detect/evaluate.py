@@ -93,7 +93,8 @@ def backtest(
         "GROUP BY loop ORDER BY loop",
         **selection.params,
     )
-    alerts = []
+    # When the monitor itself was down is a matter of record, not of replay.
+    alerts = state.history(store, since, "") if loop is None else []
     work = [_Work(**row) for row in rows]
     for done, (_, replay) in enumerate(_replays(Source(store, (last or 0) + MINUTE), work, options_for, []), 1):
         alerts += [a for a in replay.alerts if since is None or a.resolved_at is None or a.resolved_at >= since]
@@ -137,7 +138,7 @@ def _due(store: Store, now: float, alerting: set[str]) -> list[_Work]:
     for row in rows:
         evaluated = min(row["evaluated"] or now, now)
         since = min(evaluated, max(row["changed"], min(oldest, row["latest"]))) if row["changed"] else evaluated
-        work.append(_Work(row["loop"], down(since, HOUR), (now - since) / HOUR + 2, row["newest"]))
+        work.append(_Work(row["loop"], down(since, HOUR), max(row["latest"] - since, 0) / HOUR + 2, row["newest"]))
     return work + [_Work(loop, now, 0) for loop in sorted(alerting - {row["loop"] for row in rows})]
 
 

@@ -47,9 +47,24 @@ class Trip:
         # Without the noise model, whose caution about long windows would pull the start towards the present.
         evidence = size * self.baseline.family.distance(seen, expected)
         high = (seen >= watch.bar(rule, expected) * _ROUNDING) & (seen * size >= rule.least * _ROUNDING)
-        best = int(np.where(high & (size > 0), evidence, -1).argmax())
+        # Of equals take the latest: a new version's change did not begin before its first run.
+        best = -1 - int(np.where(high & (size >= rule.least_size), evidence, -1)[::-1].argmax())
         figures = float(seen[best]), float(size[best]), float(expected[best])
         return Suspect(self.signal, self.baseline, int(first[best]), last, *figures)
+
+
+def as_mean_attempts(watch: Watch, suspect: Suspect) -> Suspect | None:
+    """The same runs seen by their mean attempts, if that has risen by enough to matter."""
+    signal, first, last = watch.signal(ATTEMPTS, ""), np.array([suspect.first]), suspect.last
+    seen, size = signal.over(first, last)
+    expected = watch.expected(signal, watch.attempts, first, last)
+    bar = watch.bar(ATTEMPTS, expected)
+    if (
+        watch.attempts.above(seen, size, (expected + bar) / 2) < HALFWAY * watch.threshold(ATTEMPTS, first, last)
+        or seen < bar
+    ):
+        return None
+    return Suspect(signal, watch.attempts, suspect.first, last, seen.item(), size.item(), expected.item())
 
 
 def trips(watch: Watch, rule: Rule, floor: float, taken: set[str]) -> Iterator[Trip]:
@@ -100,8 +115,8 @@ def _screen(watch: Watch, rule: Rule, size: Array, count: Array, first: Array) -
 def _plain_average(watch: Watch, rule: Rule, size: Array, count: Array) -> tuple[Array, Array]:
     if isinstance(rule.test, Limit):
         return np.zeros(len(count)), np.zeros(len(count))
-    known = np.broadcast_to(size @ watch.calm, len(count))
-    level = count @ watch.calm / np.maximum(known, 1e-9)
+    known = np.broadcast_to(size.sum(axis=1, where=watch.calm), len(count))
+    level = count.sum(axis=1, where=watch.calm) / np.maximum(known, 1e-9)
     if rule is ATTEMPTS:
         level = np.array([watch.attempts.expected(watch.frame.start).min()])
     elif rule.key in SEGMENTS:

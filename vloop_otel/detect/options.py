@@ -23,7 +23,7 @@ class AlertOptions(BaseModel):
         default=3, ge=1, description="SlowConvergence fires when accepted runs take more attempts than this."
     )
     stuck_share: float = Field(
-        default=0.35, gt=0, le=1, description="A standing share of stuck runs above this is a ticket."
+        default=0.3, gt=0, le=1, description="A standing share of stuck runs above this is a ticket."
     )
     disabled: tuple[str, ...] = Field(default=(), description="Names of alerts that never fire.")
 

@@ -11,15 +11,15 @@ from vloop_otel.detect.rules import ATTEMPTS, BY_ID, SEGMENTS, Limit
 from vloop_otel.detect.watch import Signal, Watch
 
 _LEAST_SIZE = 20
-_FAIRLY_SURE, _SURE = 6, 16  # in evidence: about 2.5 and 4 standard deviations
+_NO_SIGN, _FAIRLY_SURE, _SURE = 3, 6, 16  # in evidence: about 1.7, 2.5 and 4 standard deviations
 
 
 def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
-    """The ticks at which some window of runs since the alert fired shows a recovery."""
+    """For each tick, whether some window of runs since the alert fired shows a recovery."""
     tested, windows, frame = alert.details["test"], watch.windows, watch.frame
     rule = BY_ID.get(tested["rule"])
-    if rule is None or alert.name in watch.options.disabled:
-        return np.arange(len(windows.ticks))
+    if rule is None:  # stored by a version that had other rules
+        return np.ones(len(windows.ticks), bool)
     if rule.count == ATTEMPTS.count and watch.warming_up:
         watch.count_attempts_to(tested["ceiling"])
     signal, floor = watch.signal(rule, tested["value"]), windows.floor(alert.fired_at)
@@ -42,10 +42,13 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
             & (baseline.below(seen, size, np.maximum(bar, expected + (fault - expected) / 4)) >= _FAIRLY_SURE)
             & (baseline.below(seen, size, fault) >= np.maximum(watch.threshold(rule, first, last) - 4, _SURE))
         )
+        # Or the rise was chance, or an error of the baseline: many runs later, there is no sign of it.
+        doubted = (first == floor) & (size >= 3 * tested["size"]) & (size >= 5 * _LEAST_SIZE)
+        recovered[doubted] |= baseline.above(seen[doubted], size[doubted], expected[doubted]) < _NO_SIGN
     recovered &= size >= _LEAST_SIZE
     if rule.key and rule.per:
         recovered |= _withdrawn(watch, signal, tested["share"], first, last)
-    return np.flatnonzero((recovered & lasted).any(axis=0))
+    return np.asarray((recovered & lasted).any(axis=0))
 
 
 def _withdrawn(watch: Watch, signal: Signal, share: float, first: Array, last: Array) -> Array:

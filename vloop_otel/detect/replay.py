@@ -9,12 +9,12 @@ from vloop_otel.detect import silence
 from vloop_otel.detect.alert import Alert
 from vloop_otel.detect.caps import Attempts, freed_by_higher_cap, lost_to_lower_cap
 from vloop_otel.detect.explain import explain
-from vloop_otel.detect.firing import Suspect, Trip, trips
-from vloop_otel.detect.frame import DAY, HOUR, MINUTE, down, up
+from vloop_otel.detect.firing import Suspect, Trip, as_mean_attempts, trips
+from vloop_otel.detect.frame import DAY, HOUR, Array, Bins, down
 from vloop_otel.detect.incidents import incident_of
 from vloop_otel.detect.options import AlertOptions
 from vloop_otel.detect.recovery import recoveries
-from vloop_otel.detect.rules import BY_ID, RULES, UNACCEPTED, Rise, Rule
+from vloop_otel.detect.rules import BY_ID, RETRIED, RULES, UNACCEPTED, Rise, Rule
 from vloop_otel.detect.schedule import INSTANT, LOOKBACK_S, Normal, Schedule
 from vloop_otel.detect.source import History
 from vloop_otel.detect.tasks import sample, spans_tasks
@@ -41,67 +41,65 @@ class Replay:
         now, time = self.history.source.now, self._resume(since)
         oldest = min([time, *(alert.since for alert in self.alerts if alert.firing)])
         hours = self.history.hours(down(oldest, DAY) - LOOKBACK_S)
-        while time < now:
-            # Hours without runs are passed over at once.
-            time = max(time, min(hours.start[hours.end > time][:1], default=now))
-            self._close(lambda alert, by=min(time, now): silence.ended_by_silence(alert, hours, by), min(time, now))
-            if time < now:
-                time = self._step(time)
+        while (time := max(time, min(hours.start[hours.end > time][:1], default=now))) < now:
+            self._close(hours, time)
+            time = self._step(time)
         if silence.NAME not in self.options.disabled:
             known = {(alert.name, alert.since) for alert in self.alerts}
             found = silence.silences(self.history.loop, hours, since, now)
             self.alerts += [alert for alert in found if (alert.name, alert.since) not in known]
-        self._close(lambda alert: silence.ended_by_silence(alert, hours, now), now)
+        self._close(hours, now)
 
     def _resume(self, since: float) -> float:
         """Where to go on. What has fired or resolved stands, so the time before it is not judged again."""
         events = (alert.resolved_at or alert.fired_at for alert in self.alerts if alert.name != silence.NAME)
         return max(down(since, HOUR), max(events, default=0) - INSTANT)
 
-    def _close(self, ended, time: float) -> None:
-        """Resolve what a user's `accept` or a lack of runs has ended by this time."""
+    def _close(self, hours: Bins, time: float) -> None:
+        """Resolve what has ended by this time without a recovery: accepted, disabled, or for want of runs."""
         for place, alert in enumerate(self.alerts):
             if alert.firing:
-                accepted = [n.accepted_at for n in self.normals if alert.fired_at <= n.accepted_at <= time]
-                ends = [*(accepted if acceptable(alert) else ()), ended(alert)]
-                self.alerts[place] = replace(alert, resolved_at=min(filter(None, ends), default=None))
+                ends = [silence.ended_by_silence(alert, hours)]
+                ends += [n.accepted_at for n in self.normals if n.accepted_at >= alert.fired_at and acceptable(alert)]
+                ends += [self.history.source.now] * (alert.name in self.options.disabled)
+                if min(ends) <= time:
+                    self.alerts[place] = replace(alert, resolved_at=min(ends))
 
     def _step(self, time: float) -> float:
         """Go on under one baseline until an alert fires or resolves, or the baseline changes. Returns the time."""
-        schedule = Schedule(time, self.alerts, self.normals)
+        schedule, now = Schedule(time, self.alerts, self.normals), self.history.source.now
         young = schedule.is_young(self.history.hours(schedule.start))
-        now = self.history.source.now
-        # An accepted level takes over with the minute in which it was accepted.
         frame = self.history.frame(schedule.start, schedule.start if young else minutes_from(time), schedule.until)
         pool = schedule.pool(frame)
-        ticks = frame.end[(frame.end > time) & (frame.start < schedule.until)]
-        if not len(ticks):
-            return schedule.until
+        stop = schedule.until
+        if not ((frame.end > time) & (frame.start < stop)).any():
+            return stop
         watch = Watch(frame, schedule, pool, young, time, self.options)
-        self.baseline_runs = 0 if watch.warming_up else watch.before.total
         ends = frame.end[watch.windows.ticks]
-        stop, changed = schedule.until, False
-        for tick, event in sorted(self._events(watch), key=lambda found: found[0]):
-            if ends[tick] > time and self._apply(watch, event, round(min(ends[tick], now), 3)):
-                stop, changed = ends[tick] - INSTANT, True
+        for tick, event in sorted(self._events(watch, ends > time), key=lambda found: found[0]):
+            if self._apply(watch, event, round(float(min(ends[tick], now)), 3)):
+                stop = float(min(ends[tick], now)) - INSTANT  # others may fire on the same runs
                 break
+        self.baseline_runs = 0 if watch.warming_up else watch.before.total
         if not watch.warming_up:
-            hours = np.unique(ticks[ticks <= up(stop, MINUTE)] - INSTANT) // HOUR * HOUR
-            hours = np.unique(hours)
-            self.baselines.update(
-                zip(hours, np.asarray(watch.mean_attempts(watch.attempts.expected(hours))), strict=True)
-            )
-        return min(stop, now - INSTANT) if changed else stop
+            starts = frame.start[watch.windows.ticks]
+            hours = np.unique(starts[starts < stop] // HOUR * HOUR)
+            means = np.asarray(watch.mean_attempts(watch.attempts.expected(hours)))
+            self.baselines.update(zip(hours.tolist(), means.tolist(), strict=True))
+        return stop
 
-    def _events(self, watch: Watch) -> Iterator[tuple[int, Alert | Trip]]:
+    def _events(self, watch: Watch, due: Array) -> Iterator[tuple[int, Alert | Trip]]:
+        """Each recovery and each trip, with its tick."""
         for alert in self.alerts:
             if alert.firing and alert.name != silence.NAME:
-                yield from ((int(tick), alert) for tick in recoveries(watch, alert, self.alerts)[:90])
+                recovered = np.flatnonzero(recoveries(watch, alert, self.alerts) & due)
+                yield from ((int(tick), alert) for tick in recovered[:1])
         for rule in RULES:
             taken = {alert.subject for alert in self.alerts if alert.firing and alert.name == rule.name}
             # An alert that names the cause says more than one about stuck runs in general.
             if rule.name not in self.options.disabled and not (rule.key is None and taken - {"standing"}):
-                yield from ((trip.tick, trip) for trip in trips(watch, rule, self._floor(watch, rule), taken))
+                found = trips(watch, rule, self._floor(watch, rule), taken)
+                yield from ((trip.tick, trip) for trip in found if due[trip.tick])
 
     def _floor(self, watch: Watch, rule: Rule) -> float:
         """Runs before this time were a part of something that is over, and count for nothing new."""
@@ -114,12 +112,13 @@ class Replay:
             self.alerts[self.alerts.index(event)] = replace(event, resolved_at=time)
             return True
         suspect = event.suspect(watch)
-        if _due_to_cap(watch, suspect):
+        shown = as_mean_attempts(watch, suspect) if suspect.signal.rule is RETRIED else suspect
+        if shown is None or _due_to_cap(watch, suspect):
             return False
         runs = sample(self.history, watch, suspect)
         if not spans_tasks(watch, suspect, runs):
             return False
-        alert = explain(self.history, watch, suspect, runs.examples, time)
+        alert = explain(self.history, watch, shown, runs.examples, time)
         if any(alert.id == known.id for known in self.alerts):
             return False
         self.alerts.append(replace(alert, follows=incident_of(watch, suspect, self.alerts)))

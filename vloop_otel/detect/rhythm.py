@@ -39,7 +39,7 @@ def learn_rhythm(time: Array, size: Array, total: Array, variance: float, incide
             residual = totals - sizes * np.resize(effects, length)
             residual -= sizes * (residual.sum() / sizes.sum())
             if period:
-                found, doubt = _repeats(residual.reshape(-1, period), sizes.reshape(-1, period), variance, second)
+                found, doubt = _repeats(residual.reshape(-1, period), sizes.reshape(-1, period), variance)
             else:
                 found, doubt = _weekend(residual, sizes, variance)
             effects, error = effects + np.resize(found, _WEEK), error + doubt
@@ -50,7 +50,7 @@ def _hour(time: Array) -> Array:
     return (time // HOUR).astype(np.int64) - _MONDAY
 
 
-def _repeats(residual: Array, size: Array, variance: float, only_clear: bool) -> tuple[Array, float]:
+def _repeats(residual: Array, size: Array, variance: float) -> tuple[Array, float]:
     """The effect of each column, shrunk by how well the rows (days or weeks) agree on it."""
     repeats = np.count_nonzero(size, axis=0)
     seen = repeats > 1
@@ -65,7 +65,8 @@ def _repeats(residual: Array, size: Array, variance: float, only_clear: bool) ->
     # A few hours may stand out clearly, or all of them may differ a little.
     trust = 1 - 9 * np.maximum(scatter / (repeats - 1), noise) / np.maximum(runs * mean**2, 1e-300)
     by_chance = (len(mean) + 2 * np.sqrt(2 * len(mean))) * noise
-    between = 0 if only_clear else max(runs @ mean**2 - by_chance, 0) / runs.sum()
+    by_chance *= 1 if repeats.mean() > 2.5 else 2  # two days may agree by luck
+    between = max(runs @ mean**2 - by_chance, 0) / runs.sum()
     trust = np.maximum(trust, between / (between + noise / runs))
     effects[seen] = trust * mean
     return effects, float(runs @ (trust / repeats) / runs.sum())
@@ -86,5 +87,7 @@ def _weekend(residual: Array, size: Array, variance: float) -> tuple[Array, floa
     clarity = gap**2 / (noise * (1 / runs).sum(axis=1)) * ((counted >= (3, 2)).all(axis=1))
     best = int(clarity.argmax())
     trust = max(1 - 7 / max(clarity[best], 1e-9), 0)
-    weekend = (np.arange(_WEEK) - _OFFSETS[best]) % _WEEK >= 120
+    # Its edges are known only roughly, so the harder side gets the doubtful hours.
+    margin = 2 if gap[best] > 0 else -2
+    weekend = (np.arange(_WEEK) - _OFFSETS[best] - 120 + margin) % _WEEK < 48 + 2 * margin
     return trust * gap[best] * weekend, trust / max(counted[best, 1], 1) / 2

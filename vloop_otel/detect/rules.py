@@ -100,6 +100,10 @@ ATTEMPTS = Rule(
     "(least(greatest(attempts, 1), {ceiling:UInt32}) - 1) / ({ceiling:UInt32} - 1)",
     least=4,
 )
+# Where runs either pass at once or use every attempt, first attempts show a change sooner than the mean does.
+RETRIED = replace(
+    ATTEMPTS, id="retried", count="retried", test=Rise(_grown(0.05, 1.5), 0.2, floor=0.01), hit="attempts > 1", least=10
+)
 _STUCK = Rule(
     "stuck",
     "RepeatedRejection",
@@ -167,6 +171,7 @@ RULES = (
         least=6,
     ),
     ATTEMPTS,
+    RETRIED,
     *(replace(ATTEMPTS, id=f"attempts by {key}", key=key, test=Rise(None, 0.05, floor=0.005)) for key in SEGMENTS),
     UNACCEPTED,
     Rule(
@@ -229,7 +234,7 @@ RULES = (
         "accepted",
         Limit(lambda options: options.slow_attempts, evidence=8),
         "if(outcome = 'accepted', 1 - 1 / greatest(attempts, 1), 0)",
-        least_size=50,
+        least_size=100,
         family=Family(bounded=False, spread=0.3),
         hold_s=DAY,
     ),

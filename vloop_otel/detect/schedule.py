@@ -14,7 +14,7 @@ from vloop_otel.detect.frame import DAY, HOUR, Array, Bins, down
 LOOKBACK_S = 21 * DAY
 WARM_RUNS = 200
 # The newest runs stay out of the baseline, so that it does not follow a change that has not been noticed yet.
-_GUARD_SHARE, _GUARD_RUNS = 0.25, 500
+_GUARD_SHARE, _GUARD_RUNS = 0.2, 500
 # Until a loop has this much, its hours are too few to show its noise, and the baseline is learned from minutes.
 _GROWN_RUNS, _GROWN_HOURS, _GROWN_HOURS_IF_SPARSE = 1500, 8, 48
 INSTANT = 0.0005  # times are kept to the millisecond, so this much before a bin's end is inside the bin
@@ -62,8 +62,8 @@ class Schedule:
             cut = max(self._grown_at, down(self._moment, DAY))
             latest = cut - HOUR
         else:
-            # A young loop is learned again each time its runs have doubled.
-            crossings = runs.searchsorted(WARM_RUNS * 2 ** np.arange(30))
+            # A young loop is learned again each time its runs have grown by half.
+            crossings = runs.searchsorted(WARM_RUNS * 1.5 ** np.arange(40))
             cuts = bins.end[crossings[crossings < len(bins)]]
             self._change_at(min(cuts[cuts > self._moment], default=np.inf))
             latest = cut = max(cuts[cuts <= self._moment], default=-np.inf)

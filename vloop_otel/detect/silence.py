@@ -41,8 +41,8 @@ def silences(loop: str, hours: Bins, since: float, now: float) -> Iterator[Alert
             )
 
 
-def ended_by_silence(alert: Alert, hours: Bins, now: float) -> float | None:
-    """When a firing alert ended for want of runs, or, for LoopSilent, because they came back."""
+def ended_by_silence(alert: Alert, hours: Bins) -> float:
+    """When a firing alert ends, if no other runs come: for want of runs or, for LoopSilent, because they came back."""
     later = hours.end > (alert.since if alert.name == NAME else alert.fired_at - HOUR)
     ends, starts = hours.end[later], np.append(hours.start[later], np.inf)
     if alert.name == NAME:
@@ -50,4 +50,4 @@ def ended_by_silence(alert: Alert, hours: Bins, now: float) -> float | None:
     else:
         ends = np.append(up(alert.fired_at, HOUR), ends)
         ended = ends[(starts - ends >= EXPIRY_S).argmax()] + EXPIRY_S
-    return float(ended) if ended <= now else None
+    return float(ended)

@@ -148,6 +148,7 @@ def _by_outcome(rows: Rows, outcomes: Names) -> Rows:
     accepted, settled = runs("accepted"), rows["runs"] - runs("cancelled") - runs("paused")
     return {
         "accepted": accepted,
+        "retried": rows["runs"] * (rows["attempts"] > 1),
         "settled": settled,
         "unaccepted": settled - accepted,
         "unchecked": np.maximum(runs("unverified"), rows.pop("returned_rejected")),

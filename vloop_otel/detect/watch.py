@@ -16,7 +16,7 @@ from vloop_otel.detect.windows import LONGEST_S, Windows
 
 _MONTH = 30 * DAY
 # Overlapping windows give a healthy loop more chances to page than separate ones would. Set by simulation.
-_OVERLAP = 2.0
+_OVERLAP = 30
 _CHUNK = 256  # values of a key that are summed at once
 NEW_SEGMENT_RUNS = 5
 
@@ -151,8 +151,11 @@ class Watch:
     def _attempts_family(self) -> Family:
         retries, total = self._retries(self.before.attempts), self.before.total
         # Half a run at each end keeps a spotless baseline from making every retry a surprise.
-        mean, square = ((self.before.mean(retries**power) * total + 0.5) / (total + 1) for power in (1, 2))
-        return Family(spread=max((square - mean**2) / (mean * (1 - mean)), 0.5 / (self.ceiling - 1)))
+        mean, square, cube = ((self.before.mean(retries**power) * total + 0.5) / (total + 1) for power in (1, 2, 3))
+        variance = max(square - mean**2, mean * (1 - mean) / 2 / (self.ceiling - 1))
+        # A bounded figure's tail falls faster than its skew alone would say, hence less than all of it.
+        skew = 0.85 * (cube - 3 * mean * square + 2 * mean**3) / variance
+        return Family(spread=variance / (mean * (1 - mean)), skew=skew)
 
     def _retries(self, attempts: Array) -> Array:
         return np.asarray((np.clip(attempts, 1, self.ceiling).astype(float) - 1) / (self.ceiling - 1))
@@ -163,7 +166,8 @@ class Watch:
         rhythm = self.attempts.rhythm if rule.key in SEGMENTS else None
         bins = self.frame.start[used], signal.size[used], signal.count[used], incident[used]
         baseline = fit(self.family(rule), *bins, rhythm)
-        return replace(baseline, level=max(baseline.level, 1e-9))
+        like = self.attempts if rule is not ATTEMPTS and rule.severity == "page" else None
+        return replace(baseline, level=max(baseline.level, 1e-9), like=like)
 
     def _sums(self, rule: Rule, codes: Array) -> tuple[Array, Array]:
         def by_bin(column: str) -> Array:
