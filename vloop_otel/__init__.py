@@ -18,7 +18,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from vloop_otel import testing
+    from vloop_otel import integrations, testing
     from vloop_otel.core.fingerprint import fingerprint
     from vloop_otel.core.verdicts import Verdict
     from vloop_otel.runtime.config import configure, flush, shutdown
@@ -36,6 +36,7 @@ __all__ = [
     "fingerprint",
     "flush",
     "generate",
+    "integrations",
     "label",
     "loop",
     "resume",
@@ -59,6 +60,8 @@ _MODULES = {
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name):
+        if name == "integrations":
+            return import_module(f"{__name__}.integrations")
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         for module, names in _MODULES.items():

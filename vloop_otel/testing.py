@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
+from vloop_otel.core.deferred import add_fingerprint
 from vloop_otel.core.events import Event, Outcome
 from vloop_otel.core.pricing import price
 from vloop_otel.runtime.telemetry import Listener, listeners
@@ -34,9 +35,10 @@ class Capture:
 
     @property
     def events(self) -> list[Event]:
-        """Every event so far, in the order recorded, priced as it would be when shipped."""
+        """Every event so far, in the order recorded, complete as it would be when shipped."""
         events = [event.copy() for event in self._events]
         for event in events:
+            add_fingerprint(event)
             price(event)
         return events
 

@@ -3,10 +3,11 @@
 The store applies the same rules in SQL. Callers hold the run's lock.
 """
 
-from collections import deque
 from collections.abc import Sequence
+from functools import lru_cache
 
-from vloop_otel.core.events import StepVerdict
+from vloop_otel.core.events import Event, StepVerdict
+from vloop_otel.core.fingerprint import signature
 from vloop_otel.runtime.candidates import Candidate, digest, find
 
 MOST_CANDIDATES = 1024  # that one attempt remembers
@@ -14,25 +15,24 @@ _MOST_EARLIER = 32  # candidates of earlier attempts that a run remembers
 
 
 class Attempt:
-    __slots__ = ("candidates", "failure", "forgotten", "hashes", "judged", "number", "signatures", "whole")
+    __slots__ = ("candidates", "failure", "forgotten", "judged", "number", "rejections", "whole")
 
     def __init__(self, number: int) -> None:
         self.number = number
         self.candidates: list[Candidate] = []
         self.whole: Candidate | None = None  # takes the checks that name no candidate
-        self.forgotten: set[StepVerdict] = set()  # how the candidates beyond MOST_CANDIDATES stood
+        self.forgotten: StepVerdict = "unknown"  # how the candidates beyond MOST_CANDIDATES stood
         self.judged = False
         self.failure: StepVerdict | None = None  # how its latest step ended, if it raised
-        self.signatures: set[str] = set()  # of gating rejections
-        self.hashes: set[str] = set()  # of the candidates that they rejected
+        self.rejections: list[Event] = []  # at gating stages
 
     def standing(self, required_passes: int) -> StepVerdict:
-        rejected = "rejected" in self.forgotten
+        """Accepted if any candidate is, else rejected if any is."""
+        standing = self.forgotten
         for candidate in self.candidates or ([self.whole] if self.whole else ()):
-            if candidate.accepted(required_passes):
-                return "accepted"
-            rejected = rejected or candidate.rejected
-        return "accepted" if "accepted" in self.forgotten else "rejected" if rejected else "unknown"
+            if standing != "accepted" and (own := candidate.standing(required_passes)) != "unknown":
+                standing = own
+        return standing
 
     def subjects(self, candidate: Candidate | None) -> list[Candidate]:
         """Those that a check applies to."""
@@ -42,11 +42,27 @@ class Attempt:
             self.whole = Candidate()
         return [self.whole, *self.candidates]
 
-    def rejected_with(self, signature: str, subjects: list[Candidate]) -> None:
-        if signature and len(self.signatures) < MOST_CANDIDATES:
-            self.signatures.add(signature)
-        if len(self.hashes) < MOST_CANDIDATES:
-            self.hashes.update(each.sha for each in subjects if each.sha)
+    def repeats(self, previous: "Attempt") -> bool:
+        """Whether it was rejected for the same candidates or the same reasons."""
+        for mark in (_hash, _signature):
+            marks = set(map(mark, self.rejections)) - {""}
+            if marks and marks == set(map(mark, previous.rejections)) - {""}:
+                return True
+        return False
+
+
+def _hash(rejection: Event) -> str:
+    return rejection.get("candidate_sha", "")
+
+
+def _signature(rejection: Event) -> str:
+    return rejection.get("signature", "") if "fingerprint" in rejection else _recent_signature(rejection["reason"])
+
+
+_recent_signature = lru_cache(maxsize=64)(signature)  # an attempt is compared with the one before and the one after
+
+
+_NONE_YET = Attempt(0)  # never changed, since any step replaces it
 
 
 class Attempts:
@@ -54,17 +70,18 @@ class Attempts:
 
     def __init__(self, required_passes: int) -> None:
         self.required_passes = required_passes
-        self.last = Attempt(0)
+        self.last = _NONE_YET
         self.over = True  # the next step, of either kind, opens an attempt
         self.held = 0  # `with run.attempt()` blocks that are open; in one, no generate opens an attempt
         self.stuck = False
-        self.earlier: deque[Candidate] = deque(maxlen=_MOST_EARLIER)
+        self.earlier: list[Candidate] = []
         self._previous: Attempt | None = None  # if it was rejected
 
     def for_step(self, *, generating: bool) -> Attempt:
         if self.over or (generating and self.last.judged and not self.held):
-            self.close()
-            self.earlier.extend(self.last.candidates)
+            if self.last.number:
+                self.close()
+                self.earlier = (self.earlier + self.last.candidates)[-_MOST_EARLIER:]
             self.last, self.over = Attempt(self.last.number + 1), False
         return self.last
 
@@ -73,29 +90,27 @@ class Attempts:
         last, previous = self.last, self._previous
         standing = last.standing(self.required_passes)
         if standing == "rejected" and previous is not None and previous is not last:
-            same_reasons = bool(last.signatures) and last.signatures == previous.signatures
-            self.stuck = self.stuck or same_reasons or (bool(last.hashes) and last.hashes == previous.hashes)
+            self.stuck = self.stuck or last.repeats(previous)
         self._previous = last if standing == "rejected" else None
         return standing
 
     def add(self, attempt: Attempt, candidate: Candidate) -> None:
+        attempt.failure = None
         if attempt.whole is not None:
             candidate.latest, candidate.passes = dict(attempt.whole.latest), dict(attempt.whole.passes)
         if attempt is not self.last:
-            self.earlier.append(candidate)
+            self.earlier = [*self.earlier[-_MOST_EARLIER:], candidate]
             return
         attempt.candidates.append(candidate)
         if len(attempt.candidates) > MOST_CANDIDATES:
-            oldest = attempt.candidates.pop(0)
-            if oldest.accepted(self.required_passes):
-                attempt.forgotten.add("accepted")
-            elif oldest.rejected:
-                attempt.forgotten.add("rejected")
+            oldest = attempt.candidates.pop(0).standing(self.required_passes)
+            if attempt.forgotten != "accepted" and oldest != "unknown":
+                attempt.forgotten = oldest
 
     def batch(self, stage: str, arguments: Sequence[object]) -> list[Candidate]:
         """The candidates, in order, of an argument that is a list of several."""
         candidates = self.last.candidates
-        for argument in arguments if len(candidates) > 1 else ():
+        for argument in arguments:
             if isinstance(argument, list | tuple) and 1 < len(argument) <= len(candidates):
                 if any(each.value is argument for each in candidates):
                     continue
@@ -149,10 +164,11 @@ class Attempts:
 
     def is_rejected(self, result: object) -> bool:
         """Whether a run's result is, or directly holds, a rejected candidate and no other."""
-        known = [*self.earlier, *self.last.candidates]
-        if not any(each.rejected for each in known) or any(
-            each.value is result and not each.rejected for each in self.last.candidates
-        ):
+        for candidate in self.last.candidates:
+            if candidate.value is result and not candidate.rejected:
+                return False
+        known = self.earlier + self.last.candidates
+        if not any(each.rejected for each in known):
             return False
         held = result if type(result) is tuple else result.values() if type(result) is dict else ()
         for values in ((result,), tuple(held)[:_MOST_EARLIER]):

@@ -1,7 +1,7 @@
 """A candidate: its hash, how it stands with the checks, and which values are it."""
 
 from collections.abc import Sequence
-from hashlib import sha256
+from hashlib import blake2b
 from typing import Any
 
 import orjson
@@ -39,7 +39,7 @@ def digest(value: object) -> str:
             data = orjson.dumps(value, default=_fields, option=_JSON)
         except TypeError:
             return ""
-    return sha256(data).hexdigest()[:16]
+    return blake2b(data, digest_size=8).hexdigest()
 
 
 def _fields(value: Any) -> object:
@@ -56,7 +56,7 @@ class Candidate:
     def __init__(self, id: str = "", value: object = NOTHING, made_at: int = 0) -> None:
         self.id = id
         self.value = value
-        self.text = text_of(value)
+        self.text = value if type(value) is str else text_of(value)
         self.sha = digest(value if self.text is None else self.text)
         self.latest: dict[str, StepVerdict] = {}  # by gating stage
         self.passes: dict[str, int] = {}  # by gating stage, since the last verdict that was not a pass
@@ -71,16 +71,24 @@ class Candidate:
         else:
             self.passes.clear()
 
-    def accepted(self, required_passes: int) -> bool:
-        return (
-            bool(self.passes)
-            and max(self.passes.values()) >= required_passes
-            and all(verdict == "accepted" for verdict in self.latest.values())
-        )
+    def standing(self, required_passes: int) -> StepVerdict:
+        standing: StepVerdict = "accepted" if self.passes else "unknown"
+        for verdict in self.latest.values():
+            if verdict == "rejected":
+                return verdict
+            if verdict != "accepted":
+                standing = "unknown"
+        if standing == "accepted" and required_passes > 1 and max(self.passes.values()) < required_passes:
+            return "unknown"
+        return standing
 
     @property
     def rejected(self) -> bool:
         return "rejected" in self.latest.values()
+
+    def fresh_after(self, stage: str) -> int:
+        """The time after which evidence for a check at this stage must have been gathered."""
+        return max(self.evidence_after[""], self.evidence_after.get(stage, 0))
 
     def awaits(self, stage: str, required_passes: int) -> bool:
         return self.claims.get(stage, 0) < required_passes and not self.rejected

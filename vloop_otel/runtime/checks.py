@@ -8,7 +8,7 @@ from opentelemetry.context import Context
 
 from vloop_otel.core.events import Event
 from vloop_otel.core.verdicts import ACCEPTED, Verdict, read_verdict, read_verdicts, rejection
-from vloop_otel.runtime.attempts import Attempt
+from vloop_otel.runtime.attempts import MOST_CANDIDATES, Attempt
 from vloop_otel.runtime.candidates import Candidate
 from vloop_otel.runtime.context import NOTHING, Scope
 from vloop_otel.runtime.faults import contain
@@ -37,14 +37,14 @@ class Check(Step):
         self._last_item: object = NOTHING
         with recording.lock:
             attempt = self.attempt = recording.attempt_for_step(generating=False)
-            self._batch = recording.attempts.batch(stage, arguments)
+            self._batch = recording.attempts.batch(stage, arguments) if len(attempt.candidates) > 1 else []
             self._candidate, self._certain = (None, False) if self._batch else recording.attempts.tie(stage, arguments)
             # Taken now, since a check that ends while this one runs is not a previous check.
-            self._fresh_after = 0
-            for subject in self._batch or attempt.subjects(self._candidate):
-                after = subject.evidence_after
-                self._fresh_after = max(self._fresh_after, after[""], after.get(stage, 0))
-        self.begin(around, options, f"verify {stage}", parent, (args, kwargs), duration)
+            if self._candidate is not None:
+                self._fresh_after = self._candidate.fresh_after(stage)
+            else:
+                self._fresh_after = max(each.fresh_after(stage) for each in self._batch or attempt.subjects(None))
+        self.begin(around, around.step, options, f"verify {stage}", parent, args, kwargs, duration)
 
     def yielded(self, item: object) -> None:
         self._last_item = item
@@ -183,12 +183,11 @@ def record_check(
     with recording.lock:
         event["ts"] = recording.stamp(now)
         attempt.judged = True
-        subjects = attempt.subjects(candidate)
-        for subject in subjects:
+        gating = "advisory" not in event
+        for subject in attempt.subjects(candidate):
             subject.evidence_after["" if evidenced else stage] = now
-        if "advisory" not in event:
-            for subject in subjects:
+            if gating:
                 subject.judge(stage, verdict)
-            if verdict == "rejected":
-                attempt.rejected_with(event.get("signature", ""), subjects)
-    recording.record_step(event)
+        if gating and verdict == "rejected" and len(attempt.rejections) < MOST_CANDIDATES:
+            attempt.rejections.append(event)
+    recording.telemetry.record(event)

@@ -15,7 +15,7 @@ from vloop_otel.core.pricing import Rates
 from vloop_otel.runtime import faults, metrics
 from vloop_otel.runtime.options import check_amount, check_function, check_name
 from vloop_otel.runtime.privacy import Content, Privacy, clean_name
-from vloop_otel.runtime.telemetry import Telemetry, nanoseconds, silent, tracer_of
+from vloop_otel.runtime.telemetry import Telemetry, reading, silent, tracer_of
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
@@ -62,15 +62,15 @@ def configure(
     """
     check_function("redact", redact)
     check_function("clock", clock)
-    if clock is not None:
-        nanoseconds(clock())
     if service is not None:
         check_name("service", service)
     _check_method("tracer_provider", tracer_provider, "get_tracer", "an OpenTelemetry TracerProvider")
     _check_method("meter_provider", meter_provider, "get_meter", "an OpenTelemetry MeterProvider")
     _check_method("registry", registry, "register", "a prometheus_client.CollectorRegistry")
     telemetry = silent() if disabled() else Telemetry()
-    telemetry.service, telemetry.clock = service or _service(), clock
+    telemetry.service = service or _service()
+    if clock is not None:
+        telemetry.now = reading(clock)
     telemetry.privacy, telemetry.prices = Privacy(_content(content), redact), _rates(prices or {})
     with _lock:
         if not disabled():

@@ -9,6 +9,7 @@ from opentelemetry.context import Context, attach, detach
 if TYPE_CHECKING:
     from vloop_otel.runtime.recording import Recording
     from vloop_otel.runtime.steps import Step
+    from vloop_otel.runtime.watch import Watch
 
 NOTHING: Final[Any] = object()  # no value at all, where None would be one
 
@@ -16,22 +17,58 @@ Tokens = tuple[Token["Scope | None"], Token[Context]]
 
 
 class Scope:
-    """A stretch of the user's code that we observe. This base class only makes a run current."""
+    """A stretch of the user's code that we observe."""
 
-    __slots__ = ("otel", "recording", "step")
+    __slots__ = ("otel",)
 
     follows_streams = False  # whether a stream that the call returns is part of it
 
-    def __init__(self, recording: "Recording", step: "Step | None", otel: Context) -> None:
-        self.recording = recording
-        self.step = step
-        self.otel = otel
+    otel: Context
+
+    @property
+    def recording(self) -> "Recording":
+        raise NotImplementedError
+
+    @property
+    def step(self) -> "Step | None":
+        """The step that is under way here, if one is."""
+        return None
+
+    @property
+    def watch(self) -> "Watch | None":
+        return None
+
+    @property
+    def spender(self) -> "Step | Watch | None":
+        """What spend that is reported here belongs to; None for the run itself."""
+        return self.step or self.watch
 
     def yielded(self, item: object) -> None:
         """The code is a generator or returned a stream, and this came out of it. Never raises."""
 
     def finish(self, result: object, error: BaseException | None) -> None:
         """The code returned or raised. Never raises, and does nothing the second time."""
+
+
+class Borrowed(Scope):
+    """Another scope's run and step, made current somewhere else."""
+
+    __slots__ = ("_origin",)
+
+    def __init__(self, origin: Scope, otel: Context) -> None:
+        self._origin, self.otel = origin, otel
+
+    @property
+    def recording(self) -> "Recording":
+        return self._origin.recording
+
+    @property
+    def step(self) -> "Step | None":
+        return self._origin.step
+
+    @property
+    def watch(self) -> "Watch | None":
+        return self._origin.watch
 
 
 current: ContextVar[Scope | None] = ContextVar("vloop_scope", default=None)

@@ -9,7 +9,7 @@ from opentelemetry.context import Context, get_current
 from vloop_otel.core.events import EVENT_VERSION, VerifierKind
 from vloop_otel.runtime import carrier, config
 from vloop_otel.runtime.checks import Check
-from vloop_otel.runtime.context import Scope, current
+from vloop_otel.runtime.context import Borrowed, Scope, current
 from vloop_otel.runtime.faults import contain
 from vloop_otel.runtime.generation import Generation
 from vloop_otel.runtime.options import Exceptions, LoopOptions, Price, StepOptions, Text
@@ -166,12 +166,12 @@ def usage(
     scope, run = current.get(), current_run()
     if scope is None or run is None:
         contain(_NO_RUN, advice=_NO_RUN_ADVICE.format("vloop.usage()"))
-    elif (step := scope.step) is None or step.done:
+    elif (spender := scope.spender) is None:
         run.spent(spent)
     else:
         try:
             with scope.recording.lock:
-                state(step.spend, spent)
+                state(spender.spend(), spent)
         except Exception as error:
             contain("usage could not be read", error, "Give vloop.usage() numbers.")
 
@@ -227,7 +227,7 @@ def _decorate(target: Any, opener_for: Callable[[str], Opener]) -> Any:
 class _Loop:
     options: LoopOptions
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
+    def open(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
         try:
             recording = Recording(config.active(), self.options)
             recording.start(args, kwargs)
@@ -242,7 +242,7 @@ class _Step:
     kind: type[Generation | Check]
     options: StepOptions
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
+    def open(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
         around = current.get()
         try:
             if around is not None:
@@ -259,9 +259,9 @@ class _Bound:
     scope: Scope
     otel: Context
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
+    def open(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
         self.scope.recording.notice_fork()
-        return Scope(self.scope.recording, self.scope.step, self.otel)
+        return Borrowed(self.scope, self.otel)
 
     def __reduce__(self) -> Any:
         return _Resumed, (carrier.write(self.scope.recording),)
@@ -273,7 +273,7 @@ class _Resumed:
 
     carried: dict[str, str]
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
+    def open(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
         try:
             recording, parent = carrier.read(config.active(), self.carried, ends=False)
             recording.start((), {}, parent)

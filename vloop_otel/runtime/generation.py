@@ -36,8 +36,8 @@ class Generation(Step):
     ) -> None:
         recording = around.recording
         # Inside another step, such as a judge's, it is a model call of that step and makes no candidate.
-        self._host = around.step if around.step is not None and not around.step.done else None
-        if self._host is None:
+        self._host = host = around.step
+        if host is None:
             with recording.lock:
                 self.attempt = recording.attempt_for_step(generating=True)
         self._made: list[Candidate] = []
@@ -45,14 +45,14 @@ class Generation(Step):
         self._size = 0
         privacy = recording.telemetry.privacy
         self._context = privacy.call(args, kwargs) if privacy.content == "full" else ""
-        self.begin(around, options, f"generate {options.name}", parent, (args, kwargs), duration)
+        self.begin(around, host, options, f"generate {options.name}", parent, args, kwargs, duration)
 
     def yielded(self, item: object) -> None:
         try:
             if self._pieces is None:
                 self._pieces = []
             if self.options.candidates and self._host is None:
-                self.spend.result(item, batch=True)
+                self.spend().result(item, batch=True)
                 self._make([item], self.recording.telemetry.now())  # its check may come before the next one
                 return
             self.read_chunk(item)
@@ -63,45 +63,49 @@ class Generation(Step):
             contain("a chunk of a stream could not be read", error)
 
     def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
-        recording, options = self.recording, self.options
-        parts = self.spent(result, event.get("duration_s"), batch=bool(options.candidates))
+        parts = self.spent(result, event.get("duration_s"), bool(self.options.candidates))
         if self._host is not None:
             for part in parts:
-                add(self._host.spend.read, part)
+                add(self._host.spend().read, part)
             return {}
         if parts:
             event.update(parts[0])
         if self._context:
             event["context"] = self._context
-        if isinstance(error, GeneratorExit) and self._pieces is not None:  # the consumer had read enough
-            error = None
-        rejected = error if isinstance(error, options.rejects) else None
-        if error is not None and rejected is None:
-            self.attempt.failure = self.failure(event, error)
-            self._record_candidates(recording.base.copy(), now)
-            with recording.lock:
-                ts = recording.stamp(now)
-            event.update({"kind": "generate", "id": new_id(), "ts": ts, "attempt": self.attempt.number})
-            recording.record_step(event)
-        else:
-            if rejected is not None or not self._made:
-                self._make([NOTHING] if rejected is not None else self._values(result), now)
-            self.attempt.failure = None
+        # A stream that is closed early is a candidate: the consumer had read enough.
+        if error is None or (isinstance(error, GeneratorExit) and self._pieces is not None):
+            if not self._made:
+                self._make([result] if type(result) is str else self._values(result), now)
             self._record_candidates(event, now)
+        elif isinstance(error, self.options.rejects):
+            event = self._refused(event, error, now)
+        else:
+            self._failed(event, error, now)
         if len(parts) > 1:
-            record_spend(recording, parts[1:], self.attempt.number)
-        if rejected is None:
-            return event
-        check = recording.base.copy()
+            record_spend(self.recording, parts[1:], self.attempt.number)
+        return event
+
+    def _refused(self, event: Event, error: BaseException, now: int) -> Event:
+        """A candidate that we never see, and its rejection."""
+        self._make([NOTHING], now)
+        self._record_candidates(event, now)
+        check = self.recording.base.copy()
         check["stage"], check["verdict"] = "generate", "rejected"
-        check.update(recording.telemetry.privacy.reason(rejection(rejected)))
-        record_check(recording, self.attempt, check, self._made[-1], now)
-        return {**event, **check}
+        check.update(self.recording.telemetry.privacy.reason(rejection(error)))
+        record_check(self.recording, self.attempt, check, self._made[-1], now)
+        return event | check
+
+    def _failed(self, event: Event, error: BaseException, now: int) -> None:
+        recording = self.recording
+        self._record_candidates(recording.base.copy(), now)  # those that it yielded first
+        self.attempt.failure = self.failure(event, error)
+        event["kind"], event["id"], event["attempt"] = "generate", new_id(), self.attempt.number
+        with recording.lock:
+            event["ts"] = recording.stamp(now)
+        recording.telemetry.record(event)
 
     def _values(self, result: object) -> list[object]:
         """The candidates in a result; always at least one, since the call's time and spend need an event."""
-        if type(result) is str:
-            return [result]
         if result is NOTHING:
             return ["".join(self._pieces) if self._pieces and self._size <= _MOST_STREAMED else NOTHING]
         split, batch = self.options.candidates, result
@@ -120,11 +124,11 @@ class Generation(Step):
         return [result]
 
     def _make(self, values: list[object], now: int) -> None:
-        made = [Candidate(new_id(), value, now) for value in values]
-        with self.recording.lock:
-            for candidate in made:
+        for value in values:
+            candidate = Candidate(new_id(), value, now)
+            self._made.append(candidate)
+            with self.recording.lock:
                 self.recording.attempts.add(self.attempt, candidate)
-        self._made += made
 
     def _record_candidates(self, event: Event, now: int) -> None:
         """The first candidate's event is the one given, which has the call's time and spend."""
@@ -143,4 +147,4 @@ class Generation(Step):
                 event["content"] = privacy.text(candidate.value if candidate.text is None else candidate.text)
             with recording.lock:
                 event["ts"] = recording.stamp(now)
-            recording.record_step(event)
+            recording.telemetry.record(event)

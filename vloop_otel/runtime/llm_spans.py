@@ -30,7 +30,7 @@ class _Reader(SpanProcessor):
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         scope = current.get()
-        if scope is None or scope.step is None:
+        if scope is None or (spender := scope.spender) is None:
             return
         try:
             if span.instrumentation_scope is not None and span.instrumentation_scope.name == "vloop_otel":
@@ -38,7 +38,7 @@ class _Reader(SpanProcessor):
             if len(self._open) >= _MOST_OPEN:
                 self._open.pop(next(iter(self._open.copy())), None)
             parent = self._open.get(span.parent.span_id) if span.parent else None
-            self._open[span.get_span_context().span_id] = _Open(scope.step.spend, parent)
+            self._open[span.get_span_context().span_id] = _Open(spender.spend(), parent)
         except Exception as error:
             contain("a span of another library could not be read", error)
 

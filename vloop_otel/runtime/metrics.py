@@ -2,10 +2,13 @@
 
 import os
 import threading
-from collections.abc import Iterable
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
 
@@ -13,6 +16,7 @@ from vloop_otel.core import pricing
 from vloop_otel.core.catalog import metrics as catalog
 from vloop_otel.core.catalog.metrics import Metric
 from vloop_otel.core.events import OUTCOMES, Event
+from vloop_otel.runtime.faults import contain
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
@@ -20,6 +24,9 @@ if TYPE_CHECKING:
 MOST_LOOPS = 100
 MOST_STAGES = 200  # pairs of loop and stage
 OVERFLOW = "_other"
+_BATCH = 512  # events that wait for a meter before a thread takes them in
+_MOST_WAITING = 8192
+_PAUSE_S = 0.2
 
 Labels = tuple[str, ...]
 
@@ -31,11 +38,12 @@ class Backend(Protocol):
 
 
 class MeterBackend:
-    """Counters are sums of our own that the SDK reads when it collects, at a twentieth of the cost of its `add`."""
+    """Counters are sums of our own that the SDK reads when it collects, at a small part of the cost of its `add`."""
 
-    def __init__(self, provider: MeterProvider) -> None:
+    def __init__(self, provider: MeterProvider, before_reading: Callable[[], None]) -> None:
         meter = provider.get_meter("vloop_otel")
         self.lock = threading.RLock()
+        self._before_reading = before_reading
         self._sums: dict[str, dict[Labels, float]] = {}
         self._histograms: dict[str, Any] = {}
         for metric in catalog.APPLICATION_METRICS:
@@ -57,6 +65,7 @@ class MeterBackend:
         self._histograms[metric.name].record(value, dict(zip(metric.labels, labels, strict=True)))
 
     def _read(self, metric: Metric, _: CallbackOptions) -> Iterable[Observation]:
+        self._before_reading()
         if metric is catalog.COST:
             _prices.wait(5)  # the collection at exit is a short program's only one
         sums = self._sums[metric.name].copy()
@@ -97,8 +106,20 @@ class Metrics:
         self._loops: set[str] = set()
         self._stages: set[tuple[str, str]] = set()
 
-    def step(self, event: Event) -> None:
-        """Count a generate, check or usage event."""
+    def take(self, event: Event) -> None:
+        """Count an event. An end has the run's last `attempt` here. Never raises."""
+        try:
+            kind = event["kind"]
+            if kind == "start":
+                self._loop(event["loop"])
+            elif kind == "end":
+                self._ended(event)
+            elif kind != "label":
+                self._step(event)
+        except Exception as error:
+            contain("a metric could not be updated", error)
+
+    def _step(self, event: Event) -> None:
         backend, loop = self._backend, self._loop(event["loop"])
         stage = event.get("stage")
         labels = (loop, "generate" if stage is None else "verify")
@@ -115,14 +136,11 @@ class Metrics:
         elif pricing.is_priceable(event):
             _prices.add(backend, labels, event)
 
-    def started(self, loop: str) -> None:
-        self._loop(loop)
-
-    def ended(self, loop: str, outcome: str, attempts: int) -> None:
-        loop = self._loop(loop)
-        self._backend.add(catalog.RUNS, (loop, outcome), 1)
-        if outcome != "paused":  # its attempts are counted when it ends for good
-            self._backend.observe(catalog.RUN_ATTEMPTS, (loop,), attempts)
+    def _ended(self, event: Event) -> None:
+        loop = self._loop(event["loop"])
+        self._backend.add(catalog.RUNS, (loop, event["outcome"]), 1)
+        if event["outcome"] != "paused":  # its attempts are counted when it ends for good
+            self._backend.observe(catalog.RUN_ATTEMPTS, (loop,), event["attempt"])
 
     def stuck(self, loop: str) -> None:
         self._backend.add(catalog.STUCK_RUNS, (self._loop(loop),), 1)
@@ -150,12 +168,55 @@ class Metrics:
         return name
 
 
+class MeterMetrics(Metrics):
+    """The SDK takes 15 µs to record in a histogram, so events wait in a queue, which every collection empties first."""
+
+    _backend: MeterBackend
+
+    def __init__(self, provider: MeterProvider) -> None:
+        self._queue: deque[Event] = deque()
+        self._draining = threading.RLock()
+        self._helped = False  # by a thread, which lives as long as events keep coming
+        super().__init__(MeterBackend(provider, self._drain))
+
+    def take(self, event: Event) -> None:
+        if "model" in event and not _prices.loaded and pricing.is_priceable(event):
+            super().take(event)  # the table must start to load now: by the last collection, no thread can start
+            return
+        self._queue.append(event)
+        if len(self._queue) >= _BATCH and (not self._helped or len(self._queue) >= _MOST_WAITING):
+            self._relieve()
+
+    def after_fork(self) -> None:
+        self._draining, self._backend.lock, self._helped = threading.RLock(), threading.RLock(), False
+
+    def _relieve(self) -> None:
+        if self._helped:  # and still it cannot keep up
+            self._drain()
+            return
+        self._helped = True
+        with suppress(RuntimeError):
+            threading.Thread(target=self._help, name="vloop-metrics", daemon=True).start()
+
+    def _help(self) -> None:
+        while self._queue:
+            self._drain()
+            time.sleep(_PAUSE_S)
+        self._helped = False
+
+    def _drain(self) -> None:
+        with self._draining, suppress(IndexError):
+            for _ in range(len(self._queue)):
+                super().take(self._queue.popleft())
+
+
 class _ListPrices:
     """Adds list prices to the cost metric. The table is slow to load, so a thread loads it while the first wait."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._loaded = threading.Event()
+        self.loaded = False
+        self._counted = threading.Event()
         self._waiting: list[tuple[Backend, Labels, Event]] | None = []
 
     def add(self, backend: Backend, labels: Labels, event: Event) -> None:
@@ -169,7 +230,7 @@ class _ListPrices:
         self._count(backend, labels, event)
 
     def wait(self, timeout: float) -> bool:
-        return self._waiting == [] or self._loaded.wait(timeout)
+        return self._waiting == [] or self._counted.wait(timeout)
 
     def _load(self, first: Event) -> None:
         pricing.list_price(first)
@@ -177,7 +238,8 @@ class _ListPrices:
             waiting, self._waiting = self._waiting, None
         for entry in waiting or ():
             self._count(*entry)
-        self._loaded.set()
+        self.loaded = True
+        self._counted.set()
 
     @staticmethod
     def _count(backend: Backend, labels: Labels, event: Event) -> None:
@@ -188,13 +250,11 @@ class _ListPrices:
 _prices = _ListPrices()
 # An instrument can be registered only once, so a second configure() finds the first one's.
 _known: WeakKeyDictionary[Any, Metrics] = WeakKeyDictionary()
-_meters: WeakSet[MeterBackend] = WeakSet()
 
 
 def for_provider(provider: MeterProvider) -> Metrics:
     if provider not in _known:
-        _meters.add(backend := MeterBackend(provider))
-        _known[provider] = Metrics(backend)
+        _known[provider] = MeterMetrics(provider)
     return _known[provider]
 
 
@@ -211,8 +271,9 @@ def wait_for_prices(timeout: float) -> bool:
 def _after_fork() -> None:
     global _prices
     _prices = _ListPrices()
-    for backend in _meters:
-        backend.lock = threading.RLock()
+    for each in list(_known.values()):
+        if isinstance(each, MeterMetrics):
+            each.after_fork()
 
 
 if hasattr(os, "register_at_fork"):

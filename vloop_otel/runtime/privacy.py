@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from vloop_otel.core.deferred import can_wait
 from vloop_otel.core.events import Event
 from vloop_otel.core.reasons import describe
 from vloop_otel.core.scrub import scrub
@@ -33,7 +34,7 @@ class Privacy:
     redact: Callable[[str], str] | None = None
 
     def reason(self, verdict: Verdict) -> Event:
-        """The reason, fingerprint, template and signature of a rejection."""
+        """The reason, fingerprint, template and signature of a rejection, or a reason that the rest follows from."""
         text, code = "", None
         try:
             code = None if verdict.code is None else clean_name(verdict.code)
@@ -43,6 +44,8 @@ class Privacy:
         if not text and code is None and isinstance(verdict.reason, BaseException):
             code = type(verdict.reason).__name__
         try:
+            if code is None and self.redact is None and self.content in ("reason", "full") and can_wait(text):
+                return {"reason": text}
             keep = "reason" if self.content == "full" else self.content
             return describe(text, code=code, keep=keep, redact=self.redact)
         except Exception as error:

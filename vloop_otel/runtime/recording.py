@@ -6,6 +6,7 @@ import threading
 from typing import Any
 
 from opentelemetry.context import Context, get_current
+from opentelemetry.trace import get_current_span, set_span_in_context
 
 from vloop_otel.core.events import EVENT_VERSION, Event, Outcome, StepVerdict
 from vloop_otel.runtime import spans
@@ -24,7 +25,7 @@ _MOST_FAILURES = 16
 _MOST_ATTEMPTS = 2**31 - 1  # some frameworks spell "no limit" as sys.maxsize
 
 _process = os.urandom(5).hex()
-_serial = itertools.count(0x10000000)
+_serial = itertools.count()
 
 
 def _after_fork() -> None:
@@ -38,7 +39,7 @@ if hasattr(os, "register_at_fork"):
 
 def new_id() -> str:
     """An event id that no other process makes."""
-    return f"{_process}{next(_serial):x}"
+    return f"{_process}{next(_serial)}"
 
 
 class Recording(Scope):
@@ -65,7 +66,6 @@ class Recording(Scope):
     def __init__(self, telemetry: Telemetry, options: LoopOptions) -> None:
         self.telemetry = telemetry
         self.options = options
-        self.step = None
         self.lock = threading.RLock()  # a generator that is collected finishes its step wherever the thread was
         self.attempts = Attempts(options.required_passes)
         self.base: Event = {
@@ -78,39 +78,35 @@ class Recording(Scope):
         self.marked: Outcome | None = None
         self.ends = True  # false for a part of a run that another process will end
         self.ended = False
-        self.handle: Any = None  # the user's `Run`, once they have asked for it
+        self.handle: Any = None  # a weak reference to the user's `Run`, once they have asked for it
         self._details: Event = {}
         self._failures: tuple[tuple[BaseException, StepVerdict], ...] = ()
         self._last_item: object = NOTHING
         self._counted_stuck = False
         self._process = _process
 
+    @property
+    def recording(self) -> "Recording":
+        return self
+
     def start(self, args: tuple[Any, ...], kwargs: dict[str, Any], parent: Context | None = None) -> None:
         """Open the run's span and, unless this is a resumed part, record its start."""
         telemetry, base, around = self.telemetry, self.base, current.get()
-        self.recording = self
-        self.enclosing = around.step if around is not None else None
+        self.enclosing = around.spender if around is not None else None
         now = telemetry.now()
         base.setdefault("started_at", now)
-        try:
+        if telemetry.tracer is None or telemetry.metrics is None:
             telemetry.find_providers()
-            for metrics in telemetry.metrics or ():
-                metrics.started(base["loop"])
-        except Exception as error:
-            contain("a metric could not be updated", error)
-        attributes = {"vloop.loop": base["loop"], "vloop.run_id": base["run_id"]}
         parent = get_current() if parent is None else parent
-        self._span, self.otel = spans.start(telemetry.tracer, f"loop {base['loop']}", parent, attributes, now)
-        trace_id, span_id = spans.ids(self._span, self.otel)
-        if trace_id:
-            base["trace_id"], base["span_id"] = trace_id, span_id
+        self._span, self.otel = spans.start(telemetry.tracer, f"loop {base['loop']}", parent, now, base)
         self._describe(args, kwargs)
         if "resumed" in base:
             self._counted_stuck = self.attempts.stuck
             return
         if around is not None:
             self._details["parent_run_id"] = around.recording.base["run_id"]
-        event: Event = {**base, **self._details, "kind": "start", "id": new_id(), "ts": self.stamp(now)}
+        event = base | self._details
+        event["kind"], event["id"], event["ts"] = "start", new_id(), self.stamp(now)
         if telemetry.delivery is not None:
             event["process"] = telemetry.delivery.process
         telemetry.record(event)
@@ -129,6 +125,10 @@ class Recording(Scope):
     def _task(self, value: object) -> str:
         return self.telemetry.privacy.text(str(value), NAME_LIMIT)
 
+    def context_here(self) -> Context:
+        """The current OpenTelemetry context, baggage and all, with the run's span as its span."""
+        return set_span_in_context(get_current_span(self.otel), get_current())
+
     def stamp(self, now: int) -> int:
         """The time for the next event. The store orders steps by it, so it rises even if the clock does not."""
         self.ts = now if now > self.ts else self.ts + 1
@@ -145,14 +145,6 @@ class Recording(Scope):
         if self.attempts.stuck:
             self._count_stuck()
         return attempt
-
-    def record_step(self, event: Event) -> None:
-        self.telemetry.record(event)
-        try:
-            for metrics in self.telemetry.metrics or ():
-                metrics.step(event)
-        except Exception as error:
-            contain("a metric could not be updated", error)
 
     def classify(self, error: BaseException) -> StepVerdict:
         """What an exception that is no rejection means: an error, a cancellation or a pause."""
@@ -179,34 +171,35 @@ class Recording(Scope):
                     return
                 self.ended = True
                 now = self.telemetry.now()
-                event: Event = {**self.base, **self._details, "kind": "end", "id": new_id(), "ts": self.stamp(now)}
+                event = self.base | self._details
+                event["kind"], event["id"], event["ts"] = "end", new_id(), self.stamp(now)
                 self._conclude(event, self._last_item if result is NOTHING else result, error)
                 self._failures, self._last_item = (), NOTHING
-            outcome, attempts = event["outcome"], self.attempts.last.number
+            shown = self.base
             if self.ends:
-                self.telemetry.record(event)
-            described: Event = {**event, "attempt": attempts} if self.ends else {}
-            spans.end(self._span, described, now, failed=self.ends and outcome == "error")
+                shown = event.copy()
+                shown["attempt"] = self.attempts.last.number
+                self.telemetry.record(event, shown)
+            spans.end(self._span, shown, now)
             if self.attempts.stuck:
                 self._count_stuck()
-            for metrics in (self.telemetry.metrics or ()) if self.ends else ():
-                metrics.ended(event["loop"], outcome, attempts)
         except Exception as fault:
             contain("the end of a run could not be recorded", fault)
 
     def _conclude(self, event: Event, result: object, error: BaseException | None) -> None:
         standing = self.attempts.close()
-        if isinstance(error, SystemExit) and not error.code and not self._blamed(error):
-            error = None
-        if isinstance(error, GeneratorExit) and standing == "accepted":  # the consumer had what it came for
-            error = None
-        if error is not None:
+        if error is not None and not self._is_return(error, standing):
             event["error"] = type(error).__name__
         else:
-            event["returned"] = True
+            event["returned"], error = True, None
             if result is not NOTHING and result is not None and self.attempts.is_rejected(result):
                 event["returned_rejected"] = True
         event["outcome"] = self.marked or self._outcome(standing, error)
+
+    def _is_return(self, error: BaseException, standing: StepVerdict) -> bool:
+        if isinstance(error, GeneratorExit):
+            return standing == "accepted"  # the consumer had what it came for
+        return isinstance(error, SystemExit) and not error.code and not self._blamed(error)
 
     def _outcome(self, standing: StepVerdict, error: BaseException | None) -> Outcome:
         if error is None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from vloop_otel.core.verdicts import member
+from vloop_otel.runtime.context import NOTHING
 
 PLAIN = (str, bytes, int, float, type(None))
 
@@ -53,18 +54,28 @@ _TOOL_INPUT = ("tool_use_prompt_token_count", "toolUsePromptTokenCount")
 _THOUGHTS = ("thoughts_token_count", "thoughtsTokenCount")
 
 
+def may_hold_usage(result: object) -> bool:
+    """A quick no for the commonest results: text, a flag, and (ok, reason)."""
+    if type(result) is not tuple:
+        return result is not NOTHING and not isinstance(result, PLAIN)
+    return len(result) != 2 or not (isinstance(result[0], PLAIN) and isinstance(result[1], PLAIN))
+
+
 def response_usage(response: object) -> Usage | None:
     """The usage that a response or a chunk carries."""
     if isinstance(response, PLAIN):
         return None
     counts = _any(response, "usage", "usage_metadata", "usageMetadata")
+    hidden = member(response, "_hidden_params")  # LiteLLM's, which has a stream's usage unless that was asked for
+    if counts is None and hidden is not None:
+        counts = member(hidden, "usage")
     if counts is None:  # a streamed event around a response: OpenAI's, then Anthropic's
         response = _any(response, "response", "message")
         counts = member(response, "usage")
     if counts is None:
         return None
     model = _any(response, "model", "model_version", "modelVersion", "model_name")
-    unbilled = member(member(response, "_hidden_params"), "cache_hit") is True  # LiteLLM's own cache
+    unbilled = member(hidden, "cache_hit") is True  # LiteLLM's own cache
     return _counted(counts, model if isinstance(model, str) else None, 0.0 if unbilled else None)
 
 

@@ -1,12 +1,12 @@
 """The user's handle on a run, for a loop with no function to decorate and for frameworks that offer hooks."""
 
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from types import TracebackType
 from typing import Self
 
-from opentelemetry.context import Context, get_current
-from opentelemetry.trace import get_current_span, set_span_in_context
+from opentelemetry.context import Context
 
 from vloop_otel.core.events import VerifierKind
 from vloop_otel.runtime import carrier as carriers
@@ -18,9 +18,10 @@ from vloop_otel.runtime.generation import Generation
 from vloop_otel.runtime.options import Exceptions, LoopOptions, StepOptions
 from vloop_otel.runtime.privacy import clean_name
 from vloop_otel.runtime.recording import Recording
-from vloop_otel.runtime.spend import Spend, amount
+from vloop_otel.runtime.spend import Spend, amount, has_tokens
 from vloop_otel.runtime.steps import record_spend, state
 from vloop_otel.runtime.telemetry import silent
+from vloop_otel.runtime.watch import Watch
 
 
 class Run:
@@ -34,7 +35,7 @@ class Run:
         self._started = started
         self._parent = parent
         self._tokens: list[Tokens] = []
-        recording.handle = self
+        recording.handle = weakref.ref(self)
 
     @property
     def id(self) -> str:
@@ -76,11 +77,15 @@ class Run:
     def active(self) -> Iterator[Self]:
         """Make the run and its span current for a block, without ending it afterwards."""
         recording = self._open()
-        tokens = enter(recording, set_span_in_context(get_current_span(recording.otel), get_current()))
+        tokens = enter(recording, recording.context_here())
         try:
             yield self
         finally:
             leave(tokens)
+
+    def watch(self) -> Watch:
+        """For adapters: a `with` block like `active`, which gathers the spend of a step that is recorded after it."""
+        return Watch(self._open())
 
     def attempt(self) -> AbstractContextManager[None]:
         """Have the next step open a new attempt. As a `with` block, all the steps inside it are one attempt."""
@@ -115,7 +120,7 @@ class Run:
             recording = self._open()
             options = StepOptions(name=recording.options.name, model=_name(model))
             step = Generation(recording, options, recording.otel, (), {}, amount(duration_s))
-            self._state(step.spend, usage)
+            self._state(step.spend(), usage)
             step.finish(candidate, error)
         except Exception as fault:
             contain("a step could not be recorded", fault)
@@ -139,7 +144,7 @@ class Run:
             options = StepOptions(name=_name(stage) or "verify", kind=kind, gate=gate, model=_name(model))
             arguments = () if candidate is NOTHING else (candidate,)
             step = Check(recording, options, recording.otel, arguments, {}, amount(duration_s))
-            self._state(step.spend, usage)
+            self._state(step.spend(), usage)
             step.finish(verdict, error)
         except Exception as fault:
             contain("a step could not be recorded", fault)
@@ -148,12 +153,14 @@ class Run:
         """Record spend that is no attempt, such as a round of tool calls. It counts as generation."""
         try:
             recording, name = self._open(), _name(model) or ""
-            spend = Spend(recording.enclosing.spend if recording.enclosing is not None else None)
+            spend = Spend(recording.enclosing.spend() if recording.enclosing is not None else None)
             self._state(spend, usage)
             for part in spend.stated:
                 if name:
                     part.setdefault("model", name)
                 recording.telemetry.price(part, name)
+            if any(map(has_tokens, spend.stated)):
+                spend.recorded_tokens()
             record_spend(recording, spend.stated, recording.attempts.last.number)
         except Exception as fault:
             contain("usage could not be read", fault, "Pass a provider's response or a vloop.Usage.")
@@ -229,5 +236,5 @@ def current_run() -> Run | None:
     scope = current.get()
     if scope is None:
         return None
-    handle: Run | None = scope.recording.handle
+    handle: Run | None = scope.recording.handle and scope.recording.handle()
     return handle or Run(scope.recording, started=True)

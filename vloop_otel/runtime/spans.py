@@ -3,70 +3,90 @@
 from typing import Any
 
 from opentelemetry.context import Context
-from opentelemetry.trace import INVALID_SPAN, Span, StatusCode, Tracer, get_current_span, set_span_in_context
+from opentelemetry.trace import Span, StatusCode, Tracer, get_current_span, set_span_in_context
 
 from vloop_otel.core.events import Event
 from vloop_otel.runtime.faults import contain
 
+Attributes = dict[str, Any]
+
 # By event field. Attempts and cost have no name in the GenAI conventions.
-_ATTRIBUTES = {
-    "attempt": "vloop.attempt",
-    "outcome": "vloop.outcome",
+_TOKENS = (
+    ("input_tokens", "gen_ai.usage.input_tokens"),
+    ("output_tokens", "gen_ai.usage.output_tokens"),
+    ("cached_tokens", "gen_ai.usage.cache_read.input_tokens"),
+    ("cache_write_tokens", "gen_ai.usage.cache_creation.input_tokens"),
+)
+_NAMES = {
+    "run_id": "vloop.run_id",
+    "loop": "vloop.loop",
     "task": "vloop.task",
     "version": "vloop.version",
     "variant": "vloop.variant",
+    "outcome": "vloop.outcome",
     "returned_rejected": "vloop.returned_rejected",
+    "attempt": "vloop.attempt",
     "stale": "vloop.stale",
     "usd": "vloop.usd",
-    "fingerprint": "vloop.fingerprint",
     "model": "gen_ai.request.model",
     "provider": "gen_ai.provider.name",
-    "stage": "gen_ai.evaluation.name",
     "verdict": "gen_ai.evaluation.score.label",
     "score": "gen_ai.evaluation.score.value",
-    "reason": "gen_ai.evaluation.explanation",
-    "error": "error.type",
-}
-_WITH_TOKENS = _ATTRIBUTES | {
-    "input_tokens": "gen_ai.usage.input_tokens",
-    "output_tokens": "gen_ai.usage.output_tokens",
-    "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
-    "cache_write_tokens": "gen_ai.usage.cache_creation.input_tokens",
+    "stage": "gen_ai.evaluation.name",
+    "template": "gen_ai.evaluation.explanation",
+    "reason": "gen_ai.evaluation.explanation",  # after the template in an event, so it wins
 }
 
 
-def start(
-    tracer: Tracer | None, name: str, parent: Context, attributes: dict[str, Any] | None, at: int
-) -> tuple[Span, Context]:
-    """A new span, and the context in which it is current."""
-    if tracer is not None:
-        try:
-            span = tracer.start_span(name, parent, attributes=attributes, start_time=at)
-            return span, set_span_in_context(span, parent)
-        except Exception as error:
-            contain("a span could not be started", error)
-    return INVALID_SPAN, parent
+def start(tracer: Tracer | None, name: str, parent: Context, at: int, event: Event) -> tuple[Span | None, Context]:
+    """A new span, and the context in which it is current. Its ids go into `event`."""
+    try:
+        if tracer is None:
+            span, context = None, parent
+        else:
+            span = tracer.start_span(name, parent, start_time=at)
+            context = set_span_in_context(span, parent)
+        identity = (span or get_current_span(parent)).get_span_context()
+        if trace_id := identity[0]:  # by position, since the properties are slow
+            event["trace_id"], event["span_id"] = trace_id.to_bytes(16).hex(), identity[1].to_bytes(8).hex()
+    except Exception as error:
+        contain("a span could not be started", error)
+        return None, parent
+    return span, context
 
 
-def ids(span: Span, context: Context) -> tuple[str, str]:
-    """The trace id and span id in hex, or empty."""
-    identity = (get_current_span(context) if span is INVALID_SPAN else span).get_span_context()
-    if not identity.trace_id:
-        return "", ""
-    return identity.trace_id.to_bytes(16).hex(), identity.span_id.to_bytes(8).hex()
-
-
-def end(span: Span, event: Event, at: int, *, failed: bool, tokens: bool = True) -> None:
+def end(span: Span | None, event: Any, at: int, tokens: bool = False) -> None:
     """End a span with an event's fields. Leave `tokens` out where a span beneath has them, or backends sum both."""
+    if span is None:
+        return
     try:
         if span.is_recording():
-            names = _WITH_TOKENS if tokens else _ATTRIBUTES
-            attributes: dict[str, Any] = {names[field]: value for field, value in event.items() if field in names}
-            if failed:
-                span.set_status(StatusCode.ERROR, event.get("error"))  # the type alone: a message may quote a prompt
-            elif "error" in event:
-                del attributes["error.type"]
-            span.set_attributes(attributes)
+            attributes = {}
+            for field in event:
+                if field in _NAMES:
+                    attributes[_NAMES[field]] = event[field]
+            if tokens:
+                attributes.update((name, event[field]) for field, name in _TOKENS if field in event)
+            if "error" in event and "error" in (event.get("verdict"), event.get("outcome")):
+                attributes["error.type"] = event["error"]
+                span.set_status(StatusCode.ERROR, event["error"])  # the type alone: a message may quote a prompt
+            _set(span, attributes)
         span.end(at)
     except Exception as error:
         contain("a span could not be ended", error)
+
+
+def _set(span: Any, attributes: Attributes) -> None:
+    """`set_attributes`, less the SDK's cleaning of values, which ours do not need and which is a tenth of our cost.
+
+    Any other kind of span, a limit that might apply, or an SDK that is built otherwise gets the public method.
+    """
+    try:
+        if type(span).__module__ == "opentelemetry.sdk.trace":
+            held = span._attributes
+            if held.max_value_len is None and len(held._dict) + len(attributes) <= held.maxlen:
+                held._dict.update(attributes)
+                return
+    except (AttributeError, TypeError):
+        pass
+    span.set_attributes(attributes)

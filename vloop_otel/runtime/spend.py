@@ -68,6 +68,7 @@ class Spend:
         "span_responses",
         "spans",
         "stated",
+        "tokens_inside",
         "trusts_spans",
     )
 
@@ -78,6 +79,7 @@ class Spend:
         self.spans: list[Event] = []
         self.span_responses: tuple[object, ...] = ()
         self.trusts_spans = True
+        self.tokens_inside = False  # a step inside this one has recorded some
         self.counted: deque[object] | None = None  # responses that a step inside this one has paid for
         self._stream: Event | None = None
         self._stream_id: object = None
@@ -119,7 +121,7 @@ class Spend:
             overrides: Event = {"usd": 0.0} if sources else {}
             if model and any("model" in part for part in self.stated):
                 overrides["model"] = model
-            sources = [*({**part, **overrides} for part in found), *sources]
+            sources = [part | overrides for part in found] + sources
         for part in sources:
             add(parts, {"model": model, **part} if model else part)
         return parts
@@ -132,6 +134,11 @@ class Spend:
                 spend.counted = deque(maxlen=256)
             spend.counted.append(response)
             spend = spend.enclosing
+
+    def recorded_tokens(self) -> None:
+        spend = self.enclosing
+        while spend is not None:
+            spend.tokens_inside, spend = True, spend.enclosing
 
     def _response(self, response: object) -> None:
         if (fields := self._take(response)) is not None:

@@ -1,6 +1,6 @@
 """What a generate call and a check have in common: a span, a duration, spend, and a way to fail."""
 
-from time import perf_counter
+from time import perf_counter, time_ns
 from typing import Any
 
 from opentelemetry.context import Context
@@ -12,60 +12,90 @@ from vloop_otel.runtime.context import NOTHING, Scope
 from vloop_otel.runtime.faults import contain
 from vloop_otel.runtime.options import StepOptions, ask, text_option
 from vloop_otel.runtime.recording import Recording, new_id
-from vloop_otel.runtime.responses import PLAIN, stated_usage
-from vloop_otel.runtime.spend import Spend, add, amount, usage_fields
+from vloop_otel.runtime.responses import may_hold_usage, stated_usage
+from vloop_otel.runtime.spend import Spend, add, amount, has_tokens, usage_fields
+from vloop_otel.runtime.watch import Watch
 
 
 class Step(Scope):
-    __slots__ = ("_began", "_duration", "_model", "_span", "attempt", "done", "options", "spend", "started")
+    __slots__ = (
+        "_began",
+        "_duration",
+        "_enclosing",
+        "_event",
+        "_span",
+        "_spend",
+        "attempt",
+        "done",
+        "options",
+        "recording",
+        "watch",
+    )
 
     attempt: Attempt
+    recording: Recording
+    watch: Watch | None
 
     def begin(
         self,
         around: Scope,
+        host: "Step | None",
         options: StepOptions,
         span_name: str,
         parent: Context,
-        call: tuple[tuple[Any, ...], dict[str, Any]],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
         duration: float | None,
     ) -> None:
         """`duration` is NOTHING for a call that is starting. Otherwise the step is over, and took that long."""
         recording = self.recording = around.recording
-        telemetry, enclosing = recording.telemetry, around.step or recording.enclosing
-        self.step, self.options, self.done, self._duration = self, options, False, duration
-        self.spend = Spend(enclosing.spend if enclosing is not None else None)
-        model = options.model
-        self._model = "" if model is None else model if type(model) is str else text_option("model", model, *call)
-        self.started = telemetry.now()
+        self.watch = around.watch
+        self.options = options
+        self.done = False
+        self._duration = duration
+        self._enclosing = host or self.watch or recording.enclosing
+        self._spend: Spend | None = None
+        event = self._event = recording.base.copy()
+        if (model := options.model) is not None:
+            model = model if type(model) is str else text_option("model", model, args, kwargs)
+            if model:
+                event["model"] = model
+        telemetry = recording.telemetry
+        started = telemetry.now()
         if duration is not NOTHING and duration:
-            self.started = max(0, self.started - int(duration * 1e9))
-        self._span, self.otel = spans.start(telemetry.tracer, span_name, parent, None, self.started)
-        self._began = perf_counter()
+            started = max(0, started - int(duration * 1e9))
+        self._span, self.otel = spans.start(telemetry.tracer, span_name, parent, started, event)
+        self._began = perf_counter() if telemetry.now is time_ns else started  # the system's clock may be set back
+
+    @property
+    def step(self) -> "Step | None":
+        return None if self.done else self
+
+    def spend(self) -> Spend:
+        """Made when it is first needed, which for most checks is never."""
+        if self._spend is None:
+            with self.recording.lock:
+                if self._spend is None:
+                    self._spend = Spend(self._enclosing.spend() if self._enclosing is not None else None)
+        return self._spend
 
     def finish(self, result: object, error: BaseException | None) -> None:
         if self.done:
             return
         self.done = True
         try:
-            telemetry, duration = self.recording.telemetry, self._duration
-            now = telemetry.now()
+            clock, event, duration = self.recording.telemetry.now, self._event, self._duration
+            now = clock()
             if duration is NOTHING:
-                duration = max(0, now - self.started) / 1e9 if telemetry.clock else perf_counter() - self._began
-            event = self.recording.base.copy()
-            if self._model:
-                event["model"] = self._model
+                duration = perf_counter() - self._began if clock is time_ns else max(0, now - self._began) / 1e9
             if duration is not None:
                 event["duration_s"] = duration
-            trace_id, span_id = spans.ids(self._span, self.otel)
-            if trace_id:
-                event["trace_id"], event["span_id"] = trace_id, span_id
             shown = self.conclude(event, result, error, now)
-            spans.end(self._span, shown, now, failed=shown.get("verdict") == "error", tokens=not self.spend.spans)
+            spans.end(self._span, shown, now, self._spend is not None and not self._spend.spans)
+            if self.watch is not None and shown:
+                self.watch.saw(shown)
         except Exception as fault:
             contain("a step could not be recorded", fault)
-        finally:
-            self.step = None  # no cycle, so that the candidate is freed with the run
 
     def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
         """Complete and record the step's events, and return the fields for its span."""
@@ -79,20 +109,20 @@ class Step(Scope):
 
     def read_chunk(self, chunk: object) -> None:
         if self.options.usage is None:
-            self.spend.chunk(chunk)
+            self.spend().chunk(chunk)
 
-    def spent(self, result: object, duration: float | None, *, batch: bool = False) -> list[Event]:
+    def spent(self, result: object, duration: float | None, batch: bool = False) -> list[Event]:
         """What the step spent, by model, with the user's own prices applied."""
-        options, spend = self.options, self.spend
+        options = self.options
         usd = options.usd
         try:
             if options.usage is not None:
                 if not callable(options.usage):
-                    state(spend, options.usage)
+                    state(self.spend(), options.usage)
                 elif result is not NOTHING:
-                    state(spend, ask("usage", options.usage, result))
-            elif result is not NOTHING and not isinstance(result, PLAIN):
-                spend.result(result, batch=batch)
+                    state(self.spend(), ask("usage", options.usage, result))
+            elif may_hold_usage(result):
+                self.spend().result(result, batch=batch)
             if callable(usd):
                 usd = None if result is NOTHING else amount(ask("usd", usd, result))
         except Exception as error:
@@ -100,13 +130,15 @@ class Step(Scope):
         fixed = None if usd is None or callable(usd) else float(usd)
         if options.usd_per_hour is not None and duration is not None:
             fixed = (fixed or 0.0) + options.usd_per_hour * duration / 3600
-        parts = spend.parts()
+        parts = [] if self._spend is None else self._spend.parts()
         for part in parts:
-            if self._model:
-                part.setdefault("model", self._model)
+            if has_tokens(part):
+                self.spend().recorded_tokens()
+            if model := self._event.get("model", ""):
+                part.setdefault("model", model)
             if usd is not None:  # the price of the whole call, its tokens included
                 part.setdefault("usd", 0.0)
-            self.recording.telemetry.price(part, self._model)
+            self.recording.telemetry.price(part, model)
         if fixed is not None:
             if parts and "usd" in parts[0]:
                 parts[0]["usd"] += fixed
@@ -117,7 +149,9 @@ class Step(Scope):
 
 def state(spend: Spend, given: object) -> None:
     """Add usage that the user or an adapter hands over."""
-    if (usage := stated_usage(given)) is not None:
+    if isinstance(given, Watch):
+        given.hand_over(spend)
+    elif (usage := stated_usage(given)) is not None:
         add(spend.stated, usage_fields(usage))
         if spend.enclosing is not None:
             spend.enclosing.paid_elsewhere(given)
@@ -135,4 +169,4 @@ def record_spend(recording: Recording, parts: list[Event], attempt: int, stage: 
             event["attempt"] = attempt
         if stage is not None:
             event["stage"] = stage
-        recording.record_step(event)
+        recording.telemetry.record(event)

@@ -1,33 +1,39 @@
 """Follows the stream object of a provider's SDK as the user reads it. The user keeps the very same object."""
 
+import inspect
 import weakref
-from collections.abc import AsyncIterator, Iterator
 from functools import cache
+from types import AsyncGeneratorType, GeneratorType, MethodType
 from typing import Any
 
 from vloop_otel.runtime.context import NOTHING, Scope
 from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.generators import iterate, iterate_async
 
-_SCOPE = "_vloop_scope"
+_SCOPES = "_vloop_scopes"
 
 
 def tap(scope: Scope, stream: Any) -> bool:
     """Report the stream's chunks and its end to the scope. False if this is no stream that can be followed."""
-    kind = type(stream)
+    kind: Any = type(stream)
     if not (hasattr(kind, "__next__") or hasattr(kind, "__anext__")):
         return False
     if not any("Stream" in base.__name__ for base in kind.__mro__):
         return False
     try:
-        state = vars(stream)
-        if "_iterator" in state:  # OpenAI's and Anthropic's, which read all their chunks from it
-            source = state["_iterator"]
-            state["_iterator"] = (_AsyncChunks if hasattr(source, "__anext__") else _Chunks)(scope, source)
-        elif _SCOPE in state:  # followed already, by a generate inside this one
-            return False
-        else:  # LiteLLM's, which has no such seam
-            stream.__class__ = _followed(kind)
-            state[_SCOPE] = scope
+        # OpenAI's and Anthropic's read all their chunks from one generator.
+        source = getattr(stream, "_iterator", None)
+        if isinstance(source, AsyncGeneratorType):
+            stream._iterator = iterate_async(scope, source)
+        elif isinstance(source, GeneratorType):
+            stream._iterator = iterate(scope, source)
+        else:  # LiteLLM's has no such seam
+            scopes = vars(stream).get(_SCOPES, ())  # a generate inside this one may follow it already
+            if not scopes:
+                stream.__class__ = _followed(kind)
+            vars(stream)[_SCOPES] = (*scopes, scope)
+        if callable(close := getattr(stream, "close", None)) and not inspect.iscoroutinefunction(close):
+            vars(stream)["close"] = _closing(scope, close)
         weakref.finalize(stream, scope.finish, NOTHING, GeneratorExit())
     except Exception as error:
         contain("a stream could not be followed", error, "Report its tokens with vloop.usage().")
@@ -35,50 +41,47 @@ def tap(scope: Scope, stream: Any) -> bool:
     return True
 
 
-def _next(scope: Scope, advance: Any) -> Any:
-    try:
-        chunk = advance()
-    except BaseException as error:
-        scope.finish(NOTHING, None if isinstance(error, StopIteration) else error)
-        raise
-    scope.yielded(chunk)
-    return chunk
+def _closing(scope: Scope, close: Any) -> Any:
+    """A stream that is closed half read would otherwise end its step only when it is collected."""
+    find = weakref.WeakMethod(close) if isinstance(close, MethodType) else lambda: close  # no cycle
+
+    def closed(*args: Any, **kwargs: Any) -> Any:
+        method = find()
+        scope.finish(NOTHING, GeneratorExit())
+        return method(*args, **kwargs) if method is not None else None
+
+    return closed
 
 
-async def _anext(scope: Scope, advance: Any) -> Any:
-    try:
-        chunk = await advance()
-    except BaseException as error:
-        scope.finish(NOTHING, None if isinstance(error, StopAsyncIteration) else error)
-        raise
-    scope.yielded(chunk)
-    return chunk
-
-
-class _Source:
-    def __init__(self, scope: Scope, source: Any) -> None:
-        self._scope, self._source = scope, source
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._source, name)
-
-
-class _Chunks(_Source, Iterator[Any]):
-    def __next__(self) -> Any:
-        return _next(self._scope, self._source.__next__)
-
-
-class _AsyncChunks(_Source, AsyncIterator[Any]):
-    def __anext__(self) -> Any:
-        return _anext(self._scope, self._source.__anext__)
+def _report(stream: Any, chunk: object, error: BaseException | None) -> None:
+    for scope in vars(stream)[_SCOPES]:
+        if error is None:
+            scope.yielded(chunk)
+        else:
+            scope.finish(NOTHING, None if isinstance(error, StopIteration | StopAsyncIteration) else error)
 
 
 @cache
 def _followed(kind: Any) -> type:
     """A subclass of the same name, whose instances report each chunk."""
-    members: dict[str, Any] = {"__slots__": (), "__module__": kind.__module__}
-    if hasattr(kind, "__next__"):
-        members["__next__"] = lambda self: _next(vars(self)[_SCOPE], lambda: kind.__next__(self))
-    if hasattr(kind, "__anext__"):
-        members["__anext__"] = lambda self: _anext(vars(self)[_SCOPE], lambda: kind.__anext__(self))
-    return type(kind.__name__, (kind,), members)
+
+    def __next__(self: Any) -> Any:
+        try:
+            chunk = kind.__next__(self)
+        except BaseException as error:
+            _report(self, None, error)
+            raise
+        _report(self, chunk, None)
+        return chunk
+
+    async def __anext__(self: Any) -> Any:
+        try:
+            chunk = await kind.__anext__(self)
+        except BaseException as error:
+            _report(self, None, error)
+            raise
+        _report(self, chunk, None)
+        return chunk
+
+    methods = {method.__name__: method for method in (__next__, __anext__) if hasattr(kind, method.__name__)}
+    return type(kind.__name__, (kind,), {"__slots__": (), "__module__": kind.__module__, **methods})

@@ -11,8 +11,8 @@ from opentelemetry import trace
 
 from vloop_otel.core.events import Event
 from vloop_otel.core.pricing import Rates, is_priceable
-from vloop_otel.runtime import metrics
 from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.metrics import Metrics, for_provider
 from vloop_otel.runtime.privacy import Privacy
 
 if TYPE_CHECKING:
@@ -33,29 +33,25 @@ listeners: list[Listener] = []  # open `testing.capture()` blocks; while there i
 class Telemetry:
     service: str = ""
     delivery: "Delivery | None" = None
-    clock: Callable[[], float] | None = None
+    now: Callable[[], int] = time.time_ns  # nanoseconds since the epoch
     privacy: Privacy = field(default_factory=Privacy)
     prices: Mapping[str, Rates] = field(default_factory=dict)
     # Until these are set, each run looks whether the program has installed global providers by now.
     tracer: trace.Tracer | None = None
-    metrics: "list[metrics.Metrics] | None" = None
-
-    def now(self) -> int:
-        """Nanoseconds since the epoch."""
-        if self.clock is not None:
-            try:
-                return nanoseconds(self.clock())
-            except Exception as error:
-                contain("the clock callback failed", error, "The system's clock was used instead.")
-        return time.time_ns()
+    metrics: list[Metrics] | None = None
 
     def find_providers(self) -> None:
-        if self.tracer is None and not isinstance(provider := trace.get_tracer_provider(), trace.ProxyTracerProvider):
-            self.tracer = tracer_of(provider)
-        if self.metrics is None:
-            meters = otel_metrics.get_meter_provider()
-            if not type(meters).__module__.startswith("opentelemetry.metrics"):  # the API's own are placeholders
-                self.metrics = [metrics.for_provider(meters)]
+        try:
+            if self.tracer is None:
+                tracers = trace.get_tracer_provider()
+                if not isinstance(tracers, trace.ProxyTracerProvider):
+                    self.tracer = tracer_of(tracers)
+            if self.metrics is None:
+                meters = otel_metrics.get_meter_provider()
+                if not type(meters).__module__.startswith("opentelemetry.metrics"):  # the API's are placeholders
+                    self.metrics = [for_provider(meters)]
+        except Exception as error:
+            contain("the global OpenTelemetry providers could not be used", error)
 
     def price(self, event: Event, declared_model: str) -> None:
         """Apply the user's own prices. A response names a dated release where the user names the model."""
@@ -65,15 +61,32 @@ class Telemetry:
             if rates := rates or self.prices.get(declared_model):
                 event["usd"] = rates.cost(event)
 
-    def record(self, event: Event) -> None:
+    def record(self, event: Event, counted: Event | None = None) -> None:
+        """Send an event to the journal and the metrics, which get `counted` instead where they need more."""
         if listeners:
             for listener in tuple(listeners):
                 listener.record(event)
         elif self.delivery is not None:
             self.delivery.record(event)
+        for each in self.metrics or ():
+            each.take(counted or event)
 
 
-def nanoseconds(seconds: float) -> int:
+def reading(clock: Callable[[], float]) -> Callable[[], int]:
+    """The user's clock, in nanoseconds. Raises now if it gives no time; a later failure is contained."""
+    _nanoseconds(clock())
+
+    def now() -> int:
+        try:
+            return _nanoseconds(clock())
+        except Exception as error:
+            contain("the clock callback failed", error, "The system's clock was used instead.")
+            return time.time_ns()
+
+    return now
+
+
+def _nanoseconds(seconds: float) -> int:
     if not 0 <= seconds < 9e9:
         raise ValueError(f"{seconds!r} is not a time in seconds since 1970")
     return round(seconds * 1e6) * 1000  # a float of this size holds no more than microseconds

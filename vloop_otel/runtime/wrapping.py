@@ -4,18 +4,19 @@ import functools
 import inspect
 import sys
 import weakref
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, MethodType
 from typing import Any, Protocol
 
-from opentelemetry.context import get_current
+from opentelemetry.context import attach
 
 from vloop_otel.runtime.context import NOTHING, Scope, current, enter, leave
+from vloop_otel.runtime.generators import async_generator_function, iterate, iterate_async
 from vloop_otel.runtime.streams import tap
 
 
 class Opener(Protocol):
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
+    def open(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
         """The scope for one call, or None to leave the call unobserved. Never raises."""
 
 
@@ -73,11 +74,13 @@ def _by_name(target: Any) -> Any:
 
 
 def _wrapper(target: Any, opener: Opener) -> Callable[..., Any]:
+    open_scope = opener.open
+
     def called(*args: Any, **kwargs: Any) -> Any:
-        scope = opener(args, kwargs)
+        scope = open_scope(args, kwargs)
         if scope is None:
             return target(*args, **kwargs)
-        tokens = enter(scope, scope.otel)
+        tokens = current.set(scope), attach(scope.otel)
         try:
             result = target(*args, **kwargs)
         except BaseException as error:
@@ -89,20 +92,20 @@ def _wrapper(target: Any, opener: Opener) -> Callable[..., Any]:
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         coroutine = target(*args, **kwargs)
-        scope = opener(args, kwargs)
+        scope = open_scope(args, kwargs)
         return await (coroutine if scope is None else _await(scope, coroutine))
 
     def iterated(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         generator = target(*args, **kwargs)
-        scope = opener(args, kwargs)
-        return (yield from generator if scope is None else _iterate(scope, generator))
+        scope = open_scope(args, kwargs)
+        return (yield from generator if scope is None else iterate(scope, generator))
 
     # A callable object is of the kind that its `__call__` is.
     shapes = (target, type(target).__call__)
     if any(map(inspect.iscoroutinefunction, shapes)):
         return awaited
     if any(map(inspect.isasyncgenfunction, shapes)):
-        return _async_generator_function(target, opener)
+        return async_generator_function(target, open_scope)
     return iterated if any(map(inspect.isgeneratorfunction, shapes)) else called
 
 
@@ -116,9 +119,9 @@ def _returned(scope: Scope, result: Any) -> Any:
         scope.finish(result, None)
         return result
     elif kind is GeneratorType:
-        rest = _iterate(scope, result)
+        rest = iterate(scope, result)
     elif kind is AsyncGeneratorType:
-        rest = _async_generator_function(lambda: result, lambda args, kwargs: scope)()
+        rest = iterate_async(scope, result)
     else:
         if not tap(scope, result):
             scope.finish(result, None)
@@ -130,7 +133,9 @@ def _returned(scope: Scope, result: Any) -> Any:
 
 
 def _dropped(scope: Scope, work: Any) -> None:
-    if type(work) is CoroutineType and inspect.getcoroutinestate(work) == inspect.CORO_CREATED:
+    if type(work) is CoroutineType:
+        if inspect.getcoroutinestate(work) != inspect.CORO_CREATED:
+            return  # and the scope may live on, in a stream that it returned
         work.close()  # the wrapper has already warned that it was never awaited
     scope.finish(NOTHING, GeneratorExit())
 
@@ -148,79 +153,3 @@ async def _await(scope: Scope, coroutine: Coroutine[Any, Any, Any]) -> Any:
         scope.finish(result, None)
         return result
     return _returned(scope, result)
-
-
-class _Inside:
-    """Puts a generator's own context in place while it runs, so that none of it leaks to the consumer."""
-
-    def __init__(self, scope: Scope | None) -> None:
-        self._scope = scope
-        self._otel = get_current() if scope is None else scope.otel
-
-    def __enter__(self) -> None:
-        self._tokens = enter(self._scope, self._otel)
-
-    def __exit__(self, *_: object) -> None:
-        self._scope, self._otel = current.get(), get_current()
-        leave(self._tokens)
-
-
-def _iterate(scope: Scope, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    inside = _Inside(scope)
-    advance: Callable[[Any], Any] = generator.send
-    value = None
-    while True:
-        try:
-            with inside:
-                item = advance(value)
-        except StopIteration as stop:
-            closed = isinstance(value, GeneratorExit)
-            scope.finish(NOTHING if stop.value is None else stop.value, value if closed else None)
-            return stop.value
-        except BaseException as error:
-            scope.finish(NOTHING, error)
-            raise
-        scope.yielded(item)
-        try:
-            advance, value = generator.send, (yield item)
-        except BaseException as thrown:
-            advance, value = generator.throw, thrown
-
-
-def _async_generator_function(target: Any, opener: Opener) -> Callable[..., AsyncGenerator[Any, Any]]:
-    async def iterated(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        generator = target(*args, **kwargs)
-        scope = opener(args, kwargs)
-        inside = _Inside(scope)
-        advance, closing = _first_step(generator), None
-        while True:
-            try:
-                with inside:
-                    item = await advance
-            except BaseException as error:
-                ended = isinstance(error, StopAsyncIteration)
-                if scope is not None:
-                    scope.finish(NOTHING, closing if ended else error)
-                if ended:
-                    return
-                raise
-            if scope is not None:
-                scope.yielded(item)
-            try:
-                sent = yield item
-            except BaseException as thrown:
-                advance, closing = generator.athrow(thrown), thrown if isinstance(thrown, GeneratorExit) else None
-            else:
-                advance = generator.asend(sent)
-
-    return iterated
-
-
-def _first_step(generator: AsyncGenerator[Any, Any]) -> Any:
-    """Keep the generator from the event loop, which would close it and its wrapper at once, and log the clash."""
-    hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
-    try:
-        return generator.asend(None)
-    finally:
-        sys.set_asyncgen_hooks(*hooks)
