@@ -51,7 +51,7 @@ def _templates() -> Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters |= {show.__name__: show for show in (units.usd, units.percent, units.duration, units.when)}
-    environment.filters |= {"counted": counted, "number": _number, "code_spans": _code_spans}
+    environment.filters |= {"counted": counted, "number": _number, "span": _span, "code_spans": _code_spans}
     return environment
 
 
@@ -61,6 +61,11 @@ def _asset(name: str) -> str:
 
 def _number(value: float | None, places: int = 0) -> str:
     return units.UNKNOWN if value is None else f"{value:,.{places}f}"
+
+
+def _span(seconds: float) -> str:
+    """A duration that is not a measurement, and so needs no `.0`."""
+    return units.duration(seconds).replace(".0 ", " ")
 
 
 def _code_spans(markdown: str) -> Markup:

@@ -11,17 +11,17 @@ from vloop_otel.analysis.show import KEY, Run, RunKey, load_runs
 from vloop_otel.core.catalog.alerts import BY_NAME, AlertKind
 from vloop_otel.detect import state
 from vloop_otel.detect.alert import Alert
-from vloop_otel.render.page.series import History, Window, histories
+from vloop_otel.render.page.series import HOUR, History, Window, histories
 from vloop_otel.store import Store
 from vloop_otel.store.selection import Selection
 
 RESOLVED_SHOWN = 20
 INCIDENTS_MARKED = 8
 _EXAMPLES = {
-    "Latest stuck run": "stuck",
-    "Latest failed run": "outcome != 'accepted' AND NOT stuck",
-    "Latest repaired run": "outcome = 'accepted' AND attempts > 1 AND NOT stuck",
-    "Latest first pass": "outcome = 'accepted' AND attempts <= 1",
+    "Stuck": "stuck",
+    "Not accepted": "outcome != 'accepted' AND NOT stuck",
+    "Repaired": "outcome = 'accepted' AND attempts > 1 AND NOT stuck",
+    "Passed at once": "outcome = 'accepted' AND attempts <= 1",
 }
 
 
@@ -55,6 +55,15 @@ class Loop:
     examples: list[tuple[str, Run]]
 
     @property
+    def tone(self) -> str:
+        return {"page": "page", "ticket": "ticket", "watching": "good"}.get(self.state, "")
+
+    @property
+    def staged(self) -> bool:
+        """Whether naming a check's stage tells the reader anything."""
+        return len(self.figures.stages) > 1
+
+    @property
     def chart(self) -> dict[str, Any]:
         """What page.js draws."""
         spans = [
@@ -78,6 +87,12 @@ class Page:
     resolved: list[Incident]
     loops: list[Loop]  # the worst first
     lost_events: dict[str, int]
+
+    @property
+    def current(self) -> bool:
+        """Whether alerts have been evaluated on about the runs that the page shows."""
+        latest = max((loop.figures.last_at or 0 for loop in self.loops), default=0)
+        return self.evaluated_at is not None and self.evaluated_at > latest - HOUR
 
 
 def gather(store: Store, selection: Selection, now: float) -> Page:

@@ -13,6 +13,7 @@ STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY
 MOST_POINTS, FEWEST_POINTS, RUNS_A_POINT = 200, 24, 10
 REASONS_SHOWN, REASON_BARS = 6, 36
 VERSIONS_MARKED = 3
+NEW_RUNS = 5
 
 _FIGURES = {
     "attempts": "sum(total) / sum(n)",
@@ -48,7 +49,7 @@ class Cause:
     rejections: int
     runs: int
     stuck_runs: int
-    new: bool  # first seen in the last quarter of the window
+    new: bool  # first seen in the last quarter of the window, and in several runs
     bars: list[int]
 
 
@@ -81,7 +82,7 @@ def histories(store: Store, selection: Selection, windows: dict[str, Window]) ->
     for row in store.rows(_causes(selection, grain), **params | {"steps": list(widths.values())}, onsets=onsets):
         window, counts = windows[row["loop"]], dict(zip(*row["bars"], strict=True))
         bars = [counts.get(bar, 0) for bar in range(math.ceil((window.end - window.start) / widths[row["loop"]]))]
-        new = row["first"] > window.end - (window.end - window.start) / 4 and len(bars) >= 8
+        new = row["first"] > window.end - (window.end - window.start) / 4 and row["met"] >= NEW_RUNS and len(bars) >= 8
         found[row["loop"]].causes.append(Cause(row["name"], row["count"], row["met"], row["stuck"], new, bars))
     return found
 

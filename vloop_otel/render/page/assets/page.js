@@ -34,7 +34,7 @@ function frame(data, width, yaxis) {
       tickangle: 0,
       tickformatstops: [
         { dtickrange: [null, 59e3], value: "%H:%M:%S" },
-        { dtickrange: [59e3, 864e5 - 1], value: "%H:%M<br>%b %-d" },
+        { dtickrange: [59e3, 864e5 - 1], value: "%H:%M\n%b %-d" },
         { dtickrange: [864e5 - 1, "M1"], value: "%b %-d" },
         { dtickrange: ["M1", null], value: "%b %Y" },
       ],
@@ -92,16 +92,15 @@ function changes(data, width) {
       text: asText(label),
       x: date(at),
       xanchor: leftward ? "right" : "left",
-      xshift: leftward ? -3 : 3,
       yref: "paper",
       y: 1,
-      yanchor: "top",
-      yshift: -17 * row,
+      yanchor: "bottom",
+      yshift: 16 * row,
       showarrow: false,
       font: { color: token(tone), size: 11.5, weight: 600 },
     };
   });
-  return { shapes, annotations };
+  return { shapes, annotations, headroom: 17 * rows.filter((taken) => taken.length).length };
 }
 
 // A line breaks where several steps in a row had no runs, rather than invent a slope.
@@ -117,15 +116,16 @@ function line(data, values, style) {
     x.push(centre);
     y.push(values[at]);
   });
-  return { x, y, type: "scatter", mode: "lines", hovertemplate: "%{y:.2f}", ...style };
+  const dotted = y.map((_, at) => y.length <= 30 || (y[at - 1] == null && y[at + 1] == null));
+  const marker = { size: dotted.map((is) => (is ? 5 : 0)), opacity: 1, line: { width: 0 } };
+  return { x, y, marker, type: "scatter", mode: dotted.includes(true) ? "lines+markers" : "lines", ...style };
 }
 
 function attempts(data, width) {
-  const observed = line(data, data.attempts, { name: "observed", line: { color: token("accent"), width: 2 } });
-  const alone = observed.y.map((_, at) => observed.y[at - 1] == null && observed.y[at + 1] == null);
-  observed.mode = "lines+markers";
-  observed.marker = { size: alone.map((is) => (is || alone.length <= 30 ? 6 : 0)), opacity: 1, line: { width: 0 } };
-  const baseline = line(data, data.baseline, { name: "baseline", line: { color: token("soft"), width: 1.5, dash: "dot" } });
+  const hovertemplate = "%{y:.2f}";
+  const observed = line(data, data.attempts, { name: "observed", hovertemplate, line: { color: token("accent"), width: 2 } });
+  const dots = { color: token("soft"), width: 1.5, dash: "dot" };
+  const baseline = line(data, data.baseline, { name: "baseline", hovertemplate, mode: "lines", line: dots });
   const runs = {
     type: "bar",
     name: "runs",
@@ -138,9 +138,11 @@ function attempts(data, width) {
   };
   const values = [...data.attempts, ...data.baseline].filter((value) => value !== null);
   const [low, high] = [Math.min(1, ...values), Math.max(1.5, ...values)];
-  const range = [low - (high - low) * 0.04, high + (high - low) * 0.2];
+  const range = [low - (high - low) * 0.04, high + (high - low) * 0.1];
   const yaxis = { domain: [0.15, 1], range, zeroline: false, nticks: 6 };
-  const layout = { ...frame(data, width, yaxis), ...changes(data, width), hoversubplots: "axis" };
+  const { headroom, ...marks } = changes(data, width);
+  const layout = { ...frame(data, width, yaxis), ...marks, hoversubplots: "axis" };
+  layout.margin.t += headroom;
   layout.yaxis2 = { domain: [0, 0.11], visible: false, fixedrange: true };
   layout.xaxis.anchor = "y2";
   return [[runs, baseline, observed], layout];
@@ -149,16 +151,13 @@ function attempts(data, width) {
 function phases(data, width, unit, yaxis) {
   const traces = [["generate", "accent"], ["verify", "verify"]]
     .filter(([phase]) => data[`${phase}_${unit}`].some((value) => value !== null))
-    .map(([phase, tone]) => ({
-      type: "bar",
-      name: phase,
-      x: centres(data),
-      y: data[`${phase}_${unit}`],
-      width: data.step * (data.time.length > 60 ? 1000 : 800),
-      marker: { color: faded(tone, 0.75) },
-    }));
+    .map(([phase, tone]) => {
+      const trace = line(data, data[`${phase}_${unit}`], { name: phase, line: { color: token(tone), width: 1.5 } });
+      // A fill would run on through the gaps.
+      return trace.y.includes(null) ? trace : { ...trace, fill: "tozeroy", fillcolor: faded(tone, 0.1) };
+    });
   const layout = frame(data, width, { hoverformat: ",.3~r", tickformat: ",.3~r", ...yaxis });
-  return [traces, { ...layout, barmode: "stack", shapes: changes(data, width).shapes }];
+  return [traces, { ...layout, shapes: changes(data, width).shapes }];
 }
 
 const CHARTS = {
