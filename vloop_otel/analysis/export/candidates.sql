@@ -6,11 +6,11 @@ attempt_steps AS
         greatest(max(required_passes), 1) AS required,
         arraySort(c -> (c.ts, c.id), groupArrayIf(
             CAST((
-                ts, id, model, candidate_sha, usd, duration_s, input_tokens, output_tokens, context, content
+                ts, id, model, candidate_sha, usd, duration_s, input_tokens, output_tokens, context, content, sibling
             ), 'Tuple(
                 ts DateTime64(9), id String, model String, sha String, usd Nullable(Float64),
                 duration_s Nullable(Float64), input_tokens Nullable(UInt64), output_tokens Nullable(UInt64),
-                context String, content String
+                context String, content String, sibling Bool
             )'),
             kind = 'attempt' OR kind = 'generate' AND verdict = ''
         )) AS all_made,
@@ -35,9 +35,14 @@ judged AS
         arrayMax(arrayEnumerateUniq(arrayFilter(
             (stage, failures) -> failures = 0,
             history.stage, arrayCumSum(arrayMap(verdict -> verdict != 'accepted', history.verdict))
-        ))) AS streak
+        ))) AS streak,
+        -- One call can make several candidates. The first has its context and cost, which they all share.
+        arrayCumSum(arrayMap(sibling -> NOT sibling, all_made.sibling)) AS calls,
+        indexOf(calls, calls[nth]) AS first
     SELECT
         started_at, run_id, attempt, nth, made,
+        all_made.context[first] AS call_context,
+        all_made.usd[first] / countEqual(calls, calls[nth]) AS share_usd,
         arrayFilter(c -> c.candidate = '' OR c.candidate = made.id, all_checks) AS checks,
         multiIf(
             streak >= required AND arrayAll(verdict -> verdict = 'accepted', latest), 'accepted',
@@ -63,11 +68,11 @@ SELECT
     )'), c.checks) AS stages,
     c.refusal.reason AS reason, c.refusal.fingerprint AS fingerprint, c.refusal.template AS template,
     arrayLast(given -> given IS NOT NULL, c.checks.score) AS score,
-    c.made.usd + ifNull(c.checks_usd, 0) AS cost_usd, c.made.usd AS generate_usd, c.checks_usd AS verify_usd,
+    c.share_usd + ifNull(c.checks_usd, 0) AS cost_usd, c.share_usd AS generate_usd, c.checks_usd AS verify_usd,
     c.made.input_tokens AS input_tokens, c.made.output_tokens AS output_tokens, c.made.duration_s AS duration_s,
     r.outcome AS outcome,
     if(c.standing = 'accepted' AND c.attempt = r.attempts, r.correct, NULL) AS correct,
-    c.made.sha AS candidate_sha, c.made.context AS context, c.made.content AS content
+    c.made.sha AS candidate_sha, c.call_context AS context, c.made.content AS content
 FROM judged AS c
 INNER JOIN ended AS r ON c.run_id = r.run_id AND c.started_at = r.started_at
 WHERE {verdict:String} = '' OR c.standing = {verdict:String}
