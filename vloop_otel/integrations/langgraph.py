@@ -1,0 +1,283 @@
+"""LangGraph: each invocation is a run, whose generating and checking nodes are its steps."""
+
+import re
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import aclosing, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from typing import Any, Self, TypeVar, Unpack
+
+import vloop_otel as vloop
+from vloop_otel.core.verdicts import read_verdict
+from vloop_otel.integrations import _node_output
+from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
+from vloop_otel.integrations._recording import Loop, Options, Paused, Stretch, contained, warn_once
+
+__all__ = ["instrument"]
+
+T = TypeVar("T")
+Names = str | Iterable[str] | None
+
+_GENERATES = re.compile(r"(re)?(gen($|_)|generat|write|draft)|propose|fix|repair|revise|refine", re.IGNORECASE)
+_CHECKS = re.compile(r"(.*_)?(verif|check|validat|test|judge|grade|evaluat|review)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Roles:
+    generators: frozenset[str]
+    verifiers: frozenset[str]
+    verdict: Callable[[Any], object] | None
+
+
+@dataclass
+class _Call:
+    roles: _Roles
+    candidates: list[object] = field(default_factory=list)  # of the current attempt
+    judged: bool = False
+    interrupted: bool = False
+    state: object = None
+
+
+_calls: "weakref.WeakKeyDictionary[vloop.Run, _Call]" = weakref.WeakKeyDictionary()
+_paused = Paused()
+_node: ContextVar[Stretch | None] = ContextVar("vloop_node", default=None)
+
+
+def instrument(
+    target: T,
+    *,
+    loop: str,
+    generate: Names = None,
+    verify: Names = None,
+    verdict: Callable[[Any], object] | None = None,
+    **options: Unpack[Options],
+) -> T:
+    """A copy of a compiled graph whose invocations and streams are runs of `loop`.
+
+    Args:
+        generate: The node, or nodes, that make a candidate. Not needed where the names say so.
+        verify: The node, or nodes, that check it. Each is a stage.
+        verdict: A function that turns a checking node's return value into a verdict.
+    """
+    require("langgraph")
+    settings, graph = Loop(loop, options), target
+    vloop.verify(verdict=verdict)  # so that a wrong option fails at start-up
+    if not isinstance(graph, import_module("langgraph.pregel").Pregel):
+        raise wrong_target("langgraph", "a compiled graph, from StateGraph.compile()", target)
+    names = [name for name in graph.nodes if not name.startswith("__")]
+    generators, verifiers = _named("generate", generate, names), _named("verify", verify, names)
+    if generators is None:
+        generators = _guessed(_GENERATES, names, verifiers or frozenset())
+    roles = _Roles(generators, _guessed(_CHECKS, names, generators) if verifiers is None else verifiers, verdict)
+    base, ensure_config = original_class(graph), import_module("langchain_core.runnables").ensure_config
+
+    @contextmanager
+    def running(input: Any, config: Any, stream: Any) -> Iterator[Any]:
+        """Gives `stream` bound to a run, so that the run is current in the nodes and not in the stream's consumer."""
+        where = ensure_config(config).get("configurable", {})
+        key = (loop, str(where.get("thread_id")), where.get("checkpoint_ns") or "")
+        waiting = _paused.take(key)
+        resumes = input is None or type(input).__name__ == "Command" or key[-1]  # a subgraph gets its input again
+        run = waiting if waiting is not None and resumes else settings.run(None, (input,), {})
+        call = _calls[run] = _Call(roles)
+        with run.active():
+            bound = vloop.bind(stream)
+        error = None
+        try:
+            yield bound
+        except BaseException as raised:
+            call.interrupted |= type(raised).__name__ == "GraphInterrupt"
+            error = None if _is_handover(raised) else raised
+            raise
+        finally:
+            if call.interrupted:
+                _paused.keep(key, run)
+            run.end(call.state, error=error)
+
+    class Observed(base):  # type: ignore[misc, valid-type]
+        # `invoke`, `batch` and the event streams all end in these two.
+        def stream(self, input: Any, config: Any = None, **kwargs: Any) -> Iterator[Any]:
+            with running(input, config, super().stream) as stream:
+                yield from stream(input, config, **kwargs)
+
+        async def astream(self, input: Any, config: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
+            with running(input, config, super().astream) as stream:
+                async with aclosing(stream(input, config, **kwargs)) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+
+    if base is type(graph):  # otherwise it has these from an earlier call
+        nodes = {
+            name: graph.nodes[name].copy({"bound": _node_class()(name, graph.nodes[name].bound)}) for name in names
+        }
+        graph = graph.copy({"nodes": graph.nodes | nodes}).with_config(callbacks=[_handler()])
+    return stand_in(graph, Observed)  # type: ignore[no-any-return]
+
+
+def _named(option: str, given: Names, nodes: list[str]) -> frozenset[str] | None:
+    if given is None:
+        return None
+    names = frozenset([given] if isinstance(given, str) else given)
+    for name in names - set(nodes):
+        raise ValueError(f"{option}={name!r} names no node. The graph's nodes are {nodes}.")
+    return names
+
+
+def _guessed(usual: re.Pattern[str], nodes: list[str], taken: frozenset[str]) -> frozenset[str]:
+    if names := frozenset(filter(usual.match, nodes)) - taken:
+        return names
+    raise ValueError(
+        "vloop cannot tell which nodes generate and which check. "
+        f"Name them: instrument(graph, loop=..., generate='NODE', verify='NODE'). The graph's nodes are {nodes}."
+    )
+
+
+def _is_handover(error: BaseException | None) -> bool:
+    """A subgraph's `Command(graph=Command.PARENT)` travels as an exception."""
+    return type(error).__name__ == "ParentCommand"
+
+
+def _current_call() -> _Call | None:
+    run = vloop.current_run()
+    return None if run is None else _calls.get(run)
+
+
+class _Visit:
+    """One execution of a node."""
+
+    def __init__(self, name: str, state: Any) -> None:
+        self._name, self._state = name, state
+        self._run, self._call = vloop.current_run(), _current_call()
+        self.output: Any = None
+
+    def __enter__(self) -> Self:
+        if self._run is not None and (call := self._call) is not None:
+            if call.judged and self._name in call.roles.generators:
+                call.judged, call.candidates = False, []
+                self._run.attempt()
+            self._stretch = Stretch(self._run).__enter__()
+            self._token = _node.set(self._stretch)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._call is None:
+            return
+        with contained():
+            self._stretch.stop()
+            _node.reset(self._token)
+            if error is not None and _is_handover(error):
+                self.output, error = error.args[0], None
+            self._record(self._call, self._stretch, error)
+
+    def _record(self, call: _Call, stretch: Stretch, error: BaseException | None) -> None:
+        if self._name in call.roles.generators:
+            made = _node_output.candidate(self.output, self._state)
+            call.candidates += made
+            stretch.generated(*made, error=error)
+            if self._name in call.roles.verifiers and error is None:
+                self._check(call, Stretch(stretch.run), stretch, None)
+        elif self._name in call.roles.verifiers:
+            self._check(call, stretch, stretch, error)
+        else:
+            stretch.spent()
+
+    def _check(self, call: _Call, check: Stretch, node: Stretch, error: BaseException | None) -> None:
+        call.judged = True
+        verdict = None if error is not None else self._verdict(call.roles, quietly=bool(node.watched.checks))
+        if node.has_said(verdict, error):
+            check.spent()
+            return
+        held = _node_output.fields(self._state).values()
+        about = [each for each in call.candidates if any(each is value for value in held)]
+        check.checked(verdict, stage=self._name, error=error, **({"candidate": about[0]} if len(about) == 1 else {}))
+
+    def _verdict(self, roles: _Roles, *, quietly: bool) -> "vloop.Verdict":
+        verdict = None
+        with contained():
+            if roles.verdict is not None:
+                verdict = read_verdict(roles.verdict(self.output))
+            else:
+                verdict = _node_output.verdict(self.output, roles.generators)
+        if verdict is None and not quietly:
+            warn_once(
+                f"no verdict could be read from the output of node {self._name!r}, so it counts as unknown. Return a "
+                "flag such as 'passed', or give instrument() a verdict= function that returns (ok, reason)."
+            )
+        return vloop.Verdict(None) if verdict is None else verdict
+
+
+@cache
+def _node_class() -> Any:
+    base: Any = import_module("langchain_core.runnables").Runnable
+
+    class ObservedNode(base):  # type: ignore[misc]
+        """A callback cannot make anything current inside a node, so its body is wrapped."""
+
+        def __init__(self, node: str, body: Any) -> None:
+            self._node, self._body, self.name = node, body, body.get_name()
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(object.__getattribute__(self, "_body"), name)
+
+        def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+            with _Visit(self._node, input) as visit:
+                visit.output = self._body.invoke(input, config, **kwargs)
+            return visit.output
+
+        async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+            with _Visit(self._node, input) as visit:
+                visit.output = await self._body.ainvoke(input, config, **kwargs)
+            return visit.output
+
+    return ObservedNode
+
+
+@cache
+def _handler() -> object:
+    """One for all graphs, so that a graph inside another does not have two."""
+    base: Any = import_module("langgraph.callbacks").GraphCallbackHandler
+
+    class VloopHandler(base):  # type: ignore[misc]
+        run_inline = True  # in the caller's context, where the run is current
+
+        def on_interrupt(self, event: Any) -> None:
+            if (call := _current_call()) is not None:
+                call.interrupted = True
+
+        def on_chain_end(self, outputs: Any, **_: Any) -> None:
+            if (call := _current_call()) is not None:
+                call.state = outputs  # the graph's own comes last
+
+        def on_llm_end(self, response: Any, **_: Any) -> None:
+            run, stretch = vloop.current_run(), _node.get()
+            if run is None or run not in _calls:
+                return
+            for usage in _usages(response):
+                if stretch is not None and stretch.run is run:
+                    stretch.watched.read(usage)
+                else:
+                    run.spent(usage)  # in the function of a conditional edge
+
+    return VloopHandler()
+
+
+def _usages(response: Any) -> Iterator["vloop.Usage"]:
+    for choices in response.generations:
+        message = getattr(choices[0], "message", None) if choices else None  # each choice repeats the call's usage
+        if message is None or not (counts := getattr(message, "usage_metadata", None)):
+            continue
+        model = message.response_metadata.get("model_name") or message.response_metadata.get("model")
+        if counts.get("total_cost") == 0:  # how LangChain marks a hit in its cache
+            yield vloop.Usage(input_tokens=0, output_tokens=0, usd=0.0, model=model)
+            continue
+        details = counts.get("input_token_details") or {}
+        yield vloop.Usage(
+            input_tokens=counts.get("input_tokens"),
+            output_tokens=counts.get("output_tokens"),
+            cached_tokens=details.get("cache_read"),
+            cache_write_tokens=details.get("cache_creation"),
+            model=model,
+        )

@@ -1,0 +1,191 @@
+"""pydantic-ai: each agent run is a run, and each response that offers an output an attempt."""
+
+from asyncio import CancelledError
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeVar, Unpack
+
+import vloop_otel as vloop
+from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
+from vloop_otel.integrations._recording import Loop, Options, Paused, Stretch, contained
+
+__all__ = ["instrument"]
+
+T = TypeVar("T")
+
+_SCHEMA, _VALIDATORS = "schema", "validators"
+_paused = Paused()
+
+
+def instrument(target: T, *, loop: str, **options: Unpack[Options]) -> T:
+    """A copy of an `Agent`, with the same tools and validators, whose runs of every kind are runs of `loop`."""
+    framework = require("pydantic_ai")
+    settings = Loop(loop, options)
+    if not isinstance(target, framework.agent.AbstractAgent):
+        raise wrong_target("pydantic_ai", "an Agent", target)
+    base, capability = original_class(target), _capability_class()
+
+    class Observed(base):  # type: ignore[misc, valid-type]
+        @asynccontextmanager
+        async def iter(self, user_prompt: Any = None, **kwargs: Any) -> AsyncIterator[Any]:  # every kind ends here
+            run = None
+            if kwargs.get("deferred_tool_results") is not None and (history := kwargs.get("message_history")):
+                run = _paused.take(getattr(history[-1], "run_id", None))
+            run = run or settings.run(None, (user_prompt,), kwargs)
+            rounds = _Rounds(run, framework)
+            kwargs["capabilities"] = [*(kwargs.get("capabilities") or ()), capability(rounds)]
+            try:
+                with run.active():
+                    async with super().iter(user_prompt, **kwargs) as agent_run:
+                        rounds.messages = agent_run.all_messages
+                        yield agent_run
+            except BaseException as error:
+                rounds.close(error)
+                stopped = isinstance(error, framework.exceptions.RunCancelled) and not isinstance(error, TimeoutError)
+                run.end(error=CancelledError() if stopped else error)
+                raise
+            rounds.close(None)
+            if isinstance(getattr(agent_run.result, "output", None), framework.DeferredToolRequests):
+                _paused.keep(agent_run.result.run_id, run)
+            run.end(error=GeneratorExit() if agent_run.result is None else None)  # the caller left it unfinished
+
+    return stand_in(target, Observed)  # type: ignore[no-any-return]
+
+
+@cache
+def _capability_class() -> type:
+    base: Any = import_module("pydantic_ai.capabilities").AbstractCapability
+
+    class VloopCapability(base):  # type: ignore[misc]
+        def __init__(self, rounds: _Rounds) -> None:
+            self.rounds = rounds
+
+        async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
+            return await self.rounds.request(request_context, handler)
+
+        async def wrap_output_validate(self, ctx: Any, *, output_context: Any, output: Any, handler: Any) -> Any:
+            return await (handler(output) if ctx.partial_output else self.rounds.check(_SCHEMA, output, handler))
+
+        async def wrap_output_process(self, ctx: Any, *, output_context: Any, output: Any, handler: Any) -> Any:
+            return await (handler(output) if ctx.partial_output else self.rounds.check(_VALIDATORS, output, handler))
+
+    return VloopCapability
+
+
+class _Round:
+    """One request. It is an attempt if its response is judged as an output, and otherwise only spend."""
+
+    def __init__(self, run: "vloop.Run", model: str | None) -> None:
+        self.stretch = Stretch(run)
+        self.model = model
+        self.response: Any = None
+        self.offered = False
+        self.passed: set[str] = set()
+
+    def offer(self, *candidate: object) -> None:
+        if self.offered:
+            return
+        self.offered = True
+        if self.response is None:  # a streamed output is checked before its request returns with the usage
+            self.stretch.clock()
+            self.stretch.run.generated(*candidate, model=self.model, duration_s=self.stretch.duration_s)
+        else:
+            self.stretch.generated(*candidate, model=self.model)
+
+    def reject(self, reason: object) -> None:
+        """For a response that the agent refuses without calling a hook."""
+        if not self.offered:
+            self.offer()
+            self.stretch.run.checked((False, reason), stage=_SCHEMA)
+
+    def answered(self, response: Any) -> None:
+        self.response = response
+        with contained():
+            self.stretch.watched.read(_usage(response))
+
+    def close(self) -> None:
+        self.stretch.spent(self.model)  # whatever no attempt has taken
+
+
+class _Rounds:
+    def __init__(self, run: "vloop.Run", framework: Any) -> None:
+        self._run = run
+        self._exceptions = exceptions = framework.exceptions
+        self._rejections = (exceptions.ModelRetry, exceptions.ToolRetryError, import_module("pydantic").ValidationError)
+        self._round: _Round | None = None
+        self.messages: Callable[[], list[Any]] = list
+
+    async def request(self, request: Any, handler: Any) -> Any:
+        self._before_request(request)
+        this = self._round = _Round(self._run, getattr(request.model, "model_name", None))
+        try:
+            with this.stretch:
+                response = await handler(request)
+        except self._exceptions.ModelRetry as error:  # from a hook of another capability
+            this.reject(error)
+            raise
+        except BaseException as error:
+            if not this.offered:
+                this.offered = True
+                this.stretch.generated(model=this.model, error=error)
+            raise
+        this.answered(response)
+        return response
+
+    @contained()
+    def _before_request(self, request: Any) -> None:
+        if self._round is None:
+            return
+        for part in request.messages[-1].parts:
+            if type(part).__name__ == "RetryFeedbackPart" and isinstance(part.content, str):
+                self._round.reject(part.content)
+        self._round.close()
+
+    async def check(self, stage: str, output: Any, handler: Any) -> Any:
+        this = self._round
+        if this is None or stage in this.passed or _VALIDATORS in this.passed:  # a stream's output is checked again
+            return await handler(output)
+        this.offer(output)
+        stretch = Stretch(self._run)
+        try:
+            with stretch:
+                result = await handler(output)
+        except self._rejections as error:
+            wrapped = isinstance(error, self._exceptions.ToolRetryError)  # whose text quotes the output
+            stretch.checked(vloop.Verdict(False, (wrapped and error.__cause__) or error), stage=stage)
+            raise
+        except BaseException as error:
+            stretch.checked(stage=stage, error=error)
+            raise
+        this.passed.add(stage)
+        stretch.checked(vloop.Verdict(True), stage=stage)
+        return result
+
+    @contained()
+    def close(self, error: BaseException | None) -> None:
+        if self._round is None:
+            return
+        if self._round.response is None:  # a stream that was cut short leaves its usage only in the history
+            for last in self.messages()[-1:]:
+                if last.kind == "response":
+                    self._round.answered(last)
+        if isinstance(error, self._exceptions.OutputRetriesExceeded):
+            self._round.reject(str(error.__cause__ or error))
+        elif isinstance(error, self._exceptions.OutputTokenLimitExceeded):
+            self._round.reject(error)
+        self._round.close()
+
+
+def _usage(response: Any) -> "vloop.Usage | None":
+    counts = response.usage
+    if not counts.input_tokens and not counts.output_tokens:  # its way of saying unknown
+        return None
+    return vloop.Usage(
+        input_tokens=counts.input_tokens,
+        output_tokens=counts.output_tokens,
+        cached_tokens=counts.cache_read_tokens or None,
+        cache_write_tokens=counts.cache_write_tokens or None,
+        model=response.model_name,
+    )
