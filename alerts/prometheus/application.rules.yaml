@@ -85,13 +85,9 @@ groups:
     expr: |-
       loop:vloop_attempts:sum1h / loop:vloop_runs:sum1h
         > (1 + 0.1) * loop:vloop_attempts:sum1d offset 1h / loop:vloop_runs:sum1d offset 1h
-      and loop:vloop_attempts:sum1h / loop:vloop_runs:sum1h - loop:vloop_attempts:sum1d offset 1h / loop:vloop_runs:sum1d offset 1h
-      > 4.5 * sqrt(
-        clamp_min(loop:vloop_attempts_squared:sum1h / loop:vloop_runs:sum1h / (loop:vloop_attempts:sum1h / loop:vloop_runs:sum1h) ^ 2 - 1, 0.25)
-          * (loop:vloop_attempts:sum1h / loop:vloop_runs:sum1h) ^ 2 / loop:vloop_runs:sum1h
-        + clamp_min(loop:vloop_attempts_squared:sum1d offset 1h / loop:vloop_runs:sum1d offset 1h / (loop:vloop_attempts:sum1d offset 1h / loop:vloop_runs:sum1d offset 1h) ^ 2 - 1, 0.25)
-          * (loop:vloop_attempts:sum1d offset 1h / loop:vloop_runs:sum1d offset 1h) ^ 2 / loop:vloop_runs:sum1d offset 1h
-      )
+      and 1 - (loop:vloop_attempts:sum1d offset 1h / loop:vloop_runs:sum1d offset 1h) / (loop:vloop_attempts:sum1h / loop:vloop_runs:sum1h)
+        > 4.5 * sqrt(clamp_min(loop:vloop_attempts_squared:sum1h * loop:vloop_runs:sum1h / loop:vloop_attempts:sum1h ^ 2 - 1, 0.25))
+        * sqrt(1 / loop:vloop_runs:sum1h + 1 / loop:vloop_runs:sum1d offset 1h)
       and loop:vloop_runs:sum1h >= 20
       and loop:vloop_runs:sum1d offset 1h >= 20
     for: 5m
@@ -160,13 +156,9 @@ groups:
     expr: |-
       loop:vloop_attempts:sum1d / loop:vloop_runs:sum1d
         > (1 + 0.1) * loop:vloop_attempts:sum7d offset 1d / loop:vloop_runs:sum7d offset 1d
-      and loop:vloop_attempts:sum1d / loop:vloop_runs:sum1d - loop:vloop_attempts:sum7d offset 1d / loop:vloop_runs:sum7d offset 1d
-      > 4.5 * sqrt(
-        clamp_min(loop:vloop_attempts_squared:sum1d / loop:vloop_runs:sum1d / (loop:vloop_attempts:sum1d / loop:vloop_runs:sum1d) ^ 2 - 1, 0.25)
-          * (loop:vloop_attempts:sum1d / loop:vloop_runs:sum1d) ^ 2 / loop:vloop_runs:sum1d
-        + clamp_min(loop:vloop_attempts_squared:sum7d offset 1d / loop:vloop_runs:sum7d offset 1d / (loop:vloop_attempts:sum7d offset 1d / loop:vloop_runs:sum7d offset 1d) ^ 2 - 1, 0.25)
-          * (loop:vloop_attempts:sum7d offset 1d / loop:vloop_runs:sum7d offset 1d) ^ 2 / loop:vloop_runs:sum7d offset 1d
-      )
+      and 1 - (loop:vloop_attempts:sum7d offset 1d / loop:vloop_runs:sum7d offset 1d) / (loop:vloop_attempts:sum1d / loop:vloop_runs:sum1d)
+        > 4.5 * sqrt(clamp_min(loop:vloop_attempts_squared:sum1d * loop:vloop_runs:sum1d / loop:vloop_attempts:sum1d ^ 2 - 1, 0.25))
+        * sqrt(1 / loop:vloop_runs:sum1d + 1 / loop:vloop_runs:sum7d offset 1d)
       and loop:vloop_runs:sum1d >= 20
       and loop:vloop_runs:sum7d offset 1d >= 20
     for: 5m
@@ -186,7 +178,8 @@ groups:
         > 4.5 / 2 * sqrt(1 / loop:vloop_runs:sum1d + 1 / loop:vloop_runs:sum7d offset 1d)
       and loop:vloop_runs:sum1d >= 20
       and loop:vloop_runs:sum7d offset 1d >= 20
-      or loop:vloop_stuck:sum1d / loop:vloop_runs:sum1d > 0.35 and loop:vloop_runs:sum1d >= 20
+      or loop:vloop_stuck:sum1d / loop:vloop_runs:sum1d > 0.3 + 4.5 / 2 / sqrt(loop:vloop_runs:sum1d)
+      and loop:vloop_runs:sum1d >= 20
     for: 5m
     labels:
       severity: ticket
@@ -246,7 +239,8 @@ groups:
     expr: |-
       loop:vloop_cost_usd:sum1d / loop:vloop_accepted:sum1d
         / (loop:vloop_cost_usd:sum7d offset 1d / loop:vloop_accepted:sum7d offset 1d > 0)
-        > 1 + 0.25 + 4.5 * sqrt(1 / loop:vloop_accepted:sum1d + 1 / loop:vloop_accepted:sum7d offset 1d)
+        > 1 + 0.25 + 4.5 * sqrt(loop:vloop_attempts_squared:sum1d * loop:vloop_runs:sum1d / loop:vloop_attempts:sum1d ^ 2)
+        * sqrt(1 / loop:vloop_accepted:sum1d + 1 / loop:vloop_accepted:sum7d offset 1d)
       and loop:vloop_accepted:sum1d >= 20
       and loop:vloop_accepted:sum7d offset 1d >= 20
     for: 5m

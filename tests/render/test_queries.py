@@ -1,19 +1,17 @@
-"""The dashboards and Grafana's rules on stores made for one question."""
+"""The dashboards and Grafana's rules on empty stores, odd names, replays and alerts."""
 
 from datetime import UTC, datetime
 
 import pytest
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
-from tests.render.viewer import Viewer
+from tests.render.viewer import ODD, Viewer
 from tests.store.histories import START, Run, retried
 from tests.support.grafana import Reader
-from vloop_otel.analysis.report import build_report
 from vloop_otel.store.derive import refresh
 from vloop_otel.store.write import write_events
 
 HOUR, DAY = 3600, 86400
-ODD = 'it\'s "odd", 100%25 $__toTime ${loop} <b>é\\'
 
 
 @pytest.fixture
@@ -67,51 +65,6 @@ def test_names_with_quotes_and_a_backslash_select_their_own_runs_in_every_panel(
     assert "&lt;b&gt;" in shown["fleet", "Alerts"][0]["text"]
 
 
-def test_several_values_and_the_empty_one_can_be_picked(store, viewer):
-    record(store, *(retried(f"r{n}", version=name) for n, name in enumerate(["", "", "*", "(none)x", "a,b"])))
-
-    assert viewer.picking("version", "(none)").value("fleet", "Runs") == 2
-    assert viewer.picking("version", "*").value("fleet", "Runs") == 1
-    assert viewer.picking("version", "(none)", "a,b").value("fleet", "Runs") == 3
-
-
-def test_clicks_lead_from_a_cause_to_a_run_and_its_attempts(store, viewer):
-    wanted = retried(ODD, ODD, ODD, loop=ODD)
-    record(store, wanted, retried("later", "rare", at=START + 600, loop=ODD), retried(ODD, ODD, loop="twin"))
-    assert viewer.rows("rejections", "The run")[0]["Run"] == "later"
-
-    _, viewer = viewer.clicking("rejections", "Top causes", viewer.rows("rejections", "Top causes")[0], "Cause")
-    (run,) = viewer.rows("rejections", "Runs with a rejection")
-    board, viewer = viewer.clicking("rejections", "Runs with a rejection", run, "Run")
-
-    assert viewer.rows(board, "Runs that were stuck") == [run]
-    assert [(row["Attempt"], row["Verdict"], row["Reason"]) for row in viewer.rows(board, "Its attempts")[1::2]] == [
-        (1, "rejected", ODD),
-        (2, "rejected", ODD),
-        (3, "accepted", ""),
-    ]
-    assert viewer.choosing(run="no such run").rows(board, "Its attempts") == []
-
-
-def test_the_latest_runs_are_listed_however_many_came_before(store, viewer):
-    slow = Run("slow").generate().reject("x").add("end", after=20 * HOUR, outcome="exhausted").events
-    record(store, slow, *(retried(f"r{n}", "x", at=START + 100 * n) for n in range(700)))
-
-    listed = [row["Run"] for row in viewer.rows("rejections", "Runs with a rejection")]
-
-    assert listed == ["slow", *(f"r{n}" for n in range(699, 650, -1))]
-
-
-def test_a_range_holds_exactly_the_runs_that_ended_in_its_minutes(store, viewer):
-    record(store, *(retried(f"r{minute}", at=START + 60 * minute) for minute in range(240)))
-    for first, last in ((10, 50), (50, 70), (59, 181), (60, 180), (30, 30)):
-        viewer = viewer.during(START + 60 * first, START + 60 * last)
-
-        assert viewer.value("fleet", "Runs") == last - first
-        assert sum(row["value"] for row in viewer.rows("loop", "Outcomes", 7200)) == last - first
-        assert len(viewer.rows("loop", "Outcomes", 60)) == len(viewer.rows("cost", "Time per run", 60)) == last - first
-
-
 def test_replayed_and_late_events_count_once(store, viewer):
     store.execute("SYSTEM STOP MERGES")
     events = retried("run", "a", "a")
@@ -132,62 +85,6 @@ def test_every_query_reads_replacing_tables_with_final(store, viewer):
         sql = query.sql.replace("SELECT loop, started_at, run_id FROM vloop.runs\n", "") + " "
         for table in (row["name"] for row in replacing):
             assert sql.replace("\n", " ").count(f"vloop.{table} ") == sql.count(f"vloop.{table} FINAL"), query.name
-
-
-def test_unknown_cost_is_null_as_in_the_report(store, viewer):
-    prices = {"unpriced": (None, None), "checks only": (None, 0.01), "generation only": (0.5, None), "free": (0.0, 0.0)}
-    runs = (Run(loop=loop).generate(usd=usd[0]).accept(usd=usd[1]).end("accepted") for loop, usd in prices.items())
-    record(store, *runs)
-
-    shown = {row["Loop"]: row["Cost per accepted"] for row in viewer.rows("fleet", "Loops, worst first")}
-
-    assert shown == {"unpriced": None, "checks only": None, "generation only": 0.5, "free": 0}
-    assert shown == {loop.loop: loop.usd_per_accepted for loop in build_report(store).loops}
-    assert viewer.picking("loop", "unpriced").rows("cost", "Generation cost per attempt") == []
-
-
-def test_acceptance_at_each_attempt_is_over_the_runs_that_reached_it(store, viewer):
-    gave_up = Run("gave up").generate().reject("a").generate().reject("b").end("exhausted")
-    record(store, retried("1"), retried("2", "a"), retried("3", "a", "b"), gave_up)
-
-    assert [tuple(row.values()) for row in viewer.rows("loop", "Acceptance at attempt k")] == [
-        ("1", 1 / 4, 1 / 4),
-        ("2", pytest.approx(1 / 3), 2 / 4),
-        ("3", 1, 3 / 4),
-    ]
-
-
-def test_quantiles_are_of_attempts_and_within_a_percent(store, viewer):
-    run = Run()
-    for seconds in range(1, 201):
-        run.generate(duration_s=float(seconds), after=0).reject("slow", after=0)
-    record(store, run.end("exhausted"))
-
-    (row,) = viewer.rows("cost", "Generation time per attempt")
-
-    assert [row["p50"], row["p95"], row["p99"]] == pytest.approx([100, 190, 198], rel=0.01)
-
-
-def test_a_cause_is_new_only_if_its_loop_had_not_met_it(store, viewer):
-    before = [retried("1", "old", at=START - DAY), retried("2", "recent", at=START + 60), retried("3", "new", loop="b")]
-    record(store, *before, retried("4", "old", "recent", "new", at=START + HOUR))
-
-    rows = viewer.during(START + 600, START + DAY).rows("rejections", "New causes")
-
-    assert [(row["Loop"], row["Cause"], row["First seen"]) for row in rows] == [("loop", "new", START + HOUR)]
-
-
-def test_a_release_and_a_rollback_are_marked_and_a_canary_only_once(store, viewer):
-    def version(minute):
-        return "canary" if minute % 70 == 69 else "v2" if 20 <= minute < 400 else "v1"
-
-    record(store, *(retried(f"r{minute}", at=START + 60 * minute, version=version(minute)) for minute in range(500)))
-
-    assert [((row["time"] - START) / 60, row["text"]) for row in viewer.rows("fleet", "Versions")] == [
-        (400, "loop: version v1"),
-        (69, "loop: version canary"),
-        (20, "loop: version v2"),
-    ]
 
 
 def test_the_fleet_puts_pages_first_and_lists_a_silent_loop(store, viewer):

@@ -5,6 +5,7 @@ from urllib.parse import parse_qs, quote, urlsplit
 
 from tests.support.grafana import expand, interval_of, queries
 
+ODD = 'it\'s "odd", 100%25 $__toTime ${loop} <b>é\\'
 # What the plugin converts to each kind of field.
 _TYPES = {
     "text": r"String|LowCardinality\(String\)",

@@ -27,10 +27,10 @@ def render(
     monitor_down_minutes: Annotated[int | None, _option("N", "The wait before MonitorDown (5).", _ALERTS)] = None,
     min_runs: Annotated[int | None, _option("N", "The fewest runs in a window (20).", _RULES)] = None,
     z_score: Annotated[float | None, _option("Z", "Standard errors that a rise must pass (4.5).", _RULES)] = None,
-    min_shift: Annotated[float | None, _option("SHARE", "The least rise of attempts (0.1).", _RULES)] = None,
-    min_cost_shift: Annotated[float | None, _option("SHARE", "The least rise of cost (0.25).", _RULES)] = None,
-    slow_attempts: Annotated[float | None, _option("N", "The mean for SlowConvergence (3).", _RULES)] = None,
-    stuck_share: Annotated[float | None, _option("SHARE", "The standing share for a ticket (0.35).", _RULES)] = None,
+    min_shift: Annotated[float | None, _option("SHARE", "The least rise of attempts.", _RULES)] = None,
+    min_cost_shift: Annotated[float | None, _option("SHARE", "The least rise of cost.", _RULES)] = None,
+    slow_attempts: Annotated[float | None, _option("N", "The mean for SlowConvergence.", _RULES)] = None,
+    stuck_share: Annotated[float | None, _option("SHARE", "The standing share for a ticket.", _RULES)] = None,
 ) -> None:
     """Write Grafana dashboards, alert rules, runbooks and the configuration of a full stack."""
     given = {

@@ -35,19 +35,12 @@ _RUN_ID = "trimBoth(decodeURLComponent('${run:percentencode}'))"
 
 
 def _latest(counted: str, condition: str) -> str:
-    """The newest runs that meet a condition. The rollups tell how little of `runs` to read for them.
-
-    They count a run once for each of its causes, hence the margin.
-    """
+    """The newest runs that meet a condition, of which the rollups keep a count."""
+    # They count a run once for each of its causes, hence the margin.
+    start = sql.start_of_latest(_LISTED * 10, counted, f"{_CAUSES} AND {counted} > 0")
     return f"""
         SELECT * FROM $db.runs FINAL
-        WHERE started_at >= (
-            SELECT ifNull(minOrNull(began), range_to) FROM (
-                SELECT min(started) AS began,
-                    sum(sum({counted})) OVER (ORDER BY slot DESC) - sum({counted}) AS newer
-                FROM {_CAUSES} AND {counted} > 0 GROUP BY slot
-            ) WHERE newer < {_LISTED * 10}
-        ) AND ended_in_range AND in_scope
+        WHERE started_at >= ifNull({start}, range_to) AND ended_in_range AND in_scope
             AND {condition}
         ORDER BY ended_at DESC, run_id LIMIT {_LISTED}"""
 
@@ -63,7 +56,7 @@ _THE_RUN = f"""
     UNION ALL
     SELECT loop, started_at, run_id FROM $db.runs
     WHERE {_RUN_ID} != '' AND run_id = {_RUN_ID} AND {sql.picked("loop")}
-        AND started_at >= least(ifNull(rolled_up_start, range_from), range_from) AND started_at < range_to + 60
+        AND started_at >= least(ifNull(rolled_up_start, range_from), range_from) AND started_at < range_to
     ORDER BY started_at DESC LIMIT 1"""
 _IS_THE_RUN = "(loop, started_at, run_id) GLOBAL IN (SELECT * FROM the_run)"
 _NO_RUN = "No such run in this range and these loops"
@@ -135,10 +128,11 @@ _NEW = table(
             AND (loop, fingerprint) GLOBAL NOT IN (SELECT * FROM met_before)
         GROUP BY loop, fingerprint ORDER BY "First seen" DESC, "Rejections" DESC LIMIT 200""",
         met_before=f"""
-            SELECT DISTINCT loop, fingerprint FROM $db.reasons_1h FINAL
+            SELECT loop, fingerprint FROM $db.reasons_1h FINAL
             WHERE slot < toStartOfHour(range_from, 'UTC') AND {sql.picked("loop")}
+            GROUP BY loop, fingerprint
             UNION ALL
-            SELECT DISTINCT loop, fingerprint FROM $db.reasons_1m FINAL
+            SELECT loop, fingerprint FROM $db.reasons_1m FINAL
             WHERE slot >= toStartOfHour(range_from, 'UTC') AND slot < range_from AND {sql.picked("loop")}""",
     ),
     {**_CAUSE_STYLES, "First seen": _TIME, "Rejections": _NUMBER, "Runs": _NUMBER},

@@ -58,6 +58,16 @@ def scope(*dimensions: str) -> str:
     return " AND ".join(picked(name) for name in dimensions) or "1"
 
 
+def start_of_latest(count: int, counted: str, source: str) -> str:
+    """When the earliest of the range's latest so many runs began, or null. It bounds what is read of raw rows."""
+    return f"""(
+            SELECT minOrNull(began) FROM (
+                SELECT min(started) AS began, sum(sum({counted})) OVER (ORDER BY slot DESC) - sum({counted}) AS newer
+                FROM {source} GROUP BY slot
+            ) WHERE newer < {count}
+        )"""
+
+
 def _rollup(name: str) -> str:
     return f"""
         SELECT * FROM $db.{name}_1h FINAL WHERE slot >= hours_from AND slot < hours_to
@@ -68,7 +78,7 @@ def _rollup(name: str) -> str:
 
 _VALUES = {
     "range_from": "toStartOfMinute($__fromTime)",
-    "range_to": "$__toTime",
+    "range_to": "toStartOfMinute($__toTime + 59)",
     # The whole hours inside the range come from the hourly rollups, and its two edges from those by the minute.
     "hours_from": "toStartOfHour(range_from + 3599, 'UTC')",
     "hours_to": "if(by_hour, greatest(hours_from, toStartOfHour(range_to, 'UTC')), hours_from)",
@@ -82,8 +92,8 @@ _VALUES = {
     WHERE slot >= toStartOfHour(range_from, 'UTC') AND slot < range_to
 )""",
     # `runs` and `events` are ordered by start, so this is what prunes them to the runs that ended in the range.
-    "ended_in_range": """started_at >= ifNull(rolled_up_start, range_to) AND started_at < range_to + 60
-    AND ended_at >= range_from AND toStartOfMinute(ended_at) < range_to AND outcome != 'running'""",
+    "ended_in_range": """started_at >= ifNull(rolled_up_start, range_to) AND started_at < range_to
+    AND ended_at >= range_from AND ended_at < range_to AND outcome != 'running'""",
 }
 _TABLES = {
     **{f"ranged_{name}": _rollup(name) for name in ("runs", "stages", "reasons")},

@@ -10,7 +10,8 @@ _FLIP_RATE = sql.ratio("sum(flips)", "sum(rechecks)")
 _ERROR_RATE = sql.ratio("sum(errors)", _CHECKS)
 _REJECTION_RATE = sql.ratio("sum(rejected)", _CHECKS)
 _MEAN_TIME = sql.ratio("sum(duration_s)", _CHECKS)
-_LOSSES = "$db.events FINAL WHERE loop = '' AND kind = 'loss' AND ts >= range_from AND toStartOfMinute(ts) < range_to"
+_LOSSES = "$db.events FINAL WHERE loop = '' AND kind = 'loss' AND ts >= range_from AND ts < range_to"
+_OF_LOOPS = sql.scope("service", "loop")
 _ALL_LOOPS = "It covers all loops."
 
 
@@ -146,17 +147,23 @@ _HEALTH_TILES = [
         COUNT,
     ),
 ]
+_LAG_RUNS = 100_000
 _LAG = lines(
     "Ingest lag",
-    "From a run's end until the store had it, over at most the last 24 hours of the range. Minutes are bad: events "
-    "are waiting in journals, and alerts come that much later.",
-    sql.series(f"""
+    f"From a run's end until the store had it, for the range's last {_LAG_RUNS:,} runs or so, of any model or version. "
+    "Minutes are bad: events are waiting in journals, and alerts come that much later.",
+    sql.series(
+        f"""
         SELECT $__timeInterval(ts) AS time,
             quantileBFloat16(0.5)(greatest(dateDiff('second', ts, received_at), 0) AS lag) AS p50, max(lag) AS worst
         FROM $db.events FINAL
-        WHERE kind = 'end' AND started_at >= greatest(range_from, range_to - 86400) - 3600 AND started_at < range_to
-            AND ts >= greatest(range_from, range_to - 86400) AND ts < range_to AND {sql.scope("service", "loop")}
-        GROUP BY time ORDER BY time"""),
+        WHERE kind = 'end' AND ts >= greatest(range_from, (SELECT * FROM earliest)) AND ts < range_to
+            AND started_at >= (SELECT * FROM earliest) AND started_at < range_to
+            AND {_OF_LOOPS}
+        GROUP BY time ORDER BY time""",
+        earliest=f"""
+        SELECT ifNull({sql.start_of_latest(_LAG_RUNS, "runs", f"ranged_runs WHERE {_OF_LOOPS}")}, range_from)""",
+    ),
     SECONDS,
     colors={"p50": "green", "worst": "red"},
 )

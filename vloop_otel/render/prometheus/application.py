@@ -83,8 +83,9 @@ def rules(options: RenderOptions) -> list[Rule]:
     for window in (_HOUR, _DAY):
         stuck = _share_rose("stuck", window, options)
         if window is _DAY:
-            standing = f"{window.recent.per_run('stuck')} > {options.stuck_share}"
-            stuck += f"\nor {standing} and {window.recent('runs')} >= {options.min_runs}"
+            runs = window.recent("runs")
+            limit = f"{options.stuck_share} + {options.z_score} / 2 / sqrt({runs})"
+            stuck += f"\nor {window.recent.per_run('stuck')} > {limit}\nand {runs} >= {options.min_runs}"
         failed, unverified = (_share_rose(quantity, window, options) for quantity in ("failed", "unverified"))
         found += [
             _rule("AttemptsDrift", _attempts_rose(window, options), "{value} attempts a run", window, VALUE),
@@ -94,10 +95,11 @@ def rules(options: RenderOptions) -> list[Rule]:
         ]
     day, week, least = _DAY.recent, _DAY.before, options.min_runs
     slow = f"{day.per_run('attempts')} > {options.slow_attempts} and {day('runs')} >= {least}"
-    # The allowance for chance takes the spread of a run's cost to be as large as its mean.
+    # The allowance for chance takes a run's cost to vary as its attempts do, and by its mean besides.
     dearer = _all_of(
         f"{day('cost_usd')} / {day('accepted')}\n  / ({week('cost_usd')} / {week('accepted')} > 0)\n"
-        f"  > 1 + {options.min_cost_shift} + {options.z_score} * sqrt(1 / {day('accepted')} + 1 / {week('accepted')})",
+        f"  > 1 + {options.min_cost_shift} + {options.z_score} * sqrt({_relative_square(day)})\n"
+        f"  * {_error('accepted', _DAY)}",
         f"{day('accepted')} >= {least}",
         f"{week('accepted')} >= {least}",
     )
@@ -121,16 +123,12 @@ def _rule(name: str, expr: str, finding: str, window: _Window, value: str = PERC
 
 
 def _attempts_rose(window: _Window, options: RenderOptions) -> str:
-    """Welch's test. The variance is at least a quarter of the squared mean, for runs beyond the last bucket."""
+    """The variance is the recent runs', and at least a quarter of their squared mean for runs past the last bucket."""
     now, then = window.recent.per_run("attempts"), window.before.per_run("attempts")
-    variances = "\n  + ".join(
-        f"clamp_min({span.per_run('attempts_squared')} / ({span.per_run('attempts')}) ^ 2 - 1, 0.25)\n"
-        f"    * ({span.per_run('attempts')}) ^ 2 / {span('runs')}"
-        for span in (window.recent, window.before)
-    )
+    spread = f"sqrt(clamp_min({_relative_square(window.recent)} - 1, 0.25))"
     return _all_of(
         f"{now}\n  > (1 + {options.min_shift}) * {then}",
-        f"{now} - {then}\n> {options.z_score} * sqrt(\n  {variances}\n)",
+        f"1 - ({then}) / ({now})\n  > {options.z_score} * {spread}\n  * {_error('runs', window)}",
         *_enough(window, options),
     )
 
@@ -141,9 +139,19 @@ def _share_rose(quantity: str, window: _Window, options: RenderOptions) -> str:
     return _all_of(
         f"{now}\n  > {_LEAST_SHARE_RISE} + (1 + {options.min_shift}) * {then}",
         f"asin(sqrt(clamp_max({now}, 1)))\n  - asin(sqrt(clamp_max({then}, 1)))\n"
-        f"  > {options.z_score} / 2 * sqrt(1 / {window.recent('runs')} + 1 / {window.before('runs')})",
+        f"  > {options.z_score} / 2 * {_error('runs', window)}",
         *_enough(window, options),
     )
+
+
+def _relative_square(span: _Span) -> str:
+    """The mean of squared attempts over the square of their mean."""
+    return f"{span('attempts_squared')} * {span('runs')} / {span('attempts')} ^ 2"
+
+
+def _error(counted: str, window: _Window) -> str:
+    """The standard error of a difference of two means, where the spread is 1."""
+    return f"sqrt(1 / {window.recent(counted)} + 1 / {window.before(counted)})"
 
 
 def _enough(window: _Window, options: RenderOptions) -> list[str]:
