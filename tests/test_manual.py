@@ -1,0 +1,75 @@
+"""The manual's code and commands are run, and its links lead somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import get_type_hints
+
+import pytest
+from typer.main import get_command
+
+from tests.support.needs import ROOT
+from vloop_otel.cli.app import app
+from vloop_otel.core.events import KINDS, Event
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+def shell(folder, *scripts):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    result = subprocess.run(
+        ["sh", "-ec", "\n".join(scripts)], cwd=folder, env={**os.environ, "PATH": path}, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_readme_runs(tmp_path):
+    (tmp_path / "app.py").write_text(*blocks("README.md", "python"))
+    shown = shell(tmp_path, "python app.py", *blocks("README.md", "sh"), *blocks("docs/reference/tables.md", "sh"))
+    assert re.search(r"text-to-sql +1 +2\.00", shown)
+    assert "price ratio 60x" in shown
+    assert "text-to-sql" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_getting_started_ends_in_a_page_that_names_the_cause(tmp_path):
+    (tmp_path / "app.py").write_text(*blocks("docs/getting-started.md", "python"))
+    healthy, broken, answers, accepted = (shell(tmp_path, script) for script in blocks("docs/getting-started.md", "sh"))
+    assert "PAGE" not in healthy
+    assert broken.count(" PAGE ") == 1
+    for words in ("AttemptsDrift", "RejectionSurge", "prompt-v2", "'currency' is required", "a page fires"):
+        assert words in broken
+    assert "prompt-v2 is worse" in answers
+    assert "Resolved AttemptsDrift" in accepted
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_link_dangles(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_reference_names_every_command_and_option():
+    reference = (ROOT / "docs/reference/commands.md").read_text(encoding="utf-8")
+    for name, command in get_command(app).commands.items():
+        [row] = [line for line in reference.splitlines() if re.match(rf"\| `vloop {name}[ `]", line)]
+        options = {max(param.opts, key=len) for param in command.params if param.opts[0].startswith("-")}
+        assert set(re.findall(r"--[a-z-]+", row)) == options, name
+
+
+def test_the_reference_names_every_kind_and_field_of_an_event():
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/reference/tables.md").read_text(encoding="utf-8")))
+    assert {*KINDS, *get_type_hints(Event)} <= named
