@@ -52,51 +52,6 @@ groups:
     for: 0s
     noDataState: OK
     execErrState: KeepLast
-  - uid: vloop-attemptsdrift-ticket
-    title: AttemptsDrift (ticket)
-    condition: B
-    labels:
-      severity: ticket
-      source: vloop
-    annotations:
-      summary: AttemptsDrift in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
-      description: Mean attempts has risen against the loop's own baseline.
-      runbook: alerts/runbooks.md#attemptsdrift
-    data:
-    - refId: A
-      datasourceUid: vloop
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: A
-        editorType: sql
-        pluginVersion: 4.20.0
-        queryType: table
-        format: 1
-        rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'AttemptsDrift' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
-    - refId: B
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 0
-        to: 0
-      model:
-        refId: B
-        type: threshold
-        expression: A
-        conditions:
-        - evaluator:
-            type: gt
-            params:
-            - 0
-    for: 0s
-    noDataState: OK
-    execErrState: KeepLast
   - uid: vloop-repeatedrejection-page
     title: RepeatedRejection
     condition: B
@@ -125,52 +80,6 @@ groups:
           SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'RepeatedRejection' AND severity = 'page' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
-    - refId: B
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 0
-        to: 0
-      model:
-        refId: B
-        type: threshold
-        expression: A
-        conditions:
-        - evaluator:
-            type: gt
-            params:
-            - 0
-    for: 0s
-    noDataState: OK
-    execErrState: KeepLast
-  - uid: vloop-repeatedrejection-ticket
-    title: RepeatedRejection (ticket)
-    condition: B
-    labels:
-      severity: ticket
-      source: vloop
-    annotations:
-      summary: RepeatedRejection in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
-      description: The share of stuck runs has risen, or most recent runs are stuck on one cause. A high standing share is
-        a ticket.
-      runbook: alerts/runbooks.md#repeatedrejection
-    data:
-    - refId: A
-      datasourceUid: vloop
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: A
-        editorType: sql
-        pluginVersion: 4.20.0
-        queryType: table
-        format: 1
-        rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'RepeatedRejection' AND severity = 'ticket' AND id = incident
               AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
     - refId: B
       datasourceUid: __expr__
@@ -234,51 +143,6 @@ groups:
     for: 0s
     noDataState: OK
     execErrState: KeepLast
-  - uid: vloop-rejectionsurge-ticket
-    title: RejectionSurge (ticket)
-    condition: B
-    labels:
-      severity: ticket
-      source: vloop
-    annotations:
-      summary: RejectionSurge in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
-      description: One fingerprint, new or known, surges across different tasks.
-      runbook: alerts/runbooks.md#rejectionsurge
-    data:
-    - refId: A
-      datasourceUid: vloop
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: A
-        editorType: sql
-        pluginVersion: 4.20.0
-        queryType: table
-        format: 1
-        rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'RejectionSurge' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
-    - refId: B
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 0
-        to: 0
-      model:
-        refId: B
-        type: threshold
-        expression: A
-        conditions:
-        - evaluator:
-            type: gt
-            params:
-            - 0
-    for: 0s
-    noDataState: OK
-    execErrState: KeepLast
   - uid: vloop-acceptancedrop-page
     title: AcceptanceDrop
     condition: B
@@ -324,51 +188,6 @@ groups:
     for: 0s
     noDataState: OK
     execErrState: KeepLast
-  - uid: vloop-acceptancedrop-ticket
-    title: AcceptanceDrop (ticket)
-    condition: B
-    labels:
-      severity: ticket
-      source: vloop
-    annotations:
-      summary: AcceptanceDrop in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
-      description: More runs end without an accepted output.
-      runbook: alerts/runbooks.md#acceptancedrop
-    data:
-    - refId: A
-      datasourceUid: vloop
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: A
-        editorType: sql
-        pluginVersion: 4.20.0
-        queryType: table
-        format: 1
-        rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'AcceptanceDrop' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
-    - refId: B
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 0
-        to: 0
-      model:
-        refId: B
-        type: threshold
-        expression: A
-        conditions:
-        - evaluator:
-            type: gt
-            params:
-            - 0
-    for: 0s
-    noDataState: OK
-    execErrState: KeepLast
   - uid: vloop-unverifiedoutput-page
     title: UnverifiedOutput
     condition: B
@@ -396,51 +215,6 @@ groups:
           SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'UnverifiedOutput' AND severity = 'page' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
-    - refId: B
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 0
-        to: 0
-      model:
-        refId: B
-        type: threshold
-        expression: A
-        conditions:
-        - evaluator:
-            type: gt
-            params:
-            - 0
-    for: 0s
-    noDataState: OK
-    execErrState: KeepLast
-  - uid: vloop-unverifiedoutput-ticket
-    title: UnverifiedOutput (ticket)
-    condition: B
-    labels:
-      severity: ticket
-      source: vloop
-    annotations:
-      summary: UnverifiedOutput in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
-      description: A loop that used to check its output has begun to return unchecked or rejected candidates.
-      runbook: alerts/runbooks.md#unverifiedoutput
-    data:
-    - refId: A
-      datasourceUid: vloop
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: A
-        editorType: sql
-        pluginVersion: 4.20.0
-        queryType: table
-        format: 1
-        rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'UnverifiedOutput' AND severity = 'ticket' AND id = incident
               AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
     - refId: B
       datasourceUid: __expr__
@@ -711,6 +485,52 @@ groups:
           SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'LoopSilent' AND severity = 'ticket' AND id = incident
+              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: KeepLast
+  - uid: vloop-repeatedrejection-ticket
+    title: RepeatedRejection (ticket)
+    condition: B
+    labels:
+      severity: ticket
+      source: vloop
+    annotations:
+      summary: RepeatedRejection in {{ $labels.summary }}
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
+      description: The share of stuck runs has risen, or most recent runs are stuck on one cause. A high standing share is
+        a ticket.
+      runbook: alerts/runbooks.md#repeatedrejection
+    data:
+    - refId: A
+      datasourceUid: vloop
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        editorType: sql
+        pluginVersion: 4.20.0
+        queryType: table
+        format: 1
+        rawSql: |-
+          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
+          FROM vloop.alerts FINAL
+          WHERE name = 'RepeatedRejection' AND severity = 'ticket' AND id = incident
               AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
     - refId: B
       datasourceUid: __expr__

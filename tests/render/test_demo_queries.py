@@ -47,7 +47,7 @@ def total(rows, column="value"):
 def by_series(rows):
     sums = Counter()
     for row in rows:
-        sums[row["series"]] += row["value"]
+        sums[row["series"]] += row["Value"]
     return sums
 
 
@@ -111,7 +111,11 @@ def test_tiles_and_series_add_up_to_the_report(shown, loops):
     assert by_series(shown["fleet", "Runs by loop"]) == {name: loop.runs for name, loop in loops.items()}
     assert by_series(shown["loop", "Outcomes"]) == outcomes
     assert total(shown["loop", "Runs by number of attempts"], "Accepted") == outcomes["accepted"]
-    assert total(shown["rejections", "Rejections"]) == total(shown["rejections", "Causes over time"]) == rejections
+    assert (
+        total(shown["rejections", "Rejections"])
+        == total(shown["rejections", "Causes over time"], "Value")
+        == rejections
+    )
     assert total(shown["verifiers", "Stage funnel"], "Rejected") == rejections
     assert total(shown["cost", "Spend"]) == pytest.approx(spend)
     assert sum(total(shown["cost", "Spend by phase"], phase) for phase in ("generate", "verify")) == pytest.approx(

@@ -87,7 +87,7 @@ def test_a_range_holds_exactly_the_runs_that_ended_in_its_minutes(viewer):
         viewer = viewer.during(START + 60 * first, START + 60 * last)
 
         assert viewer.value("fleet", "Runs") == last - first
-        assert sum(row["value"] for row in viewer.rows("loop", "Outcomes", 7200)) == last - first
+        assert sum(row["Value"] for row in viewer.rows("loop", "Outcomes", 7200)) == last - first
         assert len(viewer.rows("loop", "Outcomes", 60)) == len(viewer.rows("cost", "Time per run", 60)) == last - first
 
 

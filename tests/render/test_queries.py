@@ -110,7 +110,7 @@ def test_drops_and_lag_are_shown(store, viewer):
     store.insert("events", [end | {"received_at": datetime.fromtimestamp(START + 40, UTC)}])
 
     assert viewer.value("verifiers", "Events dropped") == 7
-    assert viewer.rows("verifiers", "Events dropped, by cause") == [{"time": START, "series": "cap", "value": 7}]
+    assert viewer.rows("verifiers", "Events dropped, by cause") == [{"time": START, "series": "cap", "Value": 7}]
     assert viewer.rows("verifiers", "Ingest lag") == [{"time": START, "p50": 40, "worst": 40}]
 
 

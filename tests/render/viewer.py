@@ -94,13 +94,15 @@ def _check_shape(query, types, rows):
     elif query.kind == "timeseries":
         assert types["time"].startswith("DateTime")
         assert kinds[0] == "time"
-        split = "displayName" in query.panel["fieldConfig"]["defaults"]
-        assert (
-            (names[1:], kinds[1:]) == (["series", "value"], ["text", "number"]) if split else {*kinds[1:]} == {"number"}
-        )
+        if "text" in kinds:
+            assert (names[1:], kinds[1:]) == (["series", "Value"], ["text", "number"])
+        else:
+            assert set(kinds[1:]) == {"number"}
         points = [(row["time"], row.get("series")) for row in rows]
         assert [time for time, _ in points] == sorted(time for time, _ in points)
         assert len(set(points)) == len(points)
+    if query.kind in ("table", "barchart"):
+        assert properties(query.panel, "string") == {"unit": "string"}
     if query.panel and "series" not in names:
         overrides = query.panel["fieldConfig"]["overrides"]
         styled = {each["matcher"]["options"] for each in overrides if each["matcher"]["id"] == "byName"}

@@ -129,7 +129,7 @@ def bars(
     return core.BarChart(
         **_common(title, description, targets, height=8),
         barWidth=0.8,
-        overrides=_colored(colors),
+        overrides=[_text_as_text(), *_colored(colors)],
         stacking="normal" if stack else "none",
         thresholdSteps=_steps(None),
         tooltipMode="multi",
@@ -150,9 +150,13 @@ def table(
     unknown = _override(".*", {"noValue": UNKNOWN}, "byRegexp")
     return core.Table(
         **_common(title, description, targets, height=height),
-        overrides=[unknown, *(_override(name, column.properties()) for name, column in columns.items())],
+        overrides=[
+            unknown,
+            _text_as_text(),
+            *(_override(name, column.properties()) for name, column in columns.items()),
+        ],
         thresholds=_steps(None),
-        unit=COUNT,
+        unit="locale",
         extraJson={
             "options": {"cellHeight": "sm"},
             "fieldConfig": {
@@ -169,7 +173,6 @@ def table(
 def _time_series(
     title: str, description: str, targets: list[Target], unit: str, overrides: list[Json], **style: Any
 ) -> Panel:
-    split = any(" AS series" in target.get("rawSql", "") for target in targets)
     return core.TimeSeries(
         **_common(title, description, targets, height=8),
         **style,
@@ -181,10 +184,7 @@ def _time_series(
         tooltipMode="multi",
         tooltipSort="desc",
         unit=unit,
-        extraJson={
-            "options": {"legend": {"showLegend": True}},
-            "fieldConfig": {"defaults": {"displayName": "${__field.labels.series}" if split else None}},
-        },
+        extraJson={"options": {"legend": {"showLegend": True}}},
     )
 
 
@@ -195,6 +195,11 @@ def _common(title: str, description: str, targets: list[Target], height: int) ->
 def _steps(limits: Mapping[float, str] | None) -> list[Json]:
     steps = [{"color": color, "value": value} for value, color in sorted((limits or {}).items())]
     return [{"color": "text", "value": None}, *steps]
+
+
+def _text_as_text() -> Json:
+    """A panel's unit would also format text that looks like a number: the run 12345 as 12.3 K."""
+    return _override("string", {"unit": "string"}, "byType")
 
 
 def _colored(colors: Mapping[str, str] | None) -> list[Json]:

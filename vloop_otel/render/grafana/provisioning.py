@@ -4,6 +4,7 @@ Grafana puts the environment in place of `$NAME` everywhere in them but a rule's
 """
 
 from vloop_otel.core.catalog.alerts import ALERTS, BY_NAME, AlertKind, Severity
+from vloop_otel.detect.rules import RULES
 from vloop_otel.render.grafana import board, sql
 from vloop_otel.render.grafana.panels import Json
 from vloop_otel.render.options import SECRETS, Contact, RenderOptions
@@ -88,13 +89,10 @@ def contact_points(options: RenderOptions) -> Json | None:
 
 def rules(options: RenderOptions) -> Json:
     """A rule for each alert, with an instance for each incident that it leads, so that one fault pages once."""
-    relays = [
-        _relay(kind, severity, options)
-        for kind in ALERTS
-        if kind.name != "MonitorDown"
-        # Routing goes by rule, and a page's detector can raise a ticket instead.
-        for severity in dict.fromkeys((kind.severity, "ticket"))
-    ]
+    relays = [_relay(kind, kind.severity, options) for kind in ALERTS if kind.name != "MonitorDown"]
+    # Routing goes by rule, so a page that can also be raised as a ticket needs two.
+    standing = sorted({rule.name for rule in RULES if rule.severity != BY_NAME[rule.name].severity})
+    relays += [_relay(BY_NAME[name], "ticket", options) for name in standing]
     group = {"orgId": 1, "name": "vloop", "folder": _literal(options.folder), "interval": "1m"}
     return {"apiVersion": 1, "groups": [group | {"rules": [*relays, _monitor_down(options)]}]}
 

@@ -86,7 +86,7 @@ _OVER_TIME = stacked(
     f"Rejections by cause, the top {_DRAWN} apart. A band that appears or swells is what changed.",
     sql.series(
         f"""
-        SELECT time, if(name = '', '(others)', name) AS series, sum(n) AS value
+        SELECT time, if(name = '', '(others)', name) AS series, sum(n) AS "Value"
         FROM (
             SELECT $__timeInterval(slot) AS time, fingerprint, sum(rejections) AS n
             FROM {_CAUSES} GROUP BY time, fingerprint

@@ -157,9 +157,9 @@ def over_time(values: dict[str, str], source: str = "runs_shown") -> list[Target
 
 
 def over_time_by(name: str, value: str, source: str = "runs_shown", **tables: str) -> list[Target]:
-    """One series for each value of `name`."""
+    """One series for each value of `name`. Grafana leaves a column called Value out of the series' names."""
     return series(
-        f"SELECT $__timeInterval(slot) AS time, {name} AS series, {value} AS value\n"
+        f'SELECT $__timeInterval(slot) AS time, {name} AS series, {value} AS "Value"\n'
         f"FROM {source} GROUP BY time, series ORDER BY time, series",
         **tables,
     )
