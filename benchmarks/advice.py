@@ -12,6 +12,7 @@ from pathlib import Path
 from panels import DAY, fill
 
 from vloop_otel.analysis.advice import build_advice
+from vloop_otel.analysis.advice.scope import Scope
 from vloop_otel.analysis.compare import build_comparison
 from vloop_otel.analysis.compare.sides import resolve
 from vloop_otel.analysis.show import find_run
@@ -32,8 +33,8 @@ def main() -> None:
         run_id = store.value("SELECT run_id FROM runs WHERE loop = 'loop-7' ORDER BY started_at DESC LIMIT 1")
         busiest = Selection("loop-0")
         jobs = {
-            "`advise`, every loop": lambda: build_advice(store),
-            "`advise`, the busiest loop": lambda: build_advice(store, busiest),
+            "`advise`, every loop": lambda: build_advice(Scope(store, Selection())),
+            "`advise`, the busiest loop": lambda: build_advice(Scope(store, busiest)),
             "`compare`, two models in the busiest loop": lambda: build_comparison(
                 store, resolve(store, ["model-0", "model-1"], None, busiest, now)
             ),

@@ -8,6 +8,7 @@ from tests.analysis.runs import many, new_run, played
 from tests.store.histories import START
 from vloop_otel.analysis.advice import build_advice
 from vloop_otel.analysis.advice.independence import relation
+from vloop_otel.analysis.advice.scope import Scope
 from vloop_otel.core.fingerprint import fingerprint
 from vloop_otel.store.selection import Selection
 from vloop_otel.store.write import write_events
@@ -16,7 +17,7 @@ from vloop_otel.store.write import write_events
 @pytest.fixture
 def advise(module_store, record):
     def advise(runs):
-        (advice,) = build_advice(module_store, Selection(record(runs))).loops
+        (advice,) = build_advice(Scope(module_store, Selection(record(runs)))).loops
         json.dumps(advice.to_json(), allow_nan=False)
         return advice
 
@@ -254,3 +255,17 @@ def test_accepted_but_wrong_counts_the_latest_label_of_accepted_runs_only(advise
     assert (seen.accepted, seen.labelled, seen.wrong, seen.labelled_share) == (100, 40, 8, 0.4)
     assert (seen.rate.low, seen.rate.high) == pytest.approx((0.105, 0.348), abs=0.001)
     assert said(advice, "labels") == [("warning", "20.0% of labelled accepted outputs were wrong")]
+
+
+def test_advice_can_be_held_to_each_loops_latest_runs_or_to_those_that_ended_lately(module_store, record):
+    hours = [played("+", at=START - hour * 3600) for hour in range(1, 11) for _ in range(3)]
+    slow = new_run(at=START - 20 * 3600).generate().accept(after=20 * 3600 - 60).end("accepted")
+    record([*hours, slow], "busy")
+    record(hours[-2:], "quiet")
+
+    def runs(selection, latest=None):
+        loops = build_advice(Scope(module_store, selection, latest)).loops
+        return {advice.loop: advice.budget.runs for advice in loops if advice.loop in ("busy", "quiet")}
+
+    assert runs(Selection(), latest=5) == {"busy": 6, "quiet": 2}
+    assert runs(Selection(since=START - 1800)) == {"busy": 1}

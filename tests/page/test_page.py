@@ -1,5 +1,6 @@
 """The report page as a browser shows it."""
 
+import shlex
 from urllib.parse import quote
 
 import pytest
@@ -89,6 +90,7 @@ def test_users_text_stays_text_everywhere(browser, store):
 
     for selector in ("h3", ".about a", ".headline", ".explanation li", ".reasons samp", ".examples samp", ".stage th"):
         assert MARKUP in browser.each(selector), selector
+    assert ["vloop", "accept", MARKUP] in map(shlex.split, browser.each(".runbook code"))
     assert "<b>1" in browser.each(".annotation-text")
     assert (browser.value("window.ran"), browser.each("img"), overflow(browser)) == (None, [], 0)
     browser.each(".loop", "node.open = false")

@@ -28,12 +28,13 @@ def advise(
     """The retry budget, what repeats cost, the order of checks, and how far a pass can be trusted."""
     from vloop_otel.analysis.advice import build_advice
     from vloop_otel.analysis.advice.budget import RULE
+    from vloop_otel.analysis.advice.scope import Scope
     from vloop_otel.store.selection import Selection
 
     now = time.time()
     selection = Selection(loop, parse_time(since, now), parse_time(until, now))
     with opened() as (store, _):
-        advice = build_advice(store, selection)
+        advice = build_advice(Scope(store, selection))
         if not advice.loops:
             note(why_empty(store, selection))
     if as_json:

@@ -15,8 +15,6 @@ from vloop_otel.analysis.advice.labels import AcceptedButWrong, accepted_but_wro
 from vloop_otel.analysis.advice.repeats import StopOnRepeat, stops_on_repeat
 from vloop_otel.analysis.advice.scope import Scope
 from vloop_otel.analysis.advice.wall import Wall, walls
-from vloop_otel.store import Store
-from vloop_otel.store.selection import Selection
 
 
 @dataclass(frozen=True)
@@ -71,10 +69,10 @@ class Advice:
         return {"loops": [loop.to_json() for loop in self.loops], "total": self.total, "max_attempts_rule": RULE}
 
 
-def build_advice(store: Store, selection: Selection | None = None) -> Advice:
-    scope = Scope(store, selection or Selection())
+def build_advice(scope: Scope) -> Advice:
     budget, stops, repaired, labels = budgets(scope), stops_on_repeat(scope), repairs(scope), labelled_counts(scope)
-    asymmetry, wall, candidates, judges = asymmetries(scope), walls(scope), best_of_n(scope), independences(scope)
+    asymmetry, wall, candidates = asymmetries(scope), walls(scope), best_of_n(scope)
+    judges = independences(scope, [loop for loop in wall if any(stage.again for stage in wall[loop].stages)])
     return Advice(
         [
             LoopAdvice(

@@ -104,7 +104,7 @@ def budgets(scope: Scope) -> dict[str, Budget]:
     ends = scope.by_loop(
         f"""SELECT loop, attempts, count() AS runs, countIf(outcome = 'accepted') AS accepted,
             countIf({_CAPPED}) AS capped, countIf({PRICED}) AS priced,
-            max((toUnixTimestamp64Nano(started_at), max_attempts)) AS latest
+            max(started_at) AS latest, argMax(max_attempts, started_at) AS declared
         {scope.runs} GROUP BY loop, attempts"""
     )
     # Steps can overlap or wait, so the run's own duration is shared out over its attempts.
@@ -126,7 +126,7 @@ def budgets(scope: Scope) -> dict[str, Budget]:
 
 
 def _budget(ends: list[Row], steps: list[Row]) -> Budget:
-    declared = max(tuple(row["latest"]) for row in ends)[1] or None
+    declared = max(ends, key=lambda row: (row["latest"], row["declared"]))["declared"] or None
     ended = {row["attempts"]: row for row in ends if row["attempts"]}
     spent: Counter[int] = Counter()
     for step in steps:

@@ -38,7 +38,9 @@ class BestOfN:
 
 
 def best_of_n(scope: Scope) -> dict[str, BestOfN]:
-    found = scope.by_loop(
+    loops = scope.by_loop(f"SELECT DISTINCT loop {scope.selection.rollup('runs')} AND candidates > attempts * runs")
+    found = scope.of_loops(
+        loops,
         f"""SELECT loop, count() AS attempts, sum(made) AS candidates, sum(judged) AS checked, sum(good) AS passed,
             sum(length(shas)) AS hashed, sum(length(shas) - arrayUniq(shas)) AS duplicates
         FROM (
@@ -53,7 +55,7 @@ def best_of_n(scope: Scope) -> dict[str, BestOfN]:
                 {scope.latest_events("candidates > attempts")} AND kind IN ('generate', 'check', 'attempt')
                 GROUP BY loop, started_at, run_id, attempt, if(candidate = '', id, candidate)
             ) GROUP BY loop, started_at, run_id, attempt HAVING made > 1
-        ) GROUP BY loop"""
+        ) GROUP BY loop""",
     )
     return {loop: _best_of_n(rows[0]) for loop, rows in found.items()}
 

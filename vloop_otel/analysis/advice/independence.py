@@ -9,6 +9,7 @@ from vloop_otel.analysis.advice.finding import ENOUGH, Finding, counted
 from vloop_otel.analysis.advice.scope import Scope
 from vloop_otel.analysis.intervals import Estimate, share
 from vloop_otel.core.units import percent
+from vloop_otel.store.selection import Selection
 
 Relation = Literal["same model", "same provider", "independent", "unknown"]
 
@@ -87,26 +88,24 @@ def _confirmation_finding(seen: Confirmation) -> Finding:
     return Finding("independence", "note", f"A first pass of {seen.stage} usually holds", detail)
 
 
-def independences(scope: Scope) -> dict[str, Independence]:
-    judges, confirmations = _judges(scope), _confirmations(scope)
+def independences(scope: Scope, checking_again: list[str]) -> dict[str, Independence]:
+    judges, confirmations = _judges(scope), _confirmations(scope, checking_again)
     return {loop: Independence(judges.get(loop, []), confirmations.get(loop, [])) for loop in judges | confirmations}
 
 
 def _judges(scope: Scope) -> dict[str, list[Judge]]:
     judging = "kind = 'check' AND (verifier = 'judge' OR model != '')"
-    loops = scope.by_loop(f"SELECT DISTINCT loop FROM events WHERE {scope.selection.where('ts')} AND {judging}")
-    if not loops:
-        return {}
-    found = scope.by_loop(
+    named = Selection(scope.selection.loop).where()
+    found = scope.of_loops(
+        scope.by_loop(f"SELECT DISTINCT loop FROM events WHERE {named} AND {scope.started} AND {judging}"),
         f"""SELECT loop, judge.1 AS stage, judge.2 AS model, judge.3 AS provider, maker.1 AS generator,
             maker.2 AS generator_provider, count() AS runs
         FROM (
             SELECT loop, groupUniqArrayIf((stage, model, provider), {judging}) AS judges,
                 groupUniqArrayIf((model, provider), kind = 'generate' AND model != '') AS makers
-            {scope.latest_events("loop IN {loops:Array(String)}")} GROUP BY loop, started_at, run_id
+            {scope.latest_events()} GROUP BY loop, started_at, run_id
         ) ARRAY JOIN judges AS judge LEFT ARRAY JOIN makers AS maker
         GROUP BY ALL ORDER BY runs DESC, stage, model, generator""",
-        loops=list(loops),
     )
     return {
         loop: [
@@ -144,8 +143,9 @@ def _maker(model: str, provider: str) -> str:
     return next(named, provider.lower() or model.lower().rpartition("/")[0])
 
 
-def _confirmations(scope: Scope) -> dict[str, list[Confirmation]]:
-    found = scope.by_loop(
+def _confirmations(scope: Scope, loops: list[str]) -> dict[str, list[Confirmation]]:
+    found = scope.of_loops(
+        loops,
         f"""SELECT loop, stage, count() AS first_passes, countIf(has(later, 'rejected')) AS overturned
         FROM (
             SELECT loop, stage, arraySort(groupArray((ts, verdict))).2 AS verdicts,
@@ -154,7 +154,7 @@ def _confirmations(scope: Scope) -> dict[str, list[Confirmation]]:
                 AND kind = 'check' AND verdict IN ('accepted', 'rejected')
             GROUP BY loop, started_at, run_id, attempt, candidate, stage
             HAVING has(verdicts, 'accepted') AND notEmpty(later)
-        ) GROUP BY loop, stage ORDER BY stage"""
+        ) GROUP BY loop, stage ORDER BY stage""",
     )
     return {
         loop: [Confirmation(**row, rate=share(row["overturned"], row["first_passes"])) for row in rows]

@@ -22,6 +22,7 @@ class Stage:
     position: float  # its mean place among an attempt's stages, from 1
     checks: int  # that gave a verdict
     rejected: int
+    again: int  # checks after its first in an attempt
     survival: Estimate
     usd_per_check: float | None
     seconds_per_check: float | None
@@ -76,7 +77,8 @@ def walls(scope: Scope) -> dict[str, Wall]:
     found = scope.by_loop(
         f"""SELECT loop, name AS stage, max(verifier) AS kind, toBool(NOT min(advisory)) AS gate,
             avgIf(place, opens) AS position, countIf(verdict IN ('accepted', 'rejected')) AS checks,
-            countIf(verdict = 'rejected') AS rejected, avg(usd) AS usd_per_check, avg(seconds) AS seconds_per_check
+            countIf(verdict = 'rejected') AS rejected, countIf(NOT opens) AS again,
+            avg(usd) AS usd_per_check, avg(seconds) AS seconds_per_check
         FROM (
             SELECT loop, checks.stage AS names, checks.verifier AS verifiers, checks.advisory AS advisories,
                 checks.verdict AS verdicts, checks.usd AS usds, checks.duration_s AS durations,

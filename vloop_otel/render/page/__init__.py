@@ -2,13 +2,13 @@
 
 import base64
 import hashlib
-import re
+import shlex
 import time
 from functools import cache
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
+from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from vloop_otel.analysis.advice.finding import counted
@@ -51,7 +51,7 @@ def _templates() -> Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters |= {show.__name__: show for show in (units.usd, units.percent, units.duration, units.when)}
-    environment.filters |= {"counted": counted, "number": _number, "span": _span, "code_spans": _code_spans}
+    environment.filters |= {"counted": counted, "number": _number, "span": _span, "runbook_line": _runbook_line}
     return environment
 
 
@@ -68,5 +68,8 @@ def _span(seconds: float) -> str:
     return units.duration(seconds).replace(".0 ", " ")
 
 
-def _code_spans(markdown: str) -> Markup:
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(markdown)))
+def _runbook_line(markdown: str, loop: str) -> Markup:
+    """Code spans become HTML, with the loop's name filled in so that a command can be pasted."""
+    parts = markdown.split("`")
+    parts[1::2] = [Markup("<code>{}</code>").format(code.replace("LOOP", shlex.quote(loop))) for code in parts[1::2]]
+    return Markup().join(parts)

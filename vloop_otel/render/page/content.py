@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from vloop_otel.analysis.advice import LoopAdvice, build_advice
+from vloop_otel.analysis.advice.scope import Scope
 from vloop_otel.analysis.report import LoopReport, build_report
 from vloop_otel.analysis.show import KEY, Run, RunKey, load_runs
 from vloop_otel.core.catalog.alerts import BY_NAME, AlertKind
@@ -17,6 +18,8 @@ from vloop_otel.store.selection import Selection
 
 RESOLVED_SHOWN = 20
 INCIDENTS_MARKED = 8
+# Advice and examples read the runs themselves. Someone who was paged will not wait for millions.
+RUNS_READ, FEWEST_RUNS_READ = 200_000, 2_000
 _EXAMPLES = {
     "Stuck": "stuck",
     "Not accepted": "outcome != 'accepted' AND NOT stuck",
@@ -57,6 +60,11 @@ class Loop:
     @property
     def tone(self) -> str:
         return {"page": "page", "ticket": "ticket", "watching": "good"}.get(self.state, "")
+
+    @property
+    def sampled(self) -> bool:
+        """Whether the advice rests on only the latest of the runs."""
+        return self.advice is not None and self.advice.stop_on_repeat.attempts < self.figures.attempts
 
     @property
     def staged(self) -> bool:
@@ -109,12 +117,9 @@ def gather(store: Store, selection: Selection, now: float) -> Page:
     windows = {
         loop.loop: Window.of(loop, [one.first.since for one in firing.get(loop.loop, [])]) for loop in report.loops
     }
-    history, statuses, examples = (
-        histories(store, selection, windows),
-        state.statuses(store),
-        _examples(store, selection),
-    )
-    advice = {loop.loop: loop for loop in build_advice(store, selection).loops}
+    history, statuses = histories(store, selection, windows), state.statuses(store)
+    latest = Scope(store, selection, max(RUNS_READ // max(len(report.loops), 1), FEWEST_RUNS_READ))
+    advice, examples = {loop.loop: loop for loop in build_advice(latest).loops}, _examples(latest)
     loops = [
         Loop(
             figures=figures,
@@ -149,18 +154,14 @@ def _incidents(alerts: list[Alert]) -> list[Incident]:
     return sorted(map(Incident, grouped.values()), key=lambda one: (order.index(one.state), -one.first.fired_at))
 
 
-def _examples(store: Store, selection: Selection) -> dict[str, list[tuple[str, Run]]]:
+def _examples(scope: Scope) -> dict[str, list[tuple[str, Run]]]:
     picks = ", ".join(f"argMaxIf({KEY}, started_at, {condition})" for condition in _EXAMPLES.values())
-    rows = store.rows(
-        f"SELECT [{picks}] AS keys FROM runs FINAL WHERE {selection.where()} AND outcome != 'running' GROUP BY loop",
-        **selection.params,
-    )
     titles: dict[RunKey, str] = {}
-    for row in rows:
+    for (row,) in scope.by_loop(f"SELECT loop, [{picks}] AS keys {scope.runs} GROUP BY loop").values():
         found = [(tuple(key), title) for key, title in zip(row["keys"], _EXAMPLES, strict=True) if key[2]]
         titles.update(found[:3])
     named = {(loop, run_id): title for (loop, _, run_id), title in titles.items()}
     examples = defaultdict(list)
-    for run in load_runs(store, list(titles), content=False):
+    for run in load_runs(scope.store, list(titles), content=False):
         examples[run.loop].append((named[run.loop, run.run_id], run))
     return examples
