@@ -84,17 +84,19 @@ def recorded(tmp_path_factory):
         take_journal(store, folder)
         load(store, saved(folder, lines(*flat)))
         refresh(store, NOW)
-        patch.setattr(pages, "FIRST_PAGE_RUNS", 2)
         attempts = Export(store, Selection(), import_format=True)
         tables = list(attempts.pages())
         with (folder / "parquet").open("wb") as parquet, (folder / "jsonl").open("wb") as text:
             write_parquet(parquet, attempts.schema, tables)
             write_json_lines(text, tables)
+        candidates = pa.concat_tables(Export(store, Selection()).pages()).to_pylist()
+        rejected = list(Export(store, Selection("staged"), verdict="rejected").pages())
+        patch.setattr(pages, "PAGE_BYTES", 15_000)
         return {
             "folder": folder,
             "figures": figures(store),
-            "candidates": pa.concat_tables(Export(store, Selection()).pages()).to_pylist(),
-            "rejected": list(Export(store, Selection("staged"), verdict="rejected").pages()),
+            "candidates": candidates,
+            "rejected": rejected,
             "recent": list(Export(store, Selection(since=NOW - 3600)).pages()),
             "again": load(store, folder / "jsonl"),
             "after": figures(store),

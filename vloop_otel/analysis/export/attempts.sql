@@ -7,7 +7,7 @@ attempt_steps AS
         kind IN ('check', 'attempt') AS judging,
         (verdict = 'rejected' AND NOT advisory, ts) AS weight
     SELECT
-        started_at, run_id,
+        loop, started_at, run_id,
         greatest(attempt, 1) AS number,  -- spend before the first step goes with it
         max(kind = 'attempt') AS flat,
         max(ts) AS last_at,
@@ -25,19 +25,19 @@ attempt_steps AS
         sum(input_tokens) AS all_input,
         sum(output_tokens) AS all_output
     FROM steps
-    GROUP BY started_at, run_id, number
+    GROUP BY loop, started_at, run_id, number
 ),
 listed AS
 (
     SELECT
-        started_at, run_id,
+        loop, started_at, run_id,
         greatest(attempt, 1) AS number,
         arrayStringConcat(arraySort(groupArray(
             (ts, '{' || substring(arrayStringConcat([if(kind = 'usage', ',"kind":"usage"', ''), $members]), 2) || '}')
         )).2, ',') AS checks
     FROM steps
     WHERE kind = 'check' OR kind = 'usage' AND stage != ''
-    GROUP BY started_at, run_id, number
+    GROUP BY loop, started_at, run_id, number
 ),
 -- A run that ended before its first attempt has one row, with the attempt 0.
 attempts AS (SELECT *, number, standing FROM ended LEFT ARRAY JOIN numbers AS number, verdicts AS standing)
@@ -63,6 +63,8 @@ SELECT
     if(s.flat, NULL, s.candidates) AS vloop_candidates,
     if(s.flat, '', '[' || l.checks || ']') AS vloop_checks
 FROM attempts AS r
-LEFT JOIN attempt_steps AS s ON s.run_id = r.run_id AND s.started_at = r.started_at AND s.number = greatest(r.number, 1)
-LEFT JOIN listed AS l ON l.run_id = r.run_id AND l.started_at = r.started_at AND l.number = greatest(r.number, 1)
-ORDER BY r.started_at, r.run_id, r.number
+LEFT JOIN attempt_steps AS s
+    ON s.loop = r.loop AND s.run_id = r.run_id AND s.started_at = r.started_at AND s.number = greatest(r.number, 1)
+LEFT JOIN listed AS l
+    ON l.loop = r.loop AND l.run_id = r.run_id AND l.started_at = r.started_at AND l.number = greatest(r.number, 1)
+ORDER BY r.loop, r.started_at, r.run_id, r.number

@@ -2,7 +2,7 @@
 attempt_steps AS
 (
     SELECT
-        started_at, run_id, attempt,
+        loop, started_at, run_id, attempt,
         greatest(max(required_passes), 1) AS required,
         arraySort(c -> (c.ts, c.id), groupArrayIf(
             CAST((
@@ -25,7 +25,7 @@ attempt_steps AS
             kind IN ('check', 'attempt')
         )) AS all_checks
     FROM steps
-    GROUP BY started_at, run_id, attempt
+    GROUP BY loop, started_at, run_id, attempt
 ),
 judged AS
 (
@@ -40,7 +40,7 @@ judged AS
         arrayCumSum(arrayMap(sibling -> NOT sibling, all_made.sibling)) AS calls,
         indexOf(calls, calls[nth]) AS first
     SELECT
-        started_at, run_id, attempt, nth, made,
+        loop, started_at, run_id, attempt, nth, made,
         all_made.context[first] AS call_context,
         all_made.usd[first] / countEqual(calls, calls[nth]) AS share_usd,
         arrayFilter(c -> c.candidate = '' OR c.candidate = made.id, all_checks) AS checks,
@@ -74,6 +74,6 @@ SELECT
     if(c.standing = 'accepted' AND c.attempt = r.attempts, r.correct, NULL) AS correct,
     c.made.sha AS candidate_sha, c.call_context AS context, c.made.content AS content
 FROM judged AS c
-INNER JOIN ended AS r ON c.run_id = r.run_id AND c.started_at = r.started_at
+INNER JOIN ended AS r ON c.loop = r.loop AND c.run_id = r.run_id AND c.started_at = r.started_at
 WHERE {verdict:String} = '' OR c.standing = {verdict:String}
-ORDER BY r.started_at, r.run_id, c.attempt, c.nth
+ORDER BY r.loop, r.started_at, r.run_id, c.attempt, c.nth

@@ -1,8 +1,9 @@
--- One page of a loop's ended runs, each with its latest label, and their steps.
+-- One page of ended runs, each with its latest label, and their steps.
 WITH
 ended AS
 (
-    SELECT page.*, said.correct AS correct
+    -- A label may name only the run's id.
+    SELECT page.*, arrayLast(label -> label.2 = '' OR label.2 = page.loop, said.labels).3 AS correct
     FROM
     (
         SELECT
@@ -12,8 +13,8 @@ ended AS
     ) AS page
     LEFT JOIN
     (
-        SELECT run_id, toNullable(argMax(correct, ts)) AS correct FROM labels FINAL
-        WHERE (loop = '' OR loop = {loop:String}) AND run_id IN (SELECT run_id FROM runs WHERE $page)
+        SELECT run_id, arraySort(groupArray((ts, toString(loop), toNullable(correct)))) AS labels FROM labels FINAL
+        WHERE run_id IN (SELECT run_id FROM runs WHERE $page)
         GROUP BY run_id
     ) AS said USING run_id
 ),

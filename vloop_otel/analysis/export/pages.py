@@ -15,9 +15,8 @@ from vloop_otel.ingest.files.checks import CHECK_FIELDS
 from vloop_otel.store import Store
 from vloop_otel.store.selection import Selection
 
-FIRST_PAGE_RUNS = 500
-_MOST_PAGE_RUNS = 30_000
-_PAGE_BYTES = 24 * 2**20
+PAGE_BYTES = 64 * 2**20
+_EVENT_BYTES = 600  # about what one takes to group and join, apart from its long texts
 
 _TEXT, _COUNT, _AMOUNT, _FLAG, _TIME = pa.string(), pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("ns", "UTC")
 _STAGE = pa.struct({"stage": _TEXT, "verdict": _TEXT, "gating": _FLAG, "fingerprint": _TEXT, "score": _AMOUNT})
@@ -37,10 +36,19 @@ _MEMBERS = ", ".join(
     for name in CHECK_FIELDS
 )
 # The plain comparisons are there for the index.
-_PAGE = """loop = {loop:String}
+_PAGE = """loop IN {loops:Array(String)}
     AND started_at >= fromUnixTimestamp64Nano({after:Int64}) AND started_at <= fromUnixTimestamp64Nano({last:Int64})
     AND (toUnixTimestamp64Nano(started_at), run_id) > ({after:Int64}, {after_id:String})
     AND (toUnixTimestamp64Nano(started_at), run_id) <= ({last:Int64}, {last_id:String})"""
+# Each loop's size, as if all its days were as wordy as the wordiest: content capture may have been on for some only.
+_SIZES = f"""
+SELECT loop, sum(events) * (max(text) + {_EVENT_BYTES}) AS bytes
+FROM (
+    SELECT loop, count() AS events, avg(length(reason) + length(context) + length(content) + length(task)) AS text
+    FROM events WHERE loop IN {{loops:Array(String)}} AND started_at >= toDateTime({{first:UInt32}})
+    GROUP BY loop, toDate(started_at)
+) GROUP BY loop
+"""
 _START, _END = {"after": -1, "after_id": ""}, {"last": 2 * MAX_TIME, "last_id": ""}
 
 
@@ -53,36 +61,46 @@ class Export:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        columns = self.store.rows(f"DESCRIBE ({self._sql})", loop="", verdict="", **_START, **_END)
+        columns = self.store.rows(f"DESCRIBE ({self._sql})", loop="", loops=[""], verdict="", **_START, **_END)
         return pa.schema((column["name"], _TYPES.get(column["name"], _TEXT)) for column in columns)
 
     def pages(self, progress: Callable[[float, float], None] = lambda done, total: None) -> Iterator[pa.Table]:
         """The rows of ended runs, by loop and then by start."""
-        selected = self.selection.where()
         loops = self.store.rows(
-            f"SELECT loop, count() AS runs FROM runs WHERE {selected} GROUP BY loop ORDER BY loop",
+            "SELECT loop, count() AS runs, toUnixTimestamp(min(started_at)) AS first "
+            f"FROM runs FINAL WHERE {self.selection.where()} GROUP BY loop ORDER BY loop",
             **self.selection.params,
         )
-        done, total, size = 0, sum(loop["runs"] for loop in loops), FIRST_PAGE_RUNS
-        for loop in loops:
-            edges: dict[str, Any] = {"loop": loop["loop"], **_START}
-            left, size = loop["runs"], min(size, 4 * FIRST_PAGE_RUNS)  # the next loop's rows may be far larger
-            while True:
-                [end] = self.store.rows(
-                    f"SELECT toUnixTimestamp64Nano(started_at) AS last, run_id AS last_id FROM runs "
-                    f"WHERE {_PAGE} AND {selected} ORDER BY started_at, run_id LIMIT 1 OFFSET {size - 1}",
-                    **edges,
-                    **_END,
-                ) or [_END]
-                page = self.store.table(self._sql, **edges, **end, verdict=self.verdict or "")
-                if len(page):
+        if not loops:
+            return
+        runs = {loop["loop"]: loop["runs"] for loop in loops}
+        sized = self.store.rows(_SIZES, loops=list(runs), first=min(loop["first"] for loop in loops))
+        sizes = dict.fromkeys(runs, 0.0) | {loop["loop"]: loop["bytes"] for loop in sized}
+        done = 0.0
+        for names in _grouped(sizes):
+            size = sum(sizes[name] for name in names)
+            step = max(int(runs[names[0]] * PAGE_BYTES / size), 1) if size > PAGE_BYTES else None
+            for count, edges in enumerate(self._edges(names, step)):
+                progress(done + min(count * PAGE_BYTES, size), sum(sizes.values()))
+                if len(page := self.store.table(self._sql, **edges, verdict=self.verdict or "")):
                     yield self._typed(page)
-                done, left = done + min(size, left), max(left - size, 0)
-                progress(done, total)
-                if end is _END:
-                    break
-                edges |= {"after": end["last"], "after_id": end["last_id"]}
-                size = max(min(size * _PAGE_BYTES // max(page.nbytes, 1), size * 8, _MOST_PAGE_RUNS), 1)
+            done += size
+
+    def _edges(self, loops: list[str], step: int | None) -> Iterator[dict[str, Any]]:
+        """The parameters of pages of `step` runs, or of one page of them all."""
+        start = {**self.selection.params, "loops": loops, **_START}
+        while step and (
+            ends := self.store.rows(
+                "SELECT toUnixTimestamp64Nano(started_at) AS last, run_id AS last_id FROM runs "
+                f"WHERE {_PAGE} AND {self.selection.where()} ORDER BY loop, started_at, run_id "
+                f"LIMIT 1 OFFSET {step - 1}",
+                **start,
+                **_END,
+            )
+        ):
+            yield start | ends[0]
+            start |= {"after": ends[0]["last"], "after_id": ends[0]["last_id"]}
+        yield start | _END
 
     @cached_property
     def _sql(self) -> str:
@@ -97,3 +115,16 @@ class Export:
             [pc.if_else(pc.equal(column, ""), None, column) if column.type == _TEXT else column for column in columns],
             schema=self.schema,
         )
+
+
+def _grouped(sizes: dict[str, float]) -> Iterator[list[str]]:
+    """Small loops together, since planning a page's query costs as much as reading thousands of runs."""
+    names: list[str] = []
+    total = 0.0
+    for name, size in sizes.items():
+        if names and total + size > PAGE_BYTES:
+            yield names
+            names, total = [], 0.0
+        names.append(name)
+        total += size
+    yield names

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from vloop_otel.core.validation import MAX_COUNT
 from vloop_otel.ingest.files.conventions import AmbiguousError, Convention
 from vloop_otel.ingest.files.ledger import shown
 from vloop_otel.ingest.files.values import NOTHING, Column, each_distinct, everywhere, is_text, typed
@@ -48,7 +49,7 @@ _TOKENS = Quantity("a whole number of tokens", 10**12, True, {"token": 1, "token
 _ATTEMPT = Quantity("a whole number", MAX_ATTEMPT, True, {"#": 1})
 QUANTITIES = {
     "attempt": _ATTEMPT,
-    "max_attempts": _ATTEMPT,
+    "max_attempts": Quantity("a whole number", MAX_COUNT, True),
     "vloop_candidates": _ATTEMPT,
     "input_tokens": _TOKENS,
     "output_tokens": _TOKENS,

@@ -24,6 +24,7 @@ from vloop_otel.ingest.files.source import Batch, Source
 from vloop_otel.ingest.files.times import Times, observe_dates
 from vloop_otel.ingest.files.values import Column
 
+_GIVEN_CAUSE: tuple[str, ...] = ("fingerprint", "template", "signature")
 _Fault = tuple[str, pa.Array]  # a field, and a cause for each row that is bad in it
 
 
@@ -91,7 +92,8 @@ class Rows:
         if field in QUANTITIES:
             return numbers(column, QUANTITIES[field], self._decimal, self._source.separator)
         converters: dict[str, Callable[[pa.Array], Column]] = {
-            **dict.fromkeys(("run_id", "loop"), values.ids),
+            "run_id": partial(values.ids, numbered=True),
+            "loop": partial(values.ids, numbered=False),
             **dict.fromkeys(("accepted", "correct", "vloop_returned_rejected"), values.flags),
             **dict.fromkeys(("ts", "vloop_started_at"), self._times.read),
             **dict.fromkeys(("reason", "vloop_checks"), Column),
@@ -174,7 +176,7 @@ class Rows:
             columns["stage"] = columns["stage"].fill_null(DEFAULT_STAGE)
         else:
             columns["stage"] = pa.DictionaryArray.from_arrays(np.zeros(size, np.int8), [DEFAULT_STAGE])
-        given = {field: columns.pop(field) for field in ("fingerprint", "template", "signature") if field in columns}
+        given = {field: columns.pop(field) for field in _GIVEN_CAUSE if field in columns}
         columns |= self._causes.columns(columns.get("reason", pa.nulls(size, pa.string())), pc.invert(accepted), given)
 
         too_low = pc.equal(columns["attempt"], 0)

@@ -37,7 +37,7 @@ class Runs:
 def distinct(numbers: Numbers) -> Numbers:
     """Sorted. Several times faster than `np.unique`, which hashes."""
     numbers = np.sort(numbers)
-    return numbers[np.diff(numbers, prepend=-1) != 0]
+    return np.compress(np.diff(numbers, prepend=-1) != 0, numbers)
 
 
 def firsts(groups: Numbers) -> Numbers:

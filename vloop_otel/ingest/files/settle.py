@@ -91,7 +91,7 @@ class Settler:
 
     def _without_repeats(self, part: pa.Table, slots: Numbers, run: Numbers) -> Mask:
         original = firsts(slots)
-        keep = original == np.arange(len(part))
+        keep: Mask = original == np.arange(len(part))
         if "own_loop" in part.column_names:  # --loop must not join two runs just because their attempts differ
             earliest = firsts(run)
             strangers = _differ(part["own_loop"], part["own_loop"].take(earliest), "own_loop")

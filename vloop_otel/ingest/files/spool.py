@@ -47,9 +47,6 @@ class Shelf:
             file.seek(self._offsets[index])
             return pa.ipc.open_stream(file).read_all()
 
-    def remove(self) -> None:
-        self._path.unlink()
-
 
 class Spool:
     """Rows gain a `key`: their loop's number, then the CRC-32 of their run id, which ClickHouse can also compute."""
@@ -57,7 +54,7 @@ class Spool:
     def __init__(self, path: Path) -> None:
         self.loops: dict[str, int] = {}
         self.rows = 0
-        self._shelf = Shelf(path)
+        self._path, self._shelf = path, Shelf(path)
         self._samples: list[Numbers] = []
         self._spans: list[tuple[int, int]] = []
         self._bytes = 0
@@ -76,7 +73,7 @@ class Spool:
         self._samples.append(keys[::_SAMPLE_EVERY].copy())
         self._spans.append((keys[0], keys[-1]))
         self.rows += len(table)
-        self._bytes += plain(sample := table.take(order[::_SAMPLE_EVERY])).nbytes * len(table) // len(sample)
+        self._bytes += _plain(sample := table.take(order[::_SAMPLE_EVERY])).nbytes * len(table) // len(sample)
 
     def parts(self) -> Iterator[pa.Table]:
         if not self.rows:
@@ -93,7 +90,7 @@ class Spool:
                     pieces.append(_recoded(table.take(np.arange(first, last)), _compact))
             if sum(map(len, pieces)):
                 yield pa.concat_tables(pieces, promote_options="default").unify_dictionaries().combine_chunks()
-        self._shelf.remove()
+        self._path.unlink()  # to make room for what comes of the parts
 
 
 def _recoded(table: pa.Table, change: Callable[[pa.ChunkedArray], pa.ChunkedArray]) -> pa.Table:
@@ -107,6 +104,6 @@ def _compact(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.chunked_array([pa.DictionaryArray.from_arrays(used.indices, whole.dictionary.take(used.dictionary))])
 
 
-def plain(table: pa.Table) -> pa.Table:
+def _plain(table: pa.Table) -> pa.Table:
     """With text in place of dictionaries."""
     return _recoded(table, lambda column: column.cast(pa.string()))

@@ -44,7 +44,7 @@ _NO_TIME = "is not a date and time. Write it as 2026-03-04T09:30:00Z, or in epoc
 _LONGEST = 100
 
 
-def _readings(first: str, mark: str, second: str, third: str) -> dict[str, date]:
+def _readings(first: str, second: str, third: str) -> dict[str, date]:
     """The dates that three numbers can stand for, by their order."""
     orders = {"dmy": (third, second, first), "mdy": (third, first, second)}
     if len(third) == len(first) == 2:
@@ -64,8 +64,8 @@ def _likely(readings: dict[str, date], mark: str) -> set[str]:
 def observe_dates(column: pa.Array, convention: Convention) -> None:
     if is_text(column):
         found = pc.extract_regex(column, rf"^\D*{_NUMERIC_DATE}(?:\D|$)").drop_null()
-        for parts in set(zip(*(part.to_pylist() for part in found.flatten()), strict=True)):
-            convention.observe(_likely(_readings(*parts), parts[1]))
+        for first, mark, second, third in set(zip(*(part.to_pylist() for part in found.flatten()), strict=True)):
+            convention.observe(_likely(_readings(first, second, third), mark))
 
 
 @dataclass
@@ -164,7 +164,7 @@ class Times:
         return one
 
     def _date(self, text: str, numeric: re.Match[str]) -> date:
-        readings = _readings(*numeric.group("first", "mark", "second", "third"))
+        readings = _readings(*numeric.group("first", "second", "third"))
         orders = {self.order.given} & readings.keys() if self.order.given else _likely(readings, numeric["mark"])
         if not orders:
             raise ValueError(f"is no date in {self.order.given} order." if self.order.given else _NO_TIME)

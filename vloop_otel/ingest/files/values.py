@@ -52,7 +52,8 @@ def column_of(values: list[Any]) -> pa.Array:
 
 def _as_text(value: Any) -> str:
     if isinstance(value, bytes):
-        return value.hex() if len(value) == 16 and not value.isascii() else value.decode("utf-8", "replace")
+        text = value.decode("utf-8", "replace")
+        return value.hex() if "\ufffd" in text and len(value) <= 64 else text  # a binary id or hash
     if isinstance(value, dict | list | bool):
         try:
             value = json.dumps(value, ensure_ascii=False, default=str) if value not in ({}, []) else ""
@@ -123,7 +124,7 @@ def _already_tidy(column: pa.Array) -> bool:
     )
 
 
-def ids(column: pa.Array) -> Column:
+def ids(column: pa.Array, *, numbered: bool) -> Column:
     """Loop names and run ids, which are never cut or guessed at, since that could merge two."""
 
     def parse(value: str | float) -> str | None:
@@ -135,7 +136,7 @@ def ids(column: pa.Array) -> Column:
             raise ValueError(f"is longer than the limit of {MAX_NAME:,} characters.")
         if "\x00" in text or "\ufffd" in text:
             raise ValueError("holds a character that could not be read. Give the file's --encoding.")
-        return (text.removesuffix(".0") if _WHOLE_ID.fullmatch(text) else text) or None
+        return (text.removesuffix(".0") if numbered and _WHOLE_ID.fullmatch(text) else text) or None
 
     if pa.types.is_integer(column.type):
         return Column(column.cast(pa.string()))
