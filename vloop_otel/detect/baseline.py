@@ -85,6 +85,10 @@ class Baseline:
         """The evidence that windows of `size` values lie below a known level."""
         return np.asarray(self._independent(size) * self.family.distance(seen, level) * (seen < level))
 
+    def apart(self, high: Values, high_size: Array, low: Values, low_size: Array) -> Array:
+        """The evidence that one window lies above another."""
+        return self.family.excess(high, self.noise.independent(high_size), low, self.noise.independent(low_size))
+
     def _swing(self, size: Array, mean: Values) -> Array:
         """The variance of a window's log odds, beyond that of independent runs."""
         slope = np.maximum(mean * (1 - mean), _TINY) if self.family.bounded else 1
@@ -103,15 +107,24 @@ def fit(
     rhythm = rhythm or learn_rhythm(time, size, total, variance, incident)
     time, size = time[calm], size[calm]
     total = total[calm] - size * rhythm.at(time)
-    count = float(size.sum())
-    level = total.sum() / count
-    day = count * DAY / max(time[-1] - time[0], 1)
-    noise = measure_noise((total - size * level) / np.sqrt(variance), size, day)
-    return _better_side(Baseline(family, float(level), count, rhythm, noise), time, size, total)
+    day = size.sum() * DAY / max(time[-1] - time[0], 1)
+
+    def noise_around(level: Values) -> Noise:
+        return measure_noise((total - size * level) / np.sqrt(variance), size, day)
+
+    whole = Baseline(family, float(total.sum() / size.sum()), float(size.sum()), rhythm)
+    whole = replace(whole, noise=noise_around(whole.level))
+    side = _better_side(whole, time, size, total)
+    if side is None:
+        return whole
+    level, other = (float(total[part].sum() / size[part].sum()) for part in (side, ~side))
+    # A lasting step is not noise. What looks like a rise in a short history may well be, so there the noise stays.
+    noise = whole.noise if side[0] else noise_around(np.where(side, level, other))
+    return replace(whole, level=level, size=float(size[side].sum()), noise=noise)
 
 
-def _better_side(baseline: Baseline, time: Array, size: Array, total: Array) -> Baseline:
-    """Where the level has clearly moved within the baseline, take it from one side only.
+def _better_side(whole: Baseline, time: Array, size: Array, total: Array) -> Array | None:
+    """Where the level has clearly moved within the baseline, the bins on the side to take it from.
 
     After a lasting improvement that is the later side, so that losing the improvement counts as a rise. In a loop's
     first days it is the side before a rise, which a baseline that is learned again so often would otherwise follow.
@@ -121,14 +134,13 @@ def _better_side(baseline: Baseline, time: Array, size: Array, total: Array) -> 
     if new:
         splits = np.flatnonzero(sizes[:-1] >= _LEAST_SIDE)
     else:
-        splits = np.flatnonzero((time > time[0] + DAY) & (time <= time[-1] - _LASTING_S))[::4]
+        splits = np.flatnonzero((time > time[0] + DAY) & (time <= time[-1] - _LASTING_S))
     if not len(splits):
-        return baseline
+        return None
     sides = [(totals[splits], sizes[splits]), (totals[-1] - totals[splits], sizes[-1] - sizes[splits])]
     (low, low_size), (high, high_size) = ((sums / n, n) for sums, n in (sides if new else sides[::-1]))
-    worth = baseline.noise.independent
-    evidence = baseline.family.excess(high, worth(high_size), low, worth(low_size))
-    best = evidence.argmax()
-    if evidence[best] < (8 if new else 25):
-        return baseline
-    return replace(baseline, level=float(low[best]), size=float(low_size[best]))
+    worth = whole.noise.independent
+    evidence = whole.family.excess(high, worth(high_size), low, worth(low_size))
+    if evidence.max() < (8 if new else 25):
+        return None
+    return np.asarray((np.arange(len(size)) < splits[evidence.argmax()]) == new)

@@ -7,18 +7,21 @@ import numpy as np
 
 from vloop_otel.detect.frame import Array, Frame
 
+_MOST = 10_000
+
 
 class Attempts:
     """How many of some bins' runs took each number of attempts."""
 
     def __init__(self, frame: Frame, bins: Array) -> None:
-        rows, outcomes = frame.tables["runs"], frame.names["outcome"]
+        rows = frame.tables["runs"]
         chosen = np.flatnonzero(bins[frame.bin_of["runs"]])
-        self.attempts = np.maximum(rows["attempts"][chosen], 1).astype(np.int64)
+        self.attempts = rows["attempts"][chosen].clip(1, _MOST).astype(np.int64)
         self.runs = rows["runs"][chosen].astype(float)
         self.accepted = rows["accepted"][chosen]
-        self.gave_up = np.isin(rows["outcome"][chosen], (outcomes.code("exhausted"), outcomes.code("escalated")))
+        self.gave_up = rows["gave_up"][chosen]
         self.total = float(self.runs.sum())
+        self.histogram = np.bincount(self.attempts, self.runs)
 
     def mean(self, values: Array) -> float:
         return float((self.runs * values).sum() / self.total)
@@ -32,9 +35,7 @@ class Attempts:
         """Attempts are counted up to this: the lowest cap in force, or less if only stragglers go further."""
         position, edge = self.runs.cumsum(), max(self.total / 10, 100)
         caps = self.cap(position - self.runs < edge), self.cap(position > self.total - edge)
-        order = self.attempts.argsort()
-        shares = self.runs[order].cumsum() / self.total
-        median, nearly_all = self.attempts[order[shares.searchsorted((0.5, 0.98))]]
+        median, nearly_all = (self.histogram.cumsum() / self.total).searchsorted((0.5, 0.98))
         return int(max(min(*caps, max(nearly_all, 2 * median + 2)), 2))
 
 

@@ -3,7 +3,9 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 
 import pyarrow as pa
 
@@ -20,7 +22,7 @@ from vloop_otel.store.selection import Selection
 # History that is new to the detectors is replayed for at most this long, shared among the loops that have some.
 _CATCH_UP_S, _LEAST_CATCH_UP_S = 150 * DAY, 2 * HOUR
 _JUST_NOW_S = 10 * MINUTE
-_BATCH_LOOPS, _BATCH_HOURS = 250, 10_000  # what is read at once: loops, and hours of them by the minute
+_BATCH_LOOPS, _BATCH_HOURS = 125, 6000  # what is read at once: loops, and hours of them by the minute
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def evaluate(store: Store, options_for: OptionsFor, now: float) -> list[Alert]:
     work = _due(store, now, {alert.loop for alert in firing})
     changed, baselines, statuses = [], [], []
     unchanged = set(known)
-    for item, replay in _replays(Source(store, now), work, options_for, known):
+    for item, replay in _replays(store, now, work, options_for, known):
         changed += [alert for alert in replay.alerts if alert not in unchanged]
         baselines += [(item.loop, int(hour), mean) for hour, mean in replay.baselines.items()]
         if replay.baseline_runs is not None:
@@ -96,7 +98,7 @@ def backtest(
     # When the monitor itself was down is a matter of record, not of replay.
     alerts = state.history(store, since, "") if loop is None else []
     work = [_Work(**row) for row in rows]
-    for done, (_, replay) in enumerate(_replays(Source(store, (last or 0) + MINUTE), work, options_for, []), 1):
+    for done, (_, replay) in enumerate(_replays(store, (last or 0) + MINUTE, work, options_for, []), 1):
         alerts += [a for a in replay.alerts if since is None or a.resolved_at is None or a.resolved_at >= since]
         if progress:
             progress(done, len(work))
@@ -143,15 +145,16 @@ def _due(store: Store, now: float, alerting: set[str]) -> list[_Work]:
 
 
 def _replays(
-    source: Source, work: Sequence[_Work], options_for: OptionsFor, known: Sequence[Alert]
+    store: Store, now: float, work: Sequence[_Work], options_for: OptionsFor, known: Sequence[Alert]
 ) -> Iterator[tuple[_Work, Replay]]:
     alerts, normals = defaultdict(list), defaultdict(list)
     for alert in known:
         alerts[alert.loop].append(alert)
-    for row in source.store.rows("SELECT * FROM normals FINAL"):
+    for row in store.rows("SELECT * FROM normals FINAL"):
         normals[row["loop"]].append(Normal(row["accepted_at"].timestamp(), row["since"].timestamp()))
 
-    for batch in _batches(work):
+    def read(batch: list[_Work]) -> list[tuple[_Work, Replay]]:
+        source = Source(store, now)
         replays = [Replay(History(source, w.loop), options_for(w.loop), alerts[w.loop], normals[w.loop]) for w in batch]
         oldest = down(min(item.since for item in batch), DAY) - LOOKBACK_S
         source.read_ahead([replay.history for replay in replays], HOUR, oldest)
@@ -161,9 +164,15 @@ def _replays(
                 needs[replay.minutes_needed(item.since)].append(replay.history)
         for start, histories in needs.items():
             source.read_ahead(histories, MINUTE, start)
-        for item, replay in zip(batch, replays, strict=True):
-            replay.run(item.since)
-            yield item, replay
+        return list(zip(batch, replays, strict=True))
+
+    # The store reads the next batch while this one is judged.
+    with ThreadPoolExecutor(1) as reader:
+        reads = chain((reader.submit(read, batch) for batch in _batches(work)), [None])
+        for current, _ in pairwise(reads):
+            for item, replay in current.result() if current else ():
+                replay.run(item.since)
+                yield item, replay
 
 
 def _batches(work: Sequence[_Work]) -> Iterator[list[_Work]]:

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from vloop_otel.detect.baseline import Baseline
-from vloop_otel.detect.frame import HOUR, Array, running
+from vloop_otel.detect.frame import HOUR, Array
 from vloop_otel.detect.rules import ATTEMPTS, SEGMENTS, Limit, Rise, Rule
-from vloop_otel.detect.watch import NEW_SEGMENT_RUNS, Signal, Watch
+from vloop_otel.detect.signals import Signal, Signals
+from vloop_otel.detect.watch import NEW_SEGMENT_RUNS, Watch
 
 # A lasting shift too small to matter would sooner or later reach the bar by chance, so a window must also be
 # clearly above the point halfway to the bar. This is the share of the threshold that it needs for that.
 HALFWAY = 0.45
+_NOTABLE = 6  # less evidence than any budget asks for
 _ROUNDING = 1 - 1e-9
 
 
@@ -73,60 +75,61 @@ def trips(watch: Watch, rule: Rule, floor: float, taken: set[str]) -> Iterator[T
     if (limit.only_warming and not watch.warming_up) if limit else watch.warming_up:
         return
     windows = watch.windows
-    for values, size, count in watch.signals(rule):
-        if limit and limit.whole:
-            first = np.zeros((1, len(windows.ticks)), int)
-        else:
-            first = np.maximum(windows.first, windows.floor(floor))
-        for row, starts, ticks in _screen(watch, rule, size, count, first):
-            if rule.subject(values[row]) in taken:
-                continue
-            signal = Signal(rule, values[row], size[row % len(size)], count[row])
-            if baseline := watch.baseline(signal):
+    for signals in watch.signals(rule):
+        whole = limit and limit.whole
+        first = np.zeros((1, len(windows.ticks)), int) if whole else windows.after(floor)
+        for row, starts, ticks in _screen(watch, rule, signals, first):
+            signal = signals.one(rule, row)
+            if rule.subject(signal.value) not in taken and (baseline := watch.baseline(signal)):
                 passed = _test(watch, signal, baseline, starts, windows.ticks[ticks])
-                for tick in _thinned(watch, np.unique(ticks[passed])):
+                for tick in _thinned(watch, np.unique(ticks[passed])) if passed.any() else ():
                     yield Trip(signal, baseline, int(tick), floor)
 
 
-def _screen(watch: Watch, rule: Rule, size: Array, count: Array, first: Array) -> Iterator[tuple[int, Array, Array]]:
+def _screen(watch: Watch, rule: Rule, signals: Signals, first: Array) -> Iterator[tuple[int, Array, Array]]:
     """For each signal, the windows that stand out from its plain average. Only they are worth a full baseline."""
-    ticks, width = watch.windows.ticks, count.shape[1] + 1
-    rows, at = np.nonzero(count[:, ticks])  # a figure can only become too high where it grows
-    first, last = first[:, at], ticks[at]
-    sizes, counts = running(size).ravel(), running(count).ravel()
-    own = rows * width
-    shared = own if len(size) > 1 else 0
-    n = sizes[shared + last + 1] - sizes[shared + first]
-    y = counts[own + last + 1] - counts[own + first]
-
-    level, known = _plain_average(watch, rule, size, count)
-    window, entry = np.nonzero((y >= np.maximum(rule.least, n * _entry_bar(watch, rule, level)[rows]) * _ROUNDING))
-    n, y, rows, first, at = n[window, entry], y[window, entry], rows[entry], first[window, entry], at[entry]
-    keep = n >= rule.least_size
-    if isinstance(rule.test, Rise) and rule is not ATTEMPTS:
-        n = np.maximum(n, 1e-9)
-        evidence = watch.family(rule).excess(y / n, n, level[rows], known[rows])
-        keep &= evidence >= 0.7 * watch.threshold(rule, first, ticks[at])
-    for row in np.unique(rows[keep]):
+    ticks, width = watch.windows.ticks, signals.counts.shape[1]
+    rows, at = signals.count[:, ticks].nonzero()  # a figure can only become too high where it grows
+    first, after, own = first.take(at, axis=1), ticks[at] + 1, rows * width
+    y = signals.counts.take(own + after) - signals.counts.take(own + first)
+    if y.max(initial=0) < rule.least * _ROUNDING:
+        return
+    own *= len(signals.size) > 1
+    n = signals.sizes.take(own + after) - signals.sizes.take(own + first)
+    level, known = _plain_average(watch, rule, signals)
+    bar = (watch.bar(rule, level) + 0 * level) * _ROUNDING
+    found = (y >= n * bar[rows]) & (y >= rule.least * _ROUNDING) & (n >= rule.least_size)
+    if not found.any():
+        return
+    entry = found.nonzero()[1]
+    n, y, first, rows, at = n[found], y[found], first[found], rows[entry], at[entry]
+    if isinstance(rule.test, Rise):
+        keep = n * watch.family(rule).distance(y / n, level[rows]) >= _NOTABLE
+        if rule is not ATTEMPTS and keep.any():
+            n, y, first, rows, at = n[keep], y[keep], first[keep], rows[keep], at[keep]
+            evidence = watch.family(rule).excess(y / n, n, level[rows], known[rows])
+            keep = evidence >= 0.8 * watch.threshold(rule, first, ticks[at])
+    else:
+        keep = n * rule.family.distance(y / n, level[rows]) >= rule.test.evidence * _ROUNDING - 1e-9
+    for row in sorted(set(rows[keep].tolist()), key=signals.values.__getitem__):
         chosen = keep & (rows == row)
-        yield int(row), first[chosen], at[chosen]
+        yield row, first[chosen], at[chosen]
 
 
-def _plain_average(watch: Watch, rule: Rule, size: Array, count: Array) -> tuple[Array, Array]:
+def _plain_average(watch: Watch, rule: Rule, signals: Signals) -> tuple[Array, Array]:
+    """Each signal's usual level, without its rhythm, and how many values that rests on."""
+    ones = np.ones(len(signals.count))
     if isinstance(rule.test, Limit):
-        return np.zeros(len(count)), np.zeros(len(count))
-    known = np.broadcast_to(size.sum(axis=1, where=watch.calm), len(count))
-    level = count.sum(axis=1, where=watch.calm) / np.maximum(known, 1e-9)
+        return ones * rule.test.level(watch.options), ones
+    known = np.maximum(signals.size[:, watch.calm].sum(axis=1), 1e-9) * ones
+    level = signals.count[:, watch.calm].sum(axis=1) / known
     if rule is ATTEMPTS:
-        level = np.array([watch.attempts.expected(watch.frame.start).min()])
+        level = ones * watch.attempts.expected(watch.frame.start).min()
     elif rule.key in SEGMENTS:
         new = known < NEW_SEGMENT_RUNS
-        level, known = np.where(new, watch.attempts.level, level), np.where(new, watch.attempts.size, known)
-    return np.where(level > rule.test.highest, np.nan, np.maximum(level, rule.test.floor)), np.maximum(known, 1e-9)
-
-
-def _entry_bar(watch: Watch, rule: Rule, level: Array) -> Array:
-    return np.broadcast_to(watch.bar(rule, level), len(level))
+        level[new], known[new] = watch.attempts.level, watch.attempts.size
+    level[level > rule.test.highest] = np.nan
+    return np.maximum(level, rule.test.floor), known
 
 
 def _test(watch: Watch, signal: Signal, baseline: Baseline, first: Array, last: Array) -> Array:

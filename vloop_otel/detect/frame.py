@@ -51,7 +51,7 @@ class Bins:
     """The hours, minutes or instants in which a loop's runs ended, oldest first. None of them is empty."""
 
     def __init__(self, runs: Rows) -> None:
-        first = np.flatnonzero(np.diff(runs["start"], prepend=-np.inf))
+        first = np.flatnonzero(np.concatenate((runs["start"][:1] > -np.inf, runs["start"][1:] != runs["start"][:-1])))
         self.start: Array = runs["start"][first]
         self.end: Array = runs["end"][first]
         self.runs: Array = np.add.reduceat(runs["runs"], first, dtype=float) if len(first) else np.zeros(0)
@@ -73,10 +73,11 @@ class Frame(Bins):
     def __init__(self, facts: Facts, names: dict[str, Names]) -> None:
         super().__init__(facts.tables["runs"])
         self.tables, self.names = facts.tables, names
-        self.bin_of = {
-            table: np.maximum(self.start.searchsorted(rows["start"], "right") - 1, 0)
-            for table, rows in self.tables.items()
-        }
+        self.bin_of = {table: self._bins_of(rows["start"]) for table, rows in self.tables.items()}
+
+    def _bins_of(self, start: Array) -> Array:
+        edges = np.concatenate(([0], start.searchsorted(self.start[1:]), [len(start)]))
+        return np.arange(len(edges) - 1).repeat(edges[1:] - edges[:-1])
 
     def sums(self, table: str, column: str) -> Array:
         return np.bincount(self.bin_of[table], self.tables[table][column], len(self))
@@ -106,5 +107,5 @@ def up(time: float, unit: int) -> float:
 def running(values: Array) -> Array:
     """Running totals along the last axis, starting at zero, so that bins i to j sum to `totals[j + 1] - totals[i]`."""
     totals = np.zeros((*values.shape[:-1], values.shape[-1] + 1))
-    np.cumsum(values, axis=-1, out=totals[..., 1:])
+    values.cumsum(axis=-1, out=totals[..., 1:])
     return totals

@@ -26,9 +26,6 @@ def incident_of(watch: Watch, suspect: Suspect, alerts: Sequence[Alert]) -> str:
     # A figure that stayed near normal through the incident, and only then rose, has a cause of its own.
     began = min(int(watch.windows.floor(leader.since)[suspect.last - watch.windows.ticks[0]]), suspect.first)
     meanwhile, size = signal.over(began, suspect.first - 1)
-    dispersion = suspect.baseline.noise.dispersion
-    evidence = suspect.baseline.family.excess(
-        suspect.seen, suspect.size / dispersion(suspect.size), meanwhile, size / dispersion(size)
-    )
+    evidence = suspect.baseline.apart(suspect.seen, np.array(suspect.size), meanwhile, np.maximum(size, 1e-9))
     separate = meanwhile - suspect.expected < (suspect.seen - suspect.expected) / 4 and evidence >= _SEPARATE
     return "" if separate else leader.incident

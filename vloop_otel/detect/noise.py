@@ -12,7 +12,7 @@ import numpy as np
 
 from vloop_otel.detect.frame import Array, running
 
-_SIZES = 2.0 ** np.arange(0, 31)
+_SIZES = np.append(2.0 ** np.arange(0, 14), 4.0 ** np.arange(7, 16))
 # A model has a quick part, of any strength and reach (in runs), and a weak slow part that lasts about half a day.
 _STRENGTH = np.geomspace(2e-5, 0.7, 26)
 _REACH = 3.0 ** np.arange(1, 16)
@@ -49,7 +49,7 @@ def measure_noise(residual: Array, size: Array, day: float) -> Noise:
     expected = 1 + quick + (_SLOW_STRENGTH * between_neighbours(slow_reach))[:, :, None, None]
     misfit = np.einsum("s,sabc->abc", freedom / 2, np.log(expected) + energy[:, None, None, None] / expected)
     # A few hundred runs cannot rule out batches. To suspect them there would make a loop's first day blind.
-    suspicion = min(max(size.sum() / 500, 1), 3)
+    suspicion = min(max(size.sum() / 500, 1), 2)
     belief = _log_prior(_STRENGTH[:, None] / suspicion, reach) - misfit
     belief += _log_prior(_SLOW_STRENGTH, slow_reach)[:, None, None]
     belief -= belief.max()
@@ -88,11 +88,14 @@ def _energies(residual: Array, size: Array, longest: float) -> Array:
     found = []
     scale = max(sizes[-1] / len(size), 3)
     while scale <= min(sizes[-1] / 4, longest) or not found:
-        edges = np.unique(sizes.searchsorted(np.arange(0, sizes[-1] + 0.5, scale) - 0.5))
-        if len(edges) < 3:
+        edges = sizes.searchsorted(np.arange(0, sizes[-1] + 0.5, scale) - 0.5)
+        wide = edges[1:] > edges[:-1]
+        left, right = edges[:-1][wide], edges[1:][wide]
+        if len(left) < 2:
             break
-        counts = np.maximum(np.diff(sizes[edges]), 1e-9)
-        steps = np.diff(np.diff(sums[edges]) / counts) ** 2 / (1 / counts[1:] + 1 / counts[:-1])
+        counts = sizes[right] - sizes[left]
+        means = (sums[right] - sums[left]) / counts
+        steps = (means[1:] - means[:-1]) ** 2 / (1 / counts[1:] + 1 / counts[:-1])
         found.append((counts.sum() / len(counts), steps.sum() / len(steps), len(steps) * 2 / 3))
         scale *= 3
     return np.array(found).reshape(-1, 3).T

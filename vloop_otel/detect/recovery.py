@@ -8,10 +8,12 @@ from vloop_otel.detect.alert import Alert
 from vloop_otel.detect.baseline import Baseline
 from vloop_otel.detect.frame import DAY, MINUTE, Array
 from vloop_otel.detect.rules import ATTEMPTS, BY_ID, SEGMENTS, Limit
-from vloop_otel.detect.watch import Signal, Watch
+from vloop_otel.detect.signals import Signal
+from vloop_otel.detect.watch import Watch
 
-_LEAST_SIZE = 20
-_NO_SIGN, _FAIRLY_SURE, _SURE = 3, 6, 16  # in evidence: about 1.7, 2.5 and 4 standard deviations
+_LEAST_SIZE, _LONG = 20, 1200
+_RUNGS = 4  # the window this many steps longer holds about four times the runs
+_NO_SIGN, _FAIRLY_SURE, _SURE = 1, 6, 16  # in evidence: about 1, 2.5 and 4 standard deviations
 
 
 def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
@@ -23,29 +25,32 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
     if rule.count == ATTEMPTS.count and watch.warming_up:
         watch.count_attempts_to(tested["ceiling"])
     signal, floor = watch.signal(rule, tested["value"]), windows.floor(alert.fired_at)
-    first, last = np.broadcast_arrays(np.minimum(np.maximum(windows.first, floor), windows.ticks + 1), windows.ticks)
+    first, last = np.broadcast_arrays(np.minimum(windows.after(alert.fired_at), windows.ticks + 1), windows.ticks)
     lasted = frame.end[last] - frame.start[np.minimum(first, last)] >= _hold(alert, rule.hold_s, earlier)
     baseline = watch.baseline(signal) or Baseline(watch.family(rule), tested["expected"])
     seen, size = signal.over(first, last)
 
     if isinstance(rule.test, Limit):
         calm = baseline.level if rule.test.calm is None else rule.test.calm
-        recovered = (seen <= baseline.level) & (baseline.below(seen, size, calm) >= _SURE)
+        recovered = (seen <= baseline.level) & (size >= _LEAST_SIZE) & (baseline.below(seen, size, calm) >= _SURE)
     else:
         expected = watch.expected(signal, baseline, first, last)
         bar = watch.bar(rule, expected)
-        since, since_size = signal.over(np.minimum(floor, first), first - 1)
-        fault = (tested["seen"] * tested["size"] + since * since_size) / (tested["size"] + since_size)
-        # Clearly better than during the fault is not enough: most of the rise must be gone.
-        recovered = (
-            (seen < bar)
-            & (baseline.below(seen, size, np.maximum(bar, expected + (fault - expected) / 4)) >= _FAIRLY_SURE)
-            & (baseline.below(seen, size, fault) >= np.maximum(watch.threshold(rule, first, last) - 4, _SURE))
-        )
+        under = (seen < bar) & (size >= _LEAST_SIZE)
+        # The fault's level is taken from just before the window, since it may have eased after it fired. The runs
+        # that it fired on were picked for being bad, so only half of their rise is believed.
+        longer = first[np.minimum(np.arange(len(first)) + _RUNGS, len(first) - 1)]
+        lately, weight = signal.over(longer, first - 1)
+        at_firing = tested["size"] * (longer == floor)
+        count = (tested["seen"] + tested["expected"]) / 2 * at_firing + lately * weight
+        weight = np.maximum(at_firing + weight, 1e-9)
+        fault, needed = count / weight, watch.threshold(rule, first, last)
+        dropped = baseline.apart(fault, weight, seen, np.maximum(size, 1e-9)) >= needed
+        mostly_gone = baseline.below(seen, size, np.maximum(bar, (expected + fault) / 2)) >= _FAIRLY_SURE
+        recovered = under & (dropped & mostly_gone | (baseline.below(seen, size, bar) >= np.maximum(needed, _SURE)))
         # Or the rise was chance, or an error of the baseline: many runs later, there is no sign of it.
-        doubted = (first == floor) & (size >= 3 * tested["size"]) & (size >= 5 * _LEAST_SIZE)
+        doubted = under & (size >= np.where(first == floor, _LONG / 4, _LONG)) & (size >= 3 * tested["size"])
         recovered[doubted] |= baseline.above(seen[doubted], size[doubted], expected[doubted]) < _NO_SIGN
-    recovered &= size >= _LEAST_SIZE
     if rule.key and rule.per:
         recovered |= _withdrawn(watch, signal, tested["share"], first, last)
     return np.asarray((recovered & lasted).any(axis=0))

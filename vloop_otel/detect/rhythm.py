@@ -31,18 +31,19 @@ def learn_rhythm(time: Array, size: Array, total: Array, variance: float, incide
     hour = _hour(time)
     hour -= hour[0] // _WEEK * _WEEK
     length = (hour[-1] // _WEEK + 1) * _WEEK
+    week = np.arange(length) % _WEEK
     effects, error = np.zeros(_WEEK), 0.0
     for second in (False, True)[: 1 + bool(incident.any())]:
         used = second | ~incident
         sizes, totals = (np.bincount(hour, values * used, length) for values in (size, total))
         for period in (24, None, _WEEK):
-            residual = totals - sizes * np.resize(effects, length)
+            residual = totals - sizes * effects[week]
             residual -= sizes * (residual.sum() / sizes.sum())
             if period:
                 found, doubt = _repeats(residual.reshape(-1, period), sizes.reshape(-1, period), variance)
             else:
                 found, doubt = _weekend(residual, sizes, variance)
-            effects, error = effects + np.resize(found, _WEEK), error + doubt
+            effects, error = effects + found[week[:_WEEK] % len(found)], error + doubt
     return Rhythm(effects, error)
 
 

@@ -149,6 +149,7 @@ def _by_outcome(rows: Rows, outcomes: Names) -> Rows:
     return {
         "accepted": accepted,
         "retried": rows["runs"] * (rows["attempts"] > 1),
+        "gave_up": runs("exhausted") + runs("escalated") > 0,
         "settled": settled,
         "unaccepted": settled - accepted,
         "unchecked": np.maximum(runs("unverified"), rows.pop("returned_rejected")),
@@ -158,7 +159,7 @@ def _by_outcome(rows: Rows, outcomes: Names) -> Rows:
 
 
 def _numbers(table: pa.Table, column: str) -> Array:
-    return np.asarray(table[column].to_numpy()) if table.num_rows else np.zeros(0)
+    return np.from_dlpack(table[column].combine_chunks()) if table.num_rows else np.zeros(0)
 
 
 def _codes(table: pa.Table, column: str, names: Names) -> Array:
@@ -166,4 +167,4 @@ def _codes(table: pa.Table, column: str, names: Names) -> Array:
         return np.zeros(0, np.int32)
     encoded = pc.dictionary_encode(table[column]).combine_chunks()
     codes = np.array([names.code(text) for text in encoded.dictionary.to_pylist()], np.int32)
-    return np.asarray(codes[encoded.indices.to_numpy()])
+    return np.asarray(codes[np.from_dlpack(encoded.indices)])

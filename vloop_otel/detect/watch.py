@@ -1,47 +1,24 @@
 """One loop over a stretch of time in which its baseline stays the same."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from vloop_otel.detect.baseline import Baseline, Family, Values, fit
 from vloop_otel.detect.caps import Attempts
-from vloop_otel.detect.frame import DAY, HOUR, Array, Frame, down, running
+from vloop_otel.detect.frame import DAY, HOUR, Array, Frame, down
 from vloop_otel.detect.options import AlertOptions
 from vloop_otel.detect.rules import ATTEMPTS, SEGMENTS, Limit, Rise, Rule
 from vloop_otel.detect.schedule import Schedule
+from vloop_otel.detect.signals import Signal, Signals, worth_testing
 from vloop_otel.detect.windows import LONGEST_S, Windows
 
 _MONTH = 30 * DAY
 # Overlapping windows give a healthy loop more chances to page than separate ones would. Set by simulation.
-_OVERLAP = 30
-_CHUNK = 256  # values of a key that are summed at once
+_OVERLAP = 20
 NEW_SEGMENT_RUNS = 5
-
-
-@dataclass(frozen=True)
-class Signal:
-    """One rule's ratio for one value of its key: `count / size` in each bin."""
-
-    rule: Rule
-    value: str
-    size: Array
-    count: Array
-
-    @cached_property
-    def sizes(self) -> Array:
-        return running(self.size)
-
-    @cached_property
-    def counts(self) -> Array:
-        return running(self.count)
-
-    def over(self, first: Array | int, last: Array | int) -> tuple[Array, Array]:
-        """The ratio and its size from bin `first` to bin `last`."""
-        size = self.sizes[last + 1] - self.sizes[first]
-        return (self.counts[last + 1] - self.counts[first]) / np.maximum(size, 1e-9), size
 
 
 class Watch:
@@ -65,30 +42,11 @@ class Watch:
         rows["retries"] = rows["runs"] * self._retries(rows["attempts"])
 
     def signal(self, rule: Rule, value: str) -> Signal:
-        codes = np.array([self.frame.names[rule.key].code(value) if rule.key else 0])
-        size, count = self._sums(rule, codes)
-        return Signal(rule, value, size[0], count[0])
+        return Signals.of(self.frame, rule, [value]).one(rule, 0)
 
-    def signals(self, rule: Rule) -> Iterator[tuple[list[str], Array, Array]]:
-        """The values of a rule's key that are worth testing, some at a time, with their sizes and counts by bin."""
-        frame, rows = self.frame, self.frame.tables[rule.table]
-        fresh = slice(frame.bin_of[rule.table].searchsorted(self.windows.ticks[0]), None)
-        counted = rows[rule.count][fresh] > 0
-        if not counted.any():
-            return
-        if rule.key is None:
-            yield [""], *self._sums(rule, np.zeros(1))
-            return
-        if rule.key in SEGMENTS and (rows[rule.key] == rows[rule.key][0]).all():
-            return
-        texts = frame.names[rule.key].texts
-        enough = np.bincount(rows[rule.key], rows[rule.count]) >= rule.least
-        codes = np.flatnonzero(enough & (np.bincount(rows[rule.key][fresh], counted, len(enough)) > 0))
-        if rule.key != "stage":  # an absent model or reason is nothing to name
-            codes = codes[codes != frame.names[rule.key].code("")]
-        for at in range(0, len(codes), _CHUNK):
-            chunk = codes[at : at + _CHUNK]
-            yield [texts[code] for code in chunk], *self._sums(rule, chunk)
+    def signals(self, rule: Rule) -> Iterator[Signals]:
+        for values in worth_testing(self.frame, rule, self.windows.ticks[0]):
+            yield Signals.of(self.frame, rule, values)
 
     @cached_property
     def attempts(self) -> Baseline:
@@ -149,12 +107,13 @@ class Watch:
 
     @cached_property
     def _attempts_family(self) -> Family:
-        retries, total = self._retries(self.before.attempts), self.before.total
+        runs, total = self.before.histogram, self.before.total
+        retries = self._retries(np.arange(len(runs)))
         # Half a run at each end keeps a spotless baseline from making every retry a surprise.
-        mean, square, cube = ((self.before.mean(retries**power) * total + 0.5) / (total + 1) for power in (1, 2, 3))
+        mean, square, cube = ((runs @ retries**power + 0.5) / (total + 1) for power in (1, 2, 3))
         variance = max(square - mean**2, mean * (1 - mean) / 2 / (self.ceiling - 1))
         # A bounded figure's tail falls faster than its skew alone would say, hence less than all of it.
-        skew = 0.85 * (cube - 3 * mean * square + 2 * mean**3) / variance
+        skew = 0.75 * (cube - 3 * mean * square + 2 * mean**3) / variance
         return Family(spread=variance / (mean * (1 - mean)), skew=skew)
 
     def _retries(self, attempts: Array) -> Array:
@@ -168,11 +127,3 @@ class Watch:
         baseline = fit(self.family(rule), *bins, rhythm)
         like = self.attempts if rule is not ATTEMPTS and rule.severity == "page" else None
         return replace(baseline, level=max(baseline.level, 1e-9), like=like)
-
-    def _sums(self, rule: Rule, codes: Array) -> tuple[Array, Array]:
-        def by_bin(column: str) -> Array:
-            if rule.key:
-                return self.frame.sums_by(rule.table, column, rule.key, codes)
-            return self.frame.sums(rule.table, column)[None]
-
-        return by_bin(rule.per) if rule.per else self.frame.runs[None], by_bin(rule.count)

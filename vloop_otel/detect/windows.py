@@ -33,6 +33,10 @@ class Windows:
         first = np.maximum(self.runs.searchsorted(reach - sizes[:, None], "right") - 1, self._oldest)
         self.first: Array = np.where(bins.start[first] < self._horizon, self._on_the_hour[first], first)
 
+    def after(self, time: float) -> Array:
+        """`first`, with every window cut short so that it does not reach back before `time`."""
+        return self.first if time == -np.inf else np.maximum(self.first, self.floor(time))
+
     def floor(self, time: float) -> Array:
         """For each tick, the first bin that a window may start with if it must not reach back before `time`."""
         if time == -np.inf:

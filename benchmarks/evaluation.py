@@ -1,0 +1,76 @@
+"""The time of one live evaluation of many loops, as stored history grows: python benchmarks/evaluation.py [LOOPS]
+
+The rollups are written directly, since deriving months of runs for a thousand loops would take far longer than what
+is measured. Each loop has 30 runs an hour on two models, with twelve reasons. Exits with 1 if a target is missed.
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from vloop_otel.detect.evaluate import evaluate
+from vloop_otel.detect.options import defaults
+from vloop_otel.store import Store, open_store
+
+HOUR, DAY = 3600, 86400
+NOW = 1_790_000_400 // DAY * DAY + 12 * HOUR + 30 * 60
+PER_HOUR, TARGET_S, TARGET_GROWTH = 30, 10, 1.25
+
+
+def fill(store: Store, loops: int, grain: str, start: int, end: int) -> None:
+    """Add every loop's runs between two times to the rollups of one grain."""
+    slot = "toStartOfHour(time)" if grain == "1h" else "toStartOfMinute(time)"
+    runs = f"""(
+        WITH {start * PER_HOUR // HOUR * loops} + number AS serial
+        SELECT concat('loop-', toString(serial % {loops})) AS loop,
+               toDateTime(intDiv(serial, {loops}) * {HOUR // PER_HOUR}, 'UTC') AS time, {slot} AS slot,
+               least(1 + floor(log((cityHash64(serial) % 9999 + 1) / 10000) / log(0.3)), 5) AS attempts,
+               if(intHash32(serial) % 2, 'large', 'small') AS model,
+               concat('reason-', toString(intHash64(serial) % 12)) AS fingerprint
+        FROM numbers({(end - start) * PER_HOUR // HOUR * loops})
+    )"""
+    for table, keys, sums, where in (
+        ("runs", {"attempts": "attempts", "outcome": "'accepted'"}, {"runs": "count()", "generate_usd": "sum(attempts) / 100"}, "1"),
+        ("stages", {}, {"checks": "sum(attempts)", "accepted": "count()", "rejected": "sum(attempts - 1)"}, "1"),
+        ("reasons", {"fingerprint": "fingerprint"}, {"runs": "count()", "rejections": "sum(attempts - 1)"}, "attempts > 1"),
+    ):  # fmt: skip
+        keys = {"loop": "loop", "slot": "slot", "model": "model", **keys}
+        store.execute(
+            f"INSERT INTO {table}_{grain} ({', '.join([*keys, *sums])}, started, revision) "
+            f"SELECT {', '.join([*keys.values(), *sums.values()])}, slot, 1 FROM {runs} "
+            f"WHERE {where} GROUP BY {', '.join(keys.values())}"
+        )
+
+
+def timed(store: Store, now: int) -> tuple[float, float]:
+    wall, cpu = time.perf_counter(), time.process_time()
+    evaluate(store, defaults, now)
+    return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def main() -> None:
+    loops = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
+    hour, rows, filled = NOW // HOUR * HOUR, {}, 0
+    with tempfile.TemporaryDirectory() as folder, open_store(Path(folder)) as store:
+        fill(store, loops, "1m", hour - 6 * HOUR, hour + HOUR)
+        for step, days in enumerate((7, 22, 44)):
+            fill(store, loops, "1h", hour - days * DAY, hour - filled * DAY + HOUR * (not filled))
+            filled = days
+            for table in ("runs", "stages", "reasons"):  # so that no merge runs beside the measurement
+                store.execute(f"OPTIMIZE TABLE {table}_1h FINAL")
+            if not step:
+                rows[f"{days} days, the first evaluation"] = timed(store, NOW)
+            times = [timed(store, NOW + 120 * (3 * step + repeat)) for repeat in (1, 2, 3)]
+            rows[f"{days} days"] = median(wall for wall, _ in times), median(cpu for _, cpu in times)
+    print(f"{loops:,} loops\n\n| Stored history | Seconds | CPU seconds |\n|---|---|---|")
+    for name, (wall, cpu) in rows.items():
+        print(f"| {name} | {wall:.1f} | {cpu:.1f} |")
+    slowest, growth = max(wall for wall, _ in rows.values()), rows["44 days"][1] / rows["22 days"][1]
+    print(f"\nSlowest {slowest:.1f} s (target {TARGET_S} s for 1,000 loops); twice the history takes {growth:.2f}x.")
+    sys.exit(slowest > TARGET_S or growth > TARGET_GROWTH)
+
+
+if __name__ == "__main__":
+    main()
