@@ -58,9 +58,7 @@ def accept(
     for alert in ended:
         out.print(printable(f"Resolved {alert.name}: {alert.summary}"), soft_wrap=True)
     for alert in left:
-        note(
-            f"{alert.name} still fires: it rests on a fixed limit. Mend the cause, or change or disable it in vloop.toml."
-        )
+        note(f"{alert.name} still fires: it rests on a fixed limit. Mend the cause, or disable it in vloop.toml.")
 
 
 def _loop_sizes(store: "Store", loop: str | None) -> dict[str, int]:

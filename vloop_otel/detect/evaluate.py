@@ -7,8 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 
-import pyarrow as pa
-
 from vloop_otel.detect import state
 from vloop_otel.detect.alert import Alert
 from vloop_otel.detect.frame import DAY, HOUR, MINUTE, down
@@ -43,16 +41,16 @@ def evaluate(store: Store, options_for: OptionsFor, now: float) -> list[Alert]:
     unchanged = set(known)
     for item, replay in _replays(store, now, work, options_for, known):
         changed += [alert for alert in replay.alerts if alert not in unchanged]
-        baselines += [(item.loop, int(hour), mean) for hour, mean in replay.baselines.items()]
+        baselines += [
+            {"loop": item.loop, "hour": int(hour), "mean_attempts": mean} for hour, mean in replay.baselines.items()
+        ]
         if replay.baseline_runs is not None:
             statuses.append((item, replay.baseline_runs))
     if outage := state.monitor_down(store, now):
         changed.append(replace(outage, resolved_at=now))
 
     state.save(store, changed)
-    store.insert(
-        "baselines", pa.table(list(zip(*baselines, strict=True)) or [[]] * 3, ["loop", "hour", "mean_attempts"])
-    )
+    store.insert("baselines", baselines)
     store.insert(
         "loop_status",
         [

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from vloop_otel.detect.alert import Alert
 from vloop_otel.detect.firing import Suspect
 from vloop_otel.detect.watch import Watch

@@ -85,7 +85,7 @@ def _energies(residual: Array, size: Array, longest: float) -> Array:
     Neighbours are compared, and not each block with the mean, so that a step or a trend does not pass for noise.
     """
     sizes, sums = running(size), running(residual)
-    found = []
+    found: list[tuple[float, float, float]] = []
     scale = max(sizes[-1] / len(size), 3)
     while scale <= min(sizes[-1] / 4, longest) or not found:
         edges = sizes.searchsorted(np.arange(0, sizes[-1] + 0.5, scale) - 0.5)

@@ -167,4 +167,4 @@ def _codes(table: pa.Table, column: str, names: Names) -> Array:
         return np.zeros(0, np.int32)
     encoded = pc.dictionary_encode(table[column]).combine_chunks()
     codes = np.array([names.code(text) for text in encoded.dictionary.to_pylist()], np.int32)
-    return np.asarray(codes[np.from_dlpack(encoded.indices)])
+    return codes.take(np.asarray(np.from_dlpack(encoded.indices), np.int64))
