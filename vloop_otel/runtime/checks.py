@@ -1,5 +1,6 @@
 """A verify call: reads its verdict and applies it to the candidate that it was about."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from math import isfinite
 from typing import Any
@@ -14,6 +15,7 @@ from vloop_otel.runtime.context import NOTHING, Scope
 from vloop_otel.runtime.faults import contain
 from vloop_otel.runtime.options import StepOptions
 from vloop_otel.runtime.recording import Recording, new_id
+from vloop_otel.runtime.responses import may_hold_usage
 from vloop_otel.runtime.steps import Step, record_spend
 
 _UNKNOWN = Verdict(None)
@@ -21,30 +23,28 @@ _ROUNDING_NS = 2000  # a float of epoch seconds, or a datetime, holds microsecon
 
 
 class Check(Step):
-    __slots__ = ("_arguments", "_batch", "_candidate", "_certain", "_fresh_after", "_last_item")
+    _batch: Sequence[Candidate] = ()  # the candidates, if it was given a list of them
+    _candidate: Candidate | None = None
+    _certain = True
+    _last_item: object = NOTHING
 
     def __init__(
-        self,
-        around: Scope,
-        options: StepOptions,
-        parent: Context,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        duration: float | None = NOTHING,
+        self, around: Scope, options: StepOptions, parent: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
         recording, stage = around.recording, options.name
         self._arguments = arguments = (*args, *kwargs.values()) if kwargs else args
-        self._last_item: object = NOTHING
         with recording.lock:
             attempt = self.attempt = recording.attempt_for_step(generating=False)
-            self._batch = recording.attempts.batch(stage, arguments) if len(attempt.candidates) > 1 else []
-            self._candidate, self._certain = (None, False) if self._batch else recording.attempts.tie(stage, arguments)
+            if len(attempt.candidates) > 1:
+                self._batch = recording.attempts.batch(stage, arguments)
+            if not self._batch:
+                self._candidate, self._certain = recording.attempts.tie(stage, arguments)
             # Taken now, since a check that ends while this one runs is not a previous check.
             if self._candidate is not None:
                 self._fresh_after = self._candidate.fresh_after(stage)
             else:
                 self._fresh_after = max(each.fresh_after(stage) for each in self._batch or attempt.subjects(None))
-        self.begin(around, around.step, options, f"verify {stage}", parent, args, kwargs, duration)
+        self.begin(around, options, parent, args, kwargs)
 
     def yielded(self, item: object) -> None:
         self._last_item = item
@@ -54,36 +54,34 @@ class Check(Step):
             contain("a chunk of a stream could not be read", error)
 
     def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
-        recording, options, attempt = self.recording, self.options, self.attempt
-        echoed = False  # it handed back what it was given
-        for argument in self._arguments:
-            echoed = echoed or argument is result
-        parts = self.spent(NOTHING if echoed and options.usage is None else result, event.get("duration_s"))
+        # A response that it was given and hands back is not its own.
+        parts = self.spent(NOTHING if may_hold_usage(result) and self._echoes(result) else result)
         if parts:
             event.update(parts[0])
-        if result is NOTHING:
-            result = self._last_item
-        if isinstance(error, GeneratorExit) and result is not NOTHING:  # the consumer stopped at a verdict, or before
-            verdicts = self._read(result, echoed, warn=False)
-            error = error if verdicts[0] is _UNKNOWN else None
-        elif error is None:
-            verdicts = self._read(None if result is NOTHING else result, echoed, warn=True)
-        elif isinstance(error, options.rejects):
-            verdicts, error = [rejection(error)], None
         self._label(event)
-        if error is not None:
-            attempt.failure = self.failure(event, error)
-            self._record(event, None, self._batch, now)
-        else:
-            attempt.failure = None
-            if len(verdicts) == 1:
-                self._record(event, verdicts[0], self._batch, now)
-            else:
-                for position, (candidate, verdict) in enumerate(zip(self._batch, verdicts, strict=True)):
-                    self._record(self._sibling() if position else event, verdict, [candidate], now)
+        verdicts = self._verdicts(self._last_item if result is NOTHING else result, error)
+        if verdicts is None and error is not None:
+            self.attempt.failure = self.failure(event, error)
+            record_check(self.recording, self.attempt, event, self._candidate, now, self._certain)
+        elif verdicts and len(verdicts) == 1:  # on a list of candidates, it is about the whole attempt
+            self._record(event, verdicts[0], self._candidate, now)
+        elif verdicts:
+            for candidate, verdict in zip(self._batch, verdicts, strict=True):
+                self._record(self._sibling() if "id" in event else event, verdict, candidate, now)
         if len(parts) > 1:
-            record_spend(recording, parts[1:], attempt.number, options.name)
+            record_spend(self.recording, parts[1:], self.attempt.number, self.options.name)
         return event
+
+    def _echoes(self, result: object) -> bool:
+        return any(argument is result for argument in self._arguments)
+
+    def _verdicts(self, result: object, error: BaseException | None) -> list[Verdict] | None:
+        """One verdict, or one for each candidate of a batch; None if the check failed."""
+        if error is None:
+            return self._read(None if result is NOTHING else result) or [self._unknown(result)]
+        if isinstance(error, GeneratorExit) and result is not NOTHING:  # the consumer stopped at a verdict, or before
+            return self._read(result)
+        return [rejection(error)] if self.rejects(error) else None
 
     def _label(self, event: Event) -> None:
         event["stage"] = self.options.name
@@ -97,31 +95,34 @@ class Check(Step):
         self._label(event)
         return event
 
-    def _read(self, result: object, echoed: bool, *, warn: bool) -> list[Verdict]:
-        """One verdict, or one for each candidate of a batch."""
+    def _read(self, result: object) -> list[Verdict] | None:
         options = self.options
-        validator = bool(options.rejects) and options.verdict is None
-        if validator and echoed and not isinstance(result, bool):
-            return [ACCEPTED]
+        validator = False
         try:
             if options.verdict is not None:
                 result = options.verdict(result)
+            elif options.rejects:
+                validator = True
+                if not isinstance(result, bool) and self._echoes(result):
+                    return [ACCEPTED]
             if self._batch and not validator and (verdicts := read_verdicts(result, len(self._batch))):
                 return verdicts
             if not options.gate and (scores := self._scores(result)):
                 return scores
-            if (verdict := read_verdict(result, validator=validator)) is not None:
-                return [verdict]
+            verdict = read_verdict(result, validator=validator)
         except Exception as error:
             contain("a verdict could not be read", error, "It counts as unknown.")
             return [_UNKNOWN]
-        if warn:
-            contain(
-                "a verifier returned something that is not a verdict",
-                advice=f"Stage {options.name!r} returned a {type(result).__name__}, which counts as unknown. "
-                "Return a bool, (ok, reason) or vloop.Verdict, or give vloop.verify a verdict= function or rejects=.",
-            )
-        return [_UNKNOWN]
+        return None if verdict is None else [verdict]
+
+    def _unknown(self, result: object) -> Verdict:
+        kind = "None" if result is None or result is NOTHING else f"a {type(result).__name__}"
+        contain(
+            "a verifier returned something that is not a verdict",
+            advice=f"Stage {self.options.name!r} returned {kind}, which counts as unknown. "
+            "Return a bool, (ok, reason) or vloop.Verdict, or give vloop.verify a verdict= function or rejects=.",
+        )
+        return _UNKNOWN
 
     def _scores(self, result: Any) -> list[Verdict]:
         """A stage that does not gate may give a bare number."""
@@ -131,19 +132,15 @@ class Check(Step):
             return [Verdict(None, score=score) for score in scores]
         return []
 
-    def _record(self, event: Event, verdict: Verdict | None, batch: list[Candidate], now: int) -> None:
-        evidenced = False
-        if verdict is not None:
-            accepted = verdict.accepted
-            event["verdict"] = "accepted" if accepted else "unknown" if accepted is None else "rejected"
-            if accepted is False:
-                event.update(self.recording.telemetry.privacy.reason(verdict))
-            if verdict.score is not None or verdict.evidence_at is not None:
-                evidenced = self._weigh(event, verdict)
-        # One verdict on a list of candidates is about the whole attempt.
-        candidate = batch[0] if len(batch) == 1 else self._candidate
-        certain = self._certain or bool(batch)
-        record_check(self.recording, self.attempt, event, candidate, now, certain=certain, evidenced=evidenced)
+    def _record(self, event: Event, verdict: Verdict, candidate: Candidate | None, now: int) -> None:
+        if verdict.accepted is False:
+            event["verdict"] = "rejected"
+            event.update(self.recording.telemetry.privacy.reason(verdict))
+        else:
+            event["verdict"] = "accepted" if verdict.accepted else "unknown"
+        evidenced = (verdict.score is not None or verdict.evidence_at is not None) and self._weigh(event, verdict)
+        self.attempt.failure = None
+        record_check(self.recording, self.attempt, event, candidate, now, self._certain, evidenced)
 
     def _weigh(self, event: Event, verdict: Verdict) -> bool:
         """Add the score, and whether the evidence is stale. True if there is evidence."""
@@ -167,7 +164,6 @@ def record_check(
     event: Event,
     candidate: Candidate | None,
     now: int,
-    *,
     certain: bool = True,
     evidenced: bool = False,
 ) -> None:

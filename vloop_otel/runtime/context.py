@@ -2,6 +2,7 @@
 
 import os
 from contextvars import ContextVar, Token
+from enum import Enum
 from typing import TYPE_CHECKING, Any, Final
 
 from opentelemetry.context import Context, attach, detach
@@ -11,7 +12,12 @@ if TYPE_CHECKING:
     from vloop_otel.runtime.steps import Step
     from vloop_otel.runtime.watch import Watch
 
-NOTHING: Final[Any] = object()  # no value at all, where None would be one
+
+class _Nothing(Enum):  # so that it is itself again after pickling
+    NOTHING = "nothing"
+
+
+NOTHING: Final[Any] = _Nothing.NOTHING  # no value at all, where None would be one
 
 Tokens = tuple[Token["Scope | None"], Token[Context]]
 
@@ -24,19 +30,9 @@ class Scope:
     follows_streams = False  # whether a stream that the call returns is part of it
 
     otel: Context
-
-    @property
-    def recording(self) -> "Recording":
-        raise NotImplementedError
-
-    @property
-    def step(self) -> "Step | None":
-        """The step that is under way here, if one is."""
-        return None
-
-    @property
-    def watch(self) -> "Watch | None":
-        return None
+    recording: "Recording"
+    step: "Step | None" = None  # the step that is under way here, if one is
+    watch: "Watch | None" = None
 
     @property
     def spender(self) -> "Step | Watch | None":
@@ -53,22 +49,14 @@ class Scope:
 class Borrowed(Scope):
     """Another scope's run and step, made current somewhere else."""
 
-    __slots__ = ("_origin",)
+    __slots__ = ("_origin", "recording", "watch")
 
     def __init__(self, origin: Scope, otel: Context) -> None:
-        self._origin, self.otel = origin, otel
+        self._origin, self.otel, self.recording, self.watch = origin, otel, origin.recording, origin.watch
 
     @property
-    def recording(self) -> "Recording":
-        return self._origin.recording
-
-    @property
-    def step(self) -> "Step | None":
+    def step(self) -> "Step | None":  # type: ignore[override]
         return self._origin.step
-
-    @property
-    def watch(self) -> "Watch | None":
-        return self._origin.watch
 
 
 current: ContextVar[Scope | None] = ContextVar("vloop_scope", default=None)

@@ -98,7 +98,7 @@ def generate(target: Any = None, /, **options: Any) -> Any:
         rejects: Exceptions that mean that the model's output was refused, such as a parser's.
     """
     _only(options, "generate", "model", "usd", "usage", "candidates", "rejects")
-    return _decorate(target, lambda name: _Step(Generation, StepOptions(name=name, **options)))
+    return _decorate(target, lambda name: _Step(Generation, StepOptions(phase="generate", name=name, **options)))
 
 
 @overload
@@ -142,7 +142,9 @@ def verify(target: Any = None, /, *, stage: str | None = None, **options: Any) -
     if isinstance(target, str):
         target, stage = None, target
     _only(options, "verify", "kind", "model", "gate", "verdict", "rejects", "usd", "usd_per_hour")
-    return _decorate(target, lambda name: _Step(Check, StepOptions(name=name if stage is None else stage, **options)))
+    return _decorate(
+        target, lambda name: _Step(Check, StepOptions(phase="verify", name=name if stage is None else stage, **options))
+    )
 
 
 def usage(

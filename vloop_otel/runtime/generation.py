@@ -21,39 +21,32 @@ _MOST_STREAMED = 4_000_000  # characters kept of a stream; a longer one gets no 
 
 
 class Generation(Step):
-    __slots__ = ("_context", "_host", "_made", "_pieces", "_size")
-
     follows_streams = True
 
+    _context = ""
+    _pieces: list[str] | None = None
+    _size = 0
+
     def __init__(
-        self,
-        around: Scope,
-        options: StepOptions,
-        parent: Context,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        duration: float | None = NOTHING,
+        self, around: Scope, options: StepOptions, parent: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        recording = around.recording
+        self.begin(around, options, parent, args, kwargs)
+        recording = self.recording
         # Inside another step, such as a judge's, it is a model call of that step and makes no candidate.
-        self._host = host = around.step
-        if host is None:
+        if self.host is None:
             with recording.lock:
                 self.attempt = recording.attempt_for_step(generating=True)
-        self._made: list[Candidate] = []
-        self._pieces: list[str] | None = None
-        self._size = 0
-        privacy = recording.telemetry.privacy
-        self._context = privacy.call(args, kwargs) if privacy.content == "full" else ""
-        self.begin(around, host, options, f"generate {options.name}", parent, args, kwargs, duration)
+            self._made: list[Candidate] = []
+        if recording.telemetry.privacy.content == "full":
+            self._context = recording.telemetry.privacy.call(args, kwargs)
 
     def yielded(self, item: object) -> None:
         try:
             if self._pieces is None:
                 self._pieces = []
-            if self.options.candidates and self._host is None:
+            if self.options.candidates and self.host is None:
                 self.spend().result(item, batch=True)
-                self._make([item], self.recording.telemetry.now())  # its check may come before the next one
+                self._make(item, self.recording.telemetry.now())  # its check may come before the next one
                 return
             self.read_chunk(item)
             if self._size <= _MOST_STREAMED and (text := chunk_text(item)):
@@ -63,11 +56,11 @@ class Generation(Step):
             contain("a chunk of a stream could not be read", error)
 
     def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
-        parts = self.spent(result, event.get("duration_s"), bool(self.options.candidates))
-        if self._host is not None:
+        parts = self.spent(result)
+        if self.host is not None:
             for part in parts:
-                add(self._host.spend().read, part)
-            return {}
+                add(self.host.spend().read, part)
+            return event
         if parts:
             event.update(parts[0])
         if self._context:
@@ -75,9 +68,10 @@ class Generation(Step):
         # A stream that is closed early is a candidate: the consumer had read enough.
         if error is None or (isinstance(error, GeneratorExit) and self._pieces is not None):
             if not self._made:
-                self._make([result] if type(result) is str else self._values(result), now)
+                for value in (result,) if type(result) is str else self._values(result):
+                    self._make(value, now)
             self._record_candidates(event, now)
-        elif isinstance(error, self.options.rejects):
+        elif self.rejects(error):
             event = self._refused(event, error, now)
         else:
             self._failed(event, error, now)
@@ -87,7 +81,7 @@ class Generation(Step):
 
     def _refused(self, event: Event, error: BaseException, now: int) -> Event:
         """A candidate that we never see, and its rejection."""
-        self._make([NOTHING], now)
+        self._make(NOTHING, now)
         self._record_candidates(event, now)
         check = self.recording.base.copy()
         check["stage"], check["verdict"] = "generate", "rejected"
@@ -123,19 +117,18 @@ class Generation(Step):
             contain("the candidates in a result could not be read", error, "The result counts as one.")
         return [result]
 
-    def _make(self, values: list[object], now: int) -> None:
-        for value in values:
-            candidate = Candidate(new_id(), value, now)
-            self._made.append(candidate)
-            with self.recording.lock:
-                self.recording.attempts.add(self.attempt, candidate)
+    def _make(self, value: object, now: int) -> None:
+        candidate = Candidate(new_id(), value, now)
+        self._made.append(candidate)
+        with self.recording.lock:
+            self.recording.attempts.add(self.attempt, candidate)
 
     def _record_candidates(self, event: Event, now: int) -> None:
         """The first candidate's event is the one given, which has the call's time and spend."""
         recording = self.recording
         privacy = recording.telemetry.privacy
-        for position, candidate in enumerate(self._made):
-            if position:
+        for candidate in self._made:
+            if "id" in event:
                 model, event = event.get("model"), {**recording.base, "sibling": True}
                 if model:
                     event["model"] = model

@@ -30,7 +30,7 @@ class _Reader(SpanProcessor):
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         scope = current.get()
-        if scope is None or (spender := scope.spender) is None:
+        if scope is None or (spender := scope.step or scope.watch) is None:
             return
         try:
             if span.instrumentation_scope is not None and span.instrumentation_scope.name == "vloop_otel":

@@ -180,7 +180,7 @@ class MeterMetrics(Metrics):
         super().__init__(MeterBackend(provider, self._drain))
 
     def take(self, event: Event) -> None:
-        if "model" in event and not _prices.loaded and pricing.is_priceable(event):
+        if ("input_tokens" in event or "output_tokens" in event) and not _prices.loaded:
             super().take(event)  # the table must start to load now: by the last collection, no thread can start
             return
         self._queue.append(event)

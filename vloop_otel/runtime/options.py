@@ -1,11 +1,12 @@
 """The decorators' options. They are checked when the decorator is applied, so that a mistake shows at start-up."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import isfinite
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from vloop_otel.core.events import VerifierKind
+from vloop_otel.runtime.context import NOTHING
 from vloop_otel.runtime.faults import contain
 from vloop_otel.runtime.privacy import NAME_LIMIT, clean_name
 from vloop_otel.runtime.responses import Usage
@@ -45,6 +46,10 @@ class StepOptions:
     kind: VerifierKind = "code"
     gate: bool = True
     verdict: Callable[[Any], object] | None = None
+    phase: Literal["generate", "verify"]
+    took: float | None = NOTHING  # given for a step that a hook reports when it is over; None if unknown
+    span_name: str = field(init=False)
+    priced: bool = field(init=False)  # whether an option says what it spends
 
     def __post_init__(self) -> None:
         check_name("stage", self.name)
@@ -60,6 +65,8 @@ class StepOptions:
         _settle_exceptions(self, "rejects")
         if not isinstance(self.candidates, int) and not callable(self.candidates):
             raise TypeError(f"candidates must be True or a function of the result, not {self.candidates!r}")
+        object.__setattr__(self, "span_name", f"{self.phase} {self.name}")
+        object.__setattr__(self, "priced", (self.usd, self.usd_per_hour, self.usage) != (None, None, None))
         if self.kind not in get_args(VerifierKind):
             raise ValueError(f"kind must be 'code', 'judge' or 'human', not {self.kind!r}")
         if not isinstance(self.gate, bool):

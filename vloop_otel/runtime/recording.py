@@ -86,7 +86,7 @@ class Recording(Scope):
         self._process = _process
 
     @property
-    def recording(self) -> "Recording":
+    def recording(self) -> "Recording":  # type: ignore[override]
         return self
 
     def start(self, args: tuple[Any, ...], kwargs: dict[str, Any], parent: Context | None = None) -> None:

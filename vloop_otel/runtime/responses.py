@@ -7,6 +7,7 @@ from vloop_otel.core.verdicts import member
 from vloop_otel.runtime.context import NOTHING
 
 PLAIN = (str, bytes, int, float, type(None))
+_PLAIN_TYPES = frozenset({*PLAIN, bool, type(NOTHING)})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,9 +57,9 @@ _THOUGHTS = ("thoughts_token_count", "thoughtsTokenCount")
 
 def may_hold_usage(result: object) -> bool:
     """A quick no for the commonest results: text, a flag, and (ok, reason)."""
-    if type(result) is not tuple:
-        return result is not NOTHING and not isinstance(result, PLAIN)
-    return len(result) != 2 or not (isinstance(result[0], PLAIN) and isinstance(result[1], PLAIN))
+    if type(result) is tuple and len(result) == 2:
+        return type(result[0]) not in _PLAIN_TYPES or type(result[1]) not in _PLAIN_TYPES
+    return type(result) not in _PLAIN_TYPES
 
 
 def response_usage(response: object) -> Usage | None:

@@ -118,8 +118,10 @@ class Run:
         """Record a generate call that is over. `usage` is a provider's response or a `vloop.Usage`."""
         try:
             recording = self._open()
-            options = StepOptions(name=recording.options.name, model=_name(model))
-            step = Generation(recording, options, recording.otel, (), {}, amount(duration_s))
+            options = StepOptions(
+                phase="generate", name=recording.options.name, model=_name(model), took=amount(duration_s)
+            )
+            step = Generation(recording, options, recording.otel, (), {})
             self._state(step.spend(), usage)
             step.finish(candidate, error)
         except Exception as fault:
@@ -141,9 +143,12 @@ class Run:
         """Record a check that is over. `verdict` is anything that a verifier may return; `error` means it crashed."""
         try:
             recording = self._open()
-            options = StepOptions(name=_name(stage) or "verify", kind=kind, gate=gate, model=_name(model))
+            stage, model = _name(stage) or "verify", _name(model)
+            options = StepOptions(
+                phase="verify", name=stage, kind=kind, gate=gate, model=model, took=amount(duration_s)
+            )
             arguments = () if candidate is NOTHING else (candidate,)
-            step = Check(recording, options, recording.otel, arguments, {}, amount(duration_s))
+            step = Check(recording, options, recording.otel, arguments, {})
             self._state(step.spend(), usage)
             step.finish(verdict, error)
         except Exception as fault:

@@ -8,33 +8,23 @@ from opentelemetry.trace import Span, StatusCode, Tracer, get_current_span, set_
 from vloop_otel.core.events import Event
 from vloop_otel.runtime.faults import contain
 
-Attributes = dict[str, Any]
-
-# By event field. Attempts and cost have no name in the GenAI conventions.
-_TOKENS = (
-    ("input_tokens", "gen_ai.usage.input_tokens"),
-    ("output_tokens", "gen_ai.usage.output_tokens"),
-    ("cached_tokens", "gen_ai.usage.cache_read.input_tokens"),
-    ("cache_write_tokens", "gen_ai.usage.cache_creation.input_tokens"),
-)
-_NAMES = {
-    "run_id": "vloop.run_id",
-    "loop": "vloop.loop",
+# By event field, those that most spans lack. Attempts and cost have no name in the GenAI conventions.
+_RARER = {
     "task": "vloop.task",
     "version": "vloop.version",
     "variant": "vloop.variant",
-    "outcome": "vloop.outcome",
     "returned_rejected": "vloop.returned_rejected",
-    "attempt": "vloop.attempt",
     "stale": "vloop.stale",
     "usd": "vloop.usd",
-    "model": "gen_ai.request.model",
     "provider": "gen_ai.provider.name",
-    "verdict": "gen_ai.evaluation.score.label",
     "score": "gen_ai.evaluation.score.value",
-    "stage": "gen_ai.evaluation.name",
-    "template": "gen_ai.evaluation.explanation",
-    "reason": "gen_ai.evaluation.explanation",  # after the template in an event, so it wins
+}
+_RARER_FIELDS = frozenset(_RARER)
+_TOKENS = {
+    "input_tokens": "gen_ai.usage.input_tokens",
+    "output_tokens": "gen_ai.usage.output_tokens",
+    "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "cache_write_tokens": "gen_ai.usage.cache_creation.input_tokens",
 }
 
 
@@ -55,18 +45,28 @@ def start(tracer: Tracer | None, name: str, parent: Context, at: int, event: Eve
     return span, context
 
 
-def end(span: Span | None, event: Any, at: int, tokens: bool = False) -> None:
+def end(span: Any, event: Any, at: int, tokens: bool = False) -> None:
     """End a span with an event's fields. Leave `tokens` out where a span beneath has them, or backends sum both."""
     if span is None:
         return
     try:
         if span.is_recording():
-            attributes = {}
-            for field in event:
-                if field in _NAMES:
-                    attributes[_NAMES[field]] = event[field]
+            attributes = {"vloop.run_id": event["run_id"], "vloop.loop": event["loop"]}
+            if "attempt" in event:
+                attributes["vloop.attempt"] = event["attempt"]
+            if "model" in event:
+                attributes["gen_ai.request.model"] = event["model"]
+            if "stage" in event:
+                attributes["gen_ai.evaluation.name"] = event["stage"]
+                attributes["gen_ai.evaluation.score.label"] = event["verdict"]
+                if explanation := event.get("reason") or event.get("template"):
+                    attributes["gen_ai.evaluation.explanation"] = explanation
+            elif "outcome" in event:
+                attributes["vloop.outcome"] = event["outcome"]
+            if not _RARER_FIELDS.isdisjoint(event):
+                attributes |= {_RARER[field]: event[field] for field in _RARER_FIELDS.intersection(event)}
             if tokens:
-                attributes.update((name, event[field]) for field, name in _TOKENS if field in event)
+                attributes |= {name: event[field] for field, name in _TOKENS.items() if field in event}
             if "error" in event and "error" in (event.get("verdict"), event.get("outcome")):
                 attributes["error.type"] = event["error"]
                 span.set_status(StatusCode.ERROR, event["error"])  # the type alone: a message may quote a prompt
@@ -76,7 +76,7 @@ def end(span: Span | None, event: Any, at: int, tokens: bool = False) -> None:
         contain("a span could not be ended", error)
 
 
-def _set(span: Any, attributes: Attributes) -> None:
+def _set(span: Any, attributes: dict[str, object]) -> None:
     """`set_attributes`, less the SDK's cleaning of values, which ours do not need and which is a tenth of our cost.
 
     Any other kind of span, a limit that might apply, or an SDK that is built otherwise gets the public method.
@@ -85,7 +85,7 @@ def _set(span: Any, attributes: Attributes) -> None:
         if type(span).__module__ == "opentelemetry.sdk.trace":
             held = span._attributes
             if held.max_value_len is None and len(held._dict) + len(attributes) <= held.maxlen:
-                held._dict.update(attributes)
+                held._dict |= attributes
                 return
     except (AttributeError, TypeError):
         pass

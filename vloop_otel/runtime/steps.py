@@ -18,57 +18,34 @@ from vloop_otel.runtime.watch import Watch
 
 
 class Step(Scope):
-    __slots__ = (
-        "_began",
-        "_duration",
-        "_enclosing",
-        "_event",
-        "_span",
-        "_spend",
-        "attempt",
-        "done",
-        "options",
-        "recording",
-        "watch",
-    )
+    """The defaults below spare each step the time to set them."""
 
     attempt: Attempt
-    recording: Recording
-    watch: Watch | None
+    done = False
+    host: "Step | None" = None  # the step that this one runs inside
+    _spend: Spend | None = None
 
     def begin(
-        self,
-        around: Scope,
-        host: "Step | None",
-        options: StepOptions,
-        span_name: str,
-        parent: Context,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        duration: float | None,
+        self, around: Scope, options: StepOptions, parent: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        """`duration` is NOTHING for a call that is starting. Otherwise the step is over, and took that long."""
         recording = self.recording = around.recording
-        self.watch = around.watch
         self.options = options
-        self.done = False
-        self._duration = duration
-        self._enclosing = host or self.watch or recording.enclosing
-        self._spend: Spend | None = None
+        if around is not recording:
+            self.host, self.watch = around.step, around.watch
         event = self._event = recording.base.copy()
-        if (model := options.model) is not None:
-            model = model if type(model) is str else text_option("model", model, args, kwargs)
-            if model:
-                event["model"] = model
+        if (model := options.model) is not None and (
+            type(model) is str or (model := text_option("model", model, args, kwargs))
+        ):
+            event["model"] = model
         telemetry = recording.telemetry
-        started = telemetry.now()
-        if duration is not NOTHING and duration:
-            started = max(0, started - int(duration * 1e9))
-        self._span, self.otel = spans.start(telemetry.tracer, span_name, parent, started, event)
-        self._began = perf_counter() if telemetry.now is time_ns else started  # the system's clock may be set back
+        started = self._started = telemetry.now()
+        if options.took is not NOTHING:
+            started = max(0, started - int((options.took or 0) * 1e9))
+        self._span, self.otel = spans.start(telemetry.tracer, options.span_name, parent, started, event)
+        self._began = perf_counter()  # since the system's clock may be set back
 
     @property
-    def step(self) -> "Step | None":
+    def step(self) -> "Step | None":  # type: ignore[override]
         return None if self.done else self
 
     def spend(self) -> Spend:
@@ -76,7 +53,8 @@ class Step(Scope):
         if self._spend is None:
             with self.recording.lock:
                 if self._spend is None:
-                    self._spend = Spend(self._enclosing.spend() if self._enclosing is not None else None)
+                    enclosing = self.host or self.watch or self.recording.enclosing
+                    self._spend = Spend(enclosing.spend() if enclosing is not None else None)
         return self._spend
 
     def finish(self, result: object, error: BaseException | None) -> None:
@@ -84,15 +62,17 @@ class Step(Scope):
             return
         self.done = True
         try:
-            clock, event, duration = self.recording.telemetry.now, self._event, self._duration
+            clock, event = self.recording.telemetry.now, self._event
             now = clock()
-            if duration is NOTHING:
-                duration = perf_counter() - self._began if clock is time_ns else max(0, now - self._began) / 1e9
-            if duration is not None:
-                event["duration_s"] = duration
+            if (took := self.options.took) is NOTHING:
+                event["duration_s"] = (
+                    perf_counter() - self._began if clock is time_ns else max(0, now - self._started) / 1e9
+                )
+            elif took is not None:
+                event["duration_s"] = took
             shown = self.conclude(event, result, error, now)
             spans.end(self._span, shown, now, self._spend is not None and not self._spend.spans)
-            if self.watch is not None and shown:
+            if self.watch is not None and "kind" in shown:
                 self.watch.saw(shown)
         except Exception as fault:
             contain("a step could not be recorded", fault)
@@ -100,6 +80,10 @@ class Step(Scope):
     def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
         """Complete and record the step's events, and return the fields for its span."""
         raise NotImplementedError
+
+    def rejects(self, error: BaseException) -> bool:
+        """A pause is no rejection, even under `rejects=Exception`."""
+        return isinstance(error, self.options.rejects) and self.recording.classify(error) != "paused"
 
     def failure(self, event: Event, error: BaseException) -> StepVerdict:
         verdict = "cancelled" if isinstance(error, SystemExit) else self.recording.classify(error)
@@ -111,10 +95,12 @@ class Step(Scope):
         if self.options.usage is None:
             self.spend().chunk(chunk)
 
-    def spent(self, result: object, duration: float | None, batch: bool = False) -> list[Event]:
+    def spent(self, result: object) -> list[Event]:
         """What the step spent, by model, with the user's own prices applied."""
         options = self.options
-        usd = options.usd
+        if not options.priced and self._spend is None and not may_hold_usage(result):
+            return []
+        usd, duration = options.usd, self._event.get("duration_s")
         try:
             if options.usage is not None:
                 if not callable(options.usage):
@@ -122,7 +108,7 @@ class Step(Scope):
                 elif result is not NOTHING:
                     state(self.spend(), ask("usage", options.usage, result))
             elif may_hold_usage(result):
-                self.spend().result(result, batch=batch)
+                self.spend().result(result, batch=bool(options.candidates))
             if callable(usd):
                 usd = None if result is NOTHING else amount(ask("usd", usd, result))
         except Exception as error:

@@ -19,8 +19,6 @@ class Watch(Scope):
 
     __slots__ = ("_spend", "_tokens", "checks", "failures", "generates", "recording", "rejections")
 
-    recording: Recording
-
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.generates = self.checks = 0
@@ -38,7 +36,7 @@ class Watch(Scope):
         leave(self._tokens.pop())
 
     @property
-    def watch(self) -> Self:
+    def watch(self) -> Self:  # type: ignore[override]
         return self
 
     def spend(self) -> Spend:

@@ -14,6 +14,8 @@ from vloop_otel.runtime.context import NOTHING, Scope, current, enter, leave
 from vloop_otel.runtime.generators import async_generator_function, iterate, iterate_async
 from vloop_otel.runtime.streams import tap
 
+_FINAL = frozenset({str, bool, tuple, type(None)})  # the commonest results, which hold no work to come
+
 
 class Opener(Protocol):
     def open(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
@@ -88,6 +90,9 @@ def _wrapper(target: Any, opener: Opener) -> Callable[..., Any]:
             raise
         finally:
             leave(tokens)
+        if type(result) in _FINAL:
+            scope.finish(result, None)
+            return result
         return _returned(scope, result)
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
@@ -115,7 +120,7 @@ def _returned(scope: Scope, result: Any) -> Any:
     rest: Any
     if kind is CoroutineType:
         rest = _await(scope, result)
-    elif kind is str or not scope.follows_streams:
+    elif not scope.follows_streams:
         scope.finish(result, None)
         return result
     elif kind is GeneratorType:
