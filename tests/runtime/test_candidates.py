@@ -51,6 +51,13 @@ def test_a_list_is_one_candidate_unless_it_is_declared_a_batch(seen):
     assert ties(seen) == [0]
 
 
+def test_a_candidate_with_fields_named_like_a_responses_is_still_one_whole_candidate(seen):
+    with vloop.run("quiz"):
+        for question in ("2 + 2?", "3 + 1?"):
+            write({"question": question, "choices": ["4", {"message": "5"}], "usage": "tests", "text": "Pick one"})
+    assert len({event["candidate_sha"] for event in events(seen, "generate")}) == len(events(seen, "generate")) == 2
+
+
 def test_checks_of_derived_values_go_to_the_candidates_in_turn_and_claim_no_hash(seen):
     with vloop.run("sql"):
         parsed = [len(write(query)) + n for n, query in enumerate(QUERIES)]

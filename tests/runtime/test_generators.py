@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import functools
 import gc
 import inspect
 
@@ -130,6 +131,14 @@ def test_a_generator_keeps_its_context_between_items_and_leaks_none(seen, tracin
         assert (run_id, kept_its_span) == (only(seen.runs).id, True)
         assert vloop.current_run() is None
         assert trace.get_current_span() is trace.INVALID_SPAN
+
+
+def test_a_generator_loop_behind_another_decorator_still_covers_its_steps(seen):
+    def attempts():
+        yield check(True, write("a"))
+
+    list(vloop.loop(functools.wraps(attempts)(lambda: attempts()))())
+    assert only(seen.runs).outcome == "accepted"
 
 
 def test_two_interleaved_generator_loops_do_not_mix(seen):

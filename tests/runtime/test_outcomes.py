@@ -57,6 +57,7 @@ ENDINGS = {
     "it was interrupted": ("cancelled", lambda: (check(False, write("a")), obey(KeyboardInterrupt()))),
     "a signal handler exited in a step": ("cancelled", lambda: write(SystemExit(0))),
     "a framework paused it": ("paused", lambda: check(GraphInterrupt(), write("a"), kind="human")),
+    "a pause is no rejection": ("paused", lambda: check(GraphInterrupt(), write("a"), rejects=Exception)),
     "its own exception paused it": ("paused", lambda: obey(ExceptionGroup("", [NeedsApproval()]))),
     "it paused itself": ("paused", lambda: (write("a"), vloop.current_run().pause())),
 }
@@ -151,7 +152,11 @@ def test_a_loop_may_mark_its_own_attempts(seen):
         for verdict in (False, False, True):
             run.attempt()
             check(verdict)
-    assert (only(seen.runs).outcome, only(seen.runs).attempts) == ("accepted", 3)
+        with run.attempt():
+            vloop.usage(usd=1)
+            check(True)
+    assert only(events(seen, "usage"))["attempt"] == 4
+    assert (only(seen.runs).outcome, only(seen.runs).attempts) == ("accepted", 4)
 
 
 @pytest.mark.parametrize(

@@ -185,6 +185,19 @@ def test_a_response_from_litellms_cache_costs_nothing(seen):
     assert only(seen.runs).usd == 0
 
 
+def test_usage_of_zeros_is_unknown_and_litellms_late_usage_is_read(seen):
+    @vloop.generate(model="gpt-4o")
+    def stream():
+        hidden = {"usage": {"prompt_tokens": 0, "completion_tokens": 0}}
+        yield {"choices": [], "_hidden_params": hidden}
+        hidden["usage"] = {"prompt_tokens": 8, "completion_tokens": 5}
+
+    with vloop.run("sql"):
+        write(chat() | {"usage": {"prompt_tokens": 0, "completion_tokens": 0}})
+        list(stream())
+    assert [event.get("input_tokens") for event in events(seen, "generate")] == [None, 8]
+
+
 def test_a_response_is_paid_for_once_however_it_is_handed_on(seen):
     inner = vloop.loop(lambda: write(chat()), name="inner")
     with vloop.run("outer"):

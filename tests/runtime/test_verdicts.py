@@ -75,6 +75,7 @@ def test_a_pass_is_read(verdict, seen):
         ({"ok": True, "valid": False, "errors": [{"loc": ("a", 0), "msg": "missing"}]}, "a.0: missing"),
         (["too long", SimpleNamespace(message="too dull")], "too long\ntoo dull"),
         (CompletedProcess([], 1, b"2 failed", b"\xff"), "2 failed\n\ufffd"),
+        ([{"message": "too long", "row": 5, "input": "private"}], "too long [row=5]"),
         (CompletedProcess([], 1), None),
     ],
 )

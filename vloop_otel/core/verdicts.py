@@ -9,6 +9,7 @@ from typing import Any
 _FLAGS = ("accepted", "ok", "passed", "valid")
 _REASONS = ("reason", "violations", "errors", "error", "feedback", "message")
 _MESSAGES = ("message", "msg", "reason")
+_NO_DETAIL = {*_FLAGS, *_MESSAGES, "loc", "field", "path", "input", "instance", "url"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +89,7 @@ def reason_text(reason: object) -> str:
     for name in _MESSAGES:
         if isinstance(message := member(reason, name), str):
             place = _location(reason)
-            return f"{place}: {message}" if place else message
+            return (f"{place}: {message}" if place else message) + _details(reason)
     return str(reason)
 
 
@@ -160,6 +161,17 @@ def _exit_status(process: CompletedProcess[Any] | CalledProcessError) -> Verdict
 def _location(violation: object) -> str:
     place = member(violation, "loc") or member(violation, "field") or member(violation, "path")
     return ".".join(map(str, place)) if isinstance(place, list | tuple) else place if isinstance(place, str) else ""
+
+
+def _details(violation: object) -> str:
+    """Its other plain fields, such as a rule or a row, without which two violations might look the same."""
+    fields = violation if isinstance(violation, Mapping) else getattr(violation, "__dict__", {})
+    listed = [
+        f"{name}={value!r}"
+        for name, value in fields.items()
+        if isinstance(value, str | int | float) and name not in _NO_DETAIL and not str(name).startswith("_")
+    ]
+    return f" [{', '.join(listed)}]" if listed else ""
 
 
 def _exception_text(error: Any) -> str:

@@ -48,10 +48,7 @@ class Check(Step):
 
     def yielded(self, item: object) -> None:
         self._last_item = item
-        try:
-            self.read_chunk(item)
-        except Exception as error:
-            contain("a chunk of a stream could not be read", error)
+        self.read_chunk(item)
 
     def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
         # A response that it was given and hands back is not its own.

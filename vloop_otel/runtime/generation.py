@@ -26,6 +26,7 @@ class Generation(Step):
     _context = ""
     _pieces: list[str] | None = None
     _size = 0
+    _last_chunk: object = None
 
     def __init__(
         self, around: Scope, options: StepOptions, parent: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -49,6 +50,7 @@ class Generation(Step):
                 self._make(item, self.recording.telemetry.now())  # its check may come before the next one
                 return
             self.read_chunk(item)
+            self._last_chunk = item
             if self._size <= _MOST_STREAMED and (text := chunk_text(item)):
                 self._pieces.append(text)
                 self._size += len(text)
@@ -56,6 +58,8 @@ class Generation(Step):
             contain("a chunk of a stream could not be read", error)
 
     def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
+        if self._last_chunk is not None:
+            self.read_chunk(self._last_chunk)  # LiteLLM fills in its usage after handing it out
         parts = self.spent(result)
         if self.host is not None:
             for part in parts:

@@ -208,7 +208,7 @@ class Recording(Scope):
             last = self.attempts.last
             if last.failure is None or (last.candidates and last.failure != "paused"):
                 return "unverified"
-            return _ENDINGS[last.failure]
+            return "paused" if last.failure == "paused" else "error"
         verdict = self.classify(error)
         if verdict == "error" and (blamed := self._blamed(error)):
             # A timeout cancels the step from within the run, which then fails.

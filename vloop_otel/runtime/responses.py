@@ -77,7 +77,9 @@ def response_usage(response: object) -> Usage | None:
         return None
     model = _any(response, "model", "model_version", "modelVersion", "model_name")
     unbilled = member(hidden, "cache_hit") is True  # LiteLLM's own cache
-    return _counted(counts, model if isinstance(model, str) else None, 0.0 if unbilled else None)
+    usage = _counted(counts, model if isinstance(model, str) else None, 0.0 if unbilled else None)
+    # No call takes no tokens: zeros are a server's way to say that it does not know.
+    return usage if usage and (unbilled or usage.input_tokens or usage.output_tokens) else None
 
 
 def stated_usage(value: object) -> Usage | None:
@@ -96,10 +98,13 @@ def response_id(chunk: object) -> object:
 
 def response_texts(response: object) -> list[str]:
     """The output of each choice in a response, with no ids or counts, which differ even where the output does not."""
-    if isinstance(choices := member(response, "choices"), list):  # OpenAI chat, LiteLLM
-        return [_text(_any(choice, "message", "delta") or choice) for choice in choices]
-    if _any(response, "usage", "usage_metadata", "usageMetadata") is None:
+    choices = member(response, "choices")  # OpenAI chat, LiteLLM; or the options of a quiz that a model wrote
+    if isinstance(choices, list) and all(not isinstance(_any(each, "message", "delta"), PLAIN) for each in choices):
+        return [_text(_any(choice, "message", "delta")) for choice in choices]
+    if response_usage(response) is None:
         return []
+    if isinstance(choices, list):  # OpenAI's older completions
+        return [_text(choice) for choice in choices]
     if isinstance(choices := member(response, "candidates"), list):  # Gemini
         return [_text(choice) for choice in choices]
     text = _text(_any(response, "output", "content", "text"))  # OpenAI responses, Anthropic, LangChain

@@ -166,7 +166,10 @@ class Run:
                 recording.telemetry.price(part, name)
             if any(map(has_tokens, spend.stated)):
                 spend.recorded_tokens()
-            record_spend(recording, spend.stated, recording.attempts.last.number)
+            with recording.lock:
+                attempts = recording.attempts
+                attempt = recording.attempt_for_step(generating=False) if attempts.held else attempts.last
+            record_spend(recording, spend.stated, attempt.number)
         except Exception as fault:
             contain("usage could not be read", fault, "Pass a provider's response or a vloop.Usage.")
 

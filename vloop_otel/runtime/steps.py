@@ -93,7 +93,10 @@ class Step(Scope):
 
     def read_chunk(self, chunk: object) -> None:
         if self.options.usage is None:
-            self.spend().chunk(chunk)
+            try:
+                self.spend().chunk(chunk)
+            except Exception as error:
+                contain("a chunk of a stream could not be read", error)
 
     def spent(self, result: object) -> list[Event]:
         """What the step spent, by model, with the user's own prices applied."""

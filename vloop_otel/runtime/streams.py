@@ -15,12 +15,14 @@ _SCOPES = "_vloop_scopes"
 
 def tap(scope: Scope, stream: Any) -> bool:
     """Report the stream's chunks and its end to the scope. False if this is no stream that can be followed."""
-    kind: Any = type(stream)
+    kind = type(stream)
     if not (hasattr(kind, "__next__") or hasattr(kind, "__anext__")):
         return False
     if not any("Stream" in base.__name__ for base in kind.__mro__):
         return False
     try:
+        while stream.__class__ is not type(stream):  # an instrumentation's proxy, which reads from the real one
+            stream = stream.__wrapped__
         # OpenAI's and Anthropic's read all their chunks from one generator.
         source = getattr(stream, "_iterator", None)
         if isinstance(source, AsyncGeneratorType):
@@ -30,7 +32,7 @@ def tap(scope: Scope, stream: Any) -> bool:
         else:  # LiteLLM's has no such seam
             scopes = vars(stream).get(_SCOPES, ())  # a generate inside this one may follow it already
             if not scopes:
-                stream.__class__ = _followed(kind)
+                stream.__class__ = _followed(stream.__class__)
             vars(stream)[_SCOPES] = (*scopes, scope)
         if callable(close := getattr(stream, "close", None)) and not inspect.iscoroutinefunction(close):
             vars(stream)["close"] = _closing(scope, close)

@@ -77,6 +77,9 @@ def _by_name(target: Any) -> Any:
 
 def _wrapper(target: Any, opener: Opener) -> Callable[..., Any]:
     open_scope = opener.open
+    inner = inspect.unwrap(target) if isinstance(target, FunctionType) else target
+    # Another decorator may hide a generator function behind a plain one.
+    hides_generator = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
 
     def called(*args: Any, **kwargs: Any) -> Any:
         scope = open_scope(args, kwargs)
@@ -93,7 +96,7 @@ def _wrapper(target: Any, opener: Opener) -> Callable[..., Any]:
         if type(result) in _FINAL:
             scope.finish(result, None)
             return result
-        return _returned(scope, result)
+        return _returned(scope, result, hides_generator)
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         coroutine = target(*args, **kwargs)
@@ -114,13 +117,13 @@ def _wrapper(target: Any, opener: Opener) -> Callable[..., Any]:
     return iterated if any(map(inspect.isgeneratorfunction, shapes)) else called
 
 
-def _returned(scope: Scope, result: Any) -> Any:
+def _returned(scope: Scope, result: Any, hides_generator: bool = False) -> Any:
     """Finish the scope, unless the result is work that has yet to happen."""
     kind = type(result)
     rest: Any
     if kind is CoroutineType:
         rest = _await(scope, result)
-    elif not scope.follows_streams:
+    elif not (scope.follows_streams or hides_generator):
         scope.finish(result, None)
         return result
     elif kind is GeneratorType:
