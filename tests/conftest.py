@@ -7,12 +7,11 @@ import pytest
 pytest_plugins = ["tests.support.stores"]
 
 
-@pytest.fixture(autouse=True)
-def _own_environment(monkeypatch):
+def pytest_configure():
     """No test reads the developer's settings, and so none ships to the developer's backend."""
-    for name in os.environ:
+    for name in list(os.environ):
         if name.startswith(("VLOOP_", "OTEL_", "PROMETHEUS_")) and not name.startswith("VLOOP_TEST_"):
-            monkeypatch.delenv(name)
+            del os.environ[name]
 
 
 @pytest.fixture(autouse=True)
