@@ -142,6 +142,18 @@ def test_a_nodes_own_cache_and_timeout_still_work(model, seen):
     assert [len(steps(run, "generate")) for run in seen.runs] == [1, 0]
 
 
+def test_an_edges_decorated_function_may_do_the_checking(model, seen):
+    @vloop.verify
+    def passes(state):
+        error = check(state)["error"]
+        return vloop.Verdict(error is None, error)
+
+    builder = StateGraph(State).add_node("generate", write).add_edge(START, "generate")
+    builder.add_conditional_edges("generate", lambda state: END if passes(state) else "generate")
+    adapter.instrument(builder.compile(), loop="ages", verify=()).invoke({"prompt": model.task(*FAIL_FAIL_PASS)})
+    assert_fail_fail_pass(only(seen))
+
+
 def test_a_verdict_function_reads_any_output(model, seen):
     graph = adapter.instrument(graph_of(), loop="ages", verdict=lambda update: (False, "never enough"))
     graph.invoke({"prompt": model.task(GOOD)})

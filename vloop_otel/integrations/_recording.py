@@ -32,7 +32,8 @@ class Loop:
         if not isinstance(name, str):
             raise TypeError(f"loop must be the loop's name, not {name!r}")
         for option in options.keys() - Options.__optional_keys__:
-            raise TypeError(f"instrument() has no option {option!r}; see docs/frameworks.md")
+            known = ", ".join(sorted(Options.__optional_keys__))
+            raise TypeError(f"instrument() has no option {option!r}; a loop's options are {known}")
         vloop.loop(name, **options)  # so that a wrong option fails at start-up
         self.name, self._options = name, options
 
