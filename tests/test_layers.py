@@ -16,7 +16,7 @@ MONITOR = [
     {"ingest"},
     {"store"},
 ]
-APPLICATION = [{"integrations"}, {"__init__", "testing"}, {"runtime"}]
+APPLICATION = [{"__init__", "integrations", "testing"}, {"runtime"}]
 HEAVY = {
     *("chdb", "clickhouse_connect", "pyarrow", "pandas", "numpy", "scipy", "grafanalib", "grpc"),
     *("typer", "click", "rich", "starlette", "uvicorn", "genai_prices"),
