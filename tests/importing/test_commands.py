@@ -25,12 +25,13 @@ def test_a_bad_row_stores_nothing_and_skip_bad_takes_the_rest(tmp_path):
     assert "laid out in file order" in result.stderr
 
 
-def test_standard_input_goes_in_and_comes_out_again(tmp_path):
+def test_standard_input_goes_in_and_comes_out_again(tmp_path, monkeypatch):
     log = "Job;Try;OK;When\n007;1;no;03/04/2026 10:30\n007;2;yes;03/04/2026 10:31\n"
     options = ["--map", "run_id=Job,attempt=Try,accepted=OK,ts=When", "--date-order", "dmy", "--timezone", "+02:00"]
     assert vloop_json(tmp_path, "import", "-", "--loop", "sql", *options, stdin=log)["attempts"] == 2
 
-    vloop(tmp_path, "export", "out.jsonl.gz", "--import-format")
+    monkeypatch.chdir(tmp_path)
+    export("out.jsonl.gz", import_format=True)
     first, _ = map(json.loads, gzip.decompress((tmp_path / "out.jsonl.gz").read_bytes()).splitlines())
     assert (first["run_id"], first["accepted"], first["ts"]) == ("007", False, "2026-04-03T08:30:00.000000+00:00")
 

@@ -9,9 +9,27 @@ from tests.importing.logs import NOW, SECOND, figures, lines, load, row, said, s
 from tests.support.needs import reference_data
 from vloop_otel.core.errors import InputError
 from vloop_otel.ingest.files import read_json, spool
+from vloop_otel.store import open_store
 from vloop_otel.store.retention import expire
 
 DAY = 86400
+
+
+@pytest.fixture(scope="module")
+def shared_store(tmp_path_factory):
+    with open_store(tmp_path_factory.mktemp("store")) as opened:
+        yield opened
+
+
+@pytest.fixture
+def store(shared_store):
+    """Emptied for each test, which takes far less time than making one."""
+    for table in shared_store.rows(
+        "SELECT name FROM system.tables WHERE database = currentDatabase() AND total_rows > 0 "
+        "AND engine LIKE '%MergeTree' AND name NOT LIKE '%migration%'"
+    ):
+        shared_store.execute(f"TRUNCATE TABLE {table['name']}")
+    return shared_store
 
 
 def starts(store, loop="sql"):
@@ -44,7 +62,13 @@ def test_the_public_traces_give_their_known_figures_however_often_they_are_impor
     assert figures(store) == found
 
 
-def test_rows_in_any_order_and_in_many_parts_give_whole_runs(any_store, tmp_path, monkeypatch):
+@pytest.fixture
+def server(remote_url, tmp_path):
+    with open_store(tmp_path, remote_url) as opened:
+        yield opened
+
+
+def test_rows_in_any_order_and_in_many_parts_give_whole_runs(server, tmp_path, monkeypatch):
     monkeypatch.setattr(read_json, "BATCH_ROWS", 150)
     monkeypatch.setattr(spool, "PART_ROWS", 200)
     rows = [
@@ -54,14 +78,12 @@ def test_rows_in_any_order_and_in_many_parts_give_whole_runs(any_store, tmp_path
     ]
     random.Random(1).shuffle(rows)
     path = saved(tmp_path, lines(*rows, *rows[:5]))
-    ledger = load(any_store, path)
+    ledger = load(server, path)
     assert (ledger.attempts, ledger.runs) == (600, 200)
     assert "exact repeats of other rows: 5 rows" in said(ledger)
-    assert [(loop.runs, loop.attempts, loop.stuck_runs) for loop in figures(any_store).values()] == [
-        (100, 300, 100)
-    ] * 2
-    assert starts(any_store, "loop-1") == {f"r{n // 2}": 999 - n for n in range(1, 200, 2)}
-    assert load(any_store, path).already_stored == 600
+    assert [(loop.runs, loop.attempts, loop.stuck_runs) for loop in figures(server).values()] == [(100, 300, 100)] * 2
+    assert starts(server, "loop-1") == {f"r{n // 2}": 999 - n for n in range(1, 200, 2)}
+    assert load(server, path).already_stored == 600
 
 
 def test_a_run_split_over_imports_is_joined(store, tmp_path):
