@@ -12,13 +12,15 @@ HOUR, DAY = 3600, 86400
 MONDAY = 1_772_409_600  # 2026-03-02 00:00 UTC
 _CONCENTRATION = 6  # how alike tasks are: each has its own chance to pass, from a beta distribution
 _USUAL_REASONS = 12
+_TIME = pa.timestamp("ns", "UTC")
 
 
 @dataclass(frozen=True)
 class Runs:
     """`fields` are event fields, with one value for all runs or one for each.
 
-    A run's rejections have assorted reasons, unless `cause` names one. `stuck` makes them identical.
+    A run's rejections have assorted reasons, unless `cause` names one. `stuck` makes them identical. A run ends when
+    it starts, unless each attempt takes `pace` seconds.
     """
 
     time: np.ndarray
@@ -69,7 +71,8 @@ def _events(loop, part, runs):
     number = pa.array(attempt).cast(pa.string())
     signature = pc.if_else(fields.pop("stuck", False), reason, number)
     rejection = {"fingerprint": reason, "template": reason, "signature": signature}
-    time = pa.array((runs.time[run] * 1000).astype(np.int64) * 10**6, pa.timestamp("ns", "UTC"))
+    ends = runs.time[run] + attempt * np.asarray(fields.pop("pace", 0))
+    times = {"started_at": runs.time[run], "ts": ends}
     return pa.table(
         {
             "kind": pa.repeat("attempt", len(run)),
@@ -77,7 +80,7 @@ def _events(loop, part, runs):
             "run_id": pa.array(run + part * 10**7).cast(pa.string()),
             "id": number,
             "attempt": attempt,
-            "ts": time,
+            **{name: pa.array((at * 1000).astype(np.int64) * 10**6, _TIME) for name, at in times.items()},
             "verdict": pc.if_else(passed, "accepted", "rejected"),
             **{name: pc.if_else(passed, "", value) for name, value in rejection.items()},
             **fields,

@@ -91,7 +91,8 @@ def grown(frame: Frame, table: str, column: str, key: str, before: Array, after:
     scale = max(y0.max(initial=0) / n0, y1.max(initial=0) / n1, 1)
     evidence = Family().excess(y1 / n1 / scale, n1, y0 / n0 / scale, n0)
     growth = y1 / n1 - y0 / n0
-    clear = np.flatnonzero((evidence >= _CLEAR**2) & (y1 >= 3) & (growth >= growth.max(initial=0) / 10))
+    # That something changed is already known, so a reason needs less evidence than an accusation does.
+    clear = np.flatnonzero((evidence >= 2**2) & (y1 >= np.where(y0, 3, 1)) & (growth >= growth.max(initial=0) / 15))
     found = [Growth(frame.names[key].texts[code], y0[code] / n0, y1[code] / n1) for code in clear]
     return sorted(found, key=lambda item: (item.before - item.after, item.value))[:_REASONS]
 

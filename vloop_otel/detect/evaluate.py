@@ -82,7 +82,8 @@ def backtest(
 ) -> list[Alert]:
     """The alerts that evaluations would have raised, each from its past alone. Writes nothing.
 
-    The replay ends with the store's last run. `since` leaves out alerts that had resolved by then.
+    The replay ends with the store's last run. Given `since`, it starts three weeks before that time, and leaves out
+    the alerts that had resolved by then.
     """
     last = store.value(
         "SELECT toUInt32(max(slot)) FROM runs_1m FINAL WHERE slot >= (SELECT max(slot) FROM runs_1h FINAL)"
@@ -95,7 +96,7 @@ def backtest(
     )
     # When the monitor itself was down is a matter of record, not of replay.
     alerts = state.history(store, since, "") if loop is None else []
-    work = [_Work(**row) for row in rows]
+    work = [_Work(row["loop"], max(row["since"], (since or 0) - LOOKBACK_S), row["hours"]) for row in rows]
     for done, (_, replay) in enumerate(_replays(store, (last or 0) + MINUTE, work, options_for, []), 1):
         alerts += [a for a in replay.alerts if since is None or a.resolved_at is None or a.resolved_at >= since]
         if progress:

@@ -11,10 +11,12 @@ from vloop_otel.detect.attribution import Culprit, culprits, grown, leading_stag
 from vloop_otel.detect.firing import Suspect
 from vloop_otel.detect.frame import DAY, HOUR, Array
 from vloop_otel.detect.rules import ATTEMPTS, SEGMENTS, UNACCEPTED, Limit, Rule
+from vloop_otel.detect.signals import UNNAMED
 from vloop_otel.detect.source import History
 from vloop_otel.detect.watch import Watch
 
 _QUOTED_LENGTH = 120
+_HEADLINE_RISE = 0.2  # of runs
 
 
 def explain(history: History, watch: Watch, suspect: Suspect, examples: list[dict[str, str]], time: float) -> Alert:
@@ -80,7 +82,7 @@ class _Story:
         if rule is ATTEMPTS and self.watch.attempts.rhythm.error:
             line += f" The usual figure for these hours is {self.watch.mean_attempts(self.suspect.expected):.2f}."
         self.lines.append(line)
-        if rule.key in SEGMENTS and new is not None and new < old * (1 + self.watch.shift):
+        if rule.key in SEGMENTS and new is not None and new < old * (1 + self.watch.options.min_shift):
             # The loop as a whole has hardly moved, so its own figures would make no sense as a headline.
             levels = (self.watch.mean_attempts(share) for share in (self.suspect.expected, self.suspect.seen))
             return "mean attempts rose from {:.2f} to {:.2f} in a part of the runs".format(*levels)
@@ -112,14 +114,12 @@ class _Story:
             for r in reasons
         ]
         for reason in reasons:
-            text = _quoted(templates[reason.value]) if reason.value else "(no reason given)"
-            was = f"{percent(reason.before)} of runs before, {percent(reason.after)} now"
-            self.lines.append(
-                f"Reason that grew: {text}, {was if reason.before else f'new, in {percent(reason.after)} of runs'}."
-            )
-        named = [reason for reason in reasons if reason.value]
-        if named and not blamed and self.rule.key != "fingerprint":
-            self.headline = f" (more of {_quoted(templates[named[0].value], 60)})"
+            text = "none given" if reason.value in UNNAMED else _quoted(templates[reason.value])
+            was = f"up from {percent(reason.before)}" if reason.before else "and not seen before"
+            self.lines.append(f"Reason that grew: {text}, in {percent(reason.after)} of runs, {was}.")
+        leading = reasons and reasons[0].value not in UNNAMED and reasons[0].after - reasons[0].before >= _HEADLINE_RISE
+        if leading and not blamed and self.rule.key != "fingerprint":
+            self.headline = f" (more of {_quoted(templates[reasons[0].value], 60)})"
 
     def price(self) -> None:
         """Add what the change costs in a day at the recent rate of runs."""

@@ -14,7 +14,7 @@ from vloop_otel.detect.watch import NEW_SEGMENT_RUNS, Watch
 # A lasting shift too small to matter would sooner or later reach the bar by chance, so a window must also be
 # clearly above the point halfway to the bar. This is the share of the threshold that it needs for that.
 HALFWAY = 0.45
-_NOTABLE = 6  # less evidence than any budget asks for
+_NOTABLE = 6  # well below the evidence that it takes to fire
 _ROUNDING = 1 - 1e-9
 
 

@@ -46,7 +46,7 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
         weight = np.maximum(at_firing + weight, 1e-9)
         fault, needed = count / weight, watch.threshold(rule, first, last)
         dropped = baseline.apart(fault, weight, seen, np.maximum(size, 1e-9)) >= needed
-        mostly_gone = baseline.below(seen, size, np.maximum(bar, (expected + fault) / 2)) >= _FAIRLY_SURE
+        mostly_gone = baseline.below(seen, size, np.maximum(bar, (2 * expected + fault) / 3)) >= _FAIRLY_SURE
         recovered = under & (dropped & mostly_gone | (baseline.below(seen, size, bar) >= np.maximum(needed, _SURE)))
         # Or the rise was chance, or an error of the baseline: many runs later, there is no sign of it.
         doubted = under & (size >= np.where(first == floor, _LONG / 4, _LONG)) & (size >= 3 * tested["size"])

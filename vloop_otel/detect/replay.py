@@ -8,6 +8,7 @@ import numpy as np
 from vloop_otel.detect import silence
 from vloop_otel.detect.alert import Alert
 from vloop_otel.detect.caps import Attempts, freed_by_higher_cap, lost_to_lower_cap
+from vloop_otel.detect.confirm import Sample
 from vloop_otel.detect.explain import explain
 from vloop_otel.detect.firing import Suspect, Trip, as_mean_attempts, trips
 from vloop_otel.detect.frame import DAY, HOUR, Array, Bins, down
@@ -17,7 +18,6 @@ from vloop_otel.detect.recovery import recoveries
 from vloop_otel.detect.rules import BY_ID, RETRIED, RULES, UNACCEPTED, Rise, Rule
 from vloop_otel.detect.schedule import INSTANT, LOOKBACK_S, Normal, Schedule
 from vloop_otel.detect.source import History
-from vloop_otel.detect.tasks import sample, spans_tasks
 from vloop_otel.detect.watch import Watch
 from vloop_otel.detect.windows import minutes_from
 
@@ -115,8 +115,8 @@ class Replay:
         shown = as_mean_attempts(watch, suspect) if suspect.signal.rule is RETRIED else suspect
         if shown is None or _due_to_cap(watch, suspect):
             return False
-        runs = sample(self.history, watch, suspect)
-        if not spans_tasks(watch, suspect, runs):
+        runs = Sample(self.history, watch, suspect)
+        if not runs.confirms():
             return False
         alert = explain(self.history, watch, shown, runs.examples, time)
         if any(alert.id == known.id for known in self.alerts):

@@ -21,6 +21,8 @@ class Rise:
     bar: Callable[[Values, AlertOptions], Values] | None
     budget: float  # its share of the false-page budget, for each value of the rule's key
     floor: float = 0  # the least that is expected, so that a few bad runs after a perfect record do not page
+    # In a loop's first two days its rhythm and its range of tasks are unknown, so the rise must be this much larger.
+    at_first: float = 1
     highest: float = np.inf  # a baseline above this means that the loop never did better
 
 
@@ -96,7 +98,7 @@ ATTEMPTS = Rule(
     "runs",
     "retries",
     "runs",
-    Rise(None, budget=1, floor=0.005),
+    Rise(None, budget=1, floor=0.005, at_first=2),
     "(least(greatest(attempts, 1), {ceiling:UInt32}) - 1) / ({ceiling:UInt32} - 1)",
     least=4,
 )
@@ -172,7 +174,7 @@ RULES = (
     ),
     ATTEMPTS,
     RETRIED,
-    *(replace(ATTEMPTS, id=f"attempts by {key}", key=key, test=Rise(None, 0.05, floor=0.005)) for key in SEGMENTS),
+    *(replace(ATTEMPTS, id=f"attempts by {key}", key=key, test=Rise(None, 0.05, 0.005, 2)) for key in SEGMENTS),
     UNACCEPTED,
     Rule(
         "surge",
@@ -181,7 +183,7 @@ RULES = (
         "reasons",
         "runs",
         None,
-        Rise(_grown(0.1, 3), budget=0.005, floor=0.015),
+        Rise(_grown(0.1, 3), budget=0.005, floor=0.015, at_first=3.5),
         "has(arrayZip(checks.fingerprint, checks.verdict), ({value:String}, 'rejected'))",
         key="fingerprint",
         least=10,

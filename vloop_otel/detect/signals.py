@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vloop_otel.core.fingerprint import fingerprint
 from vloop_otel.detect.frame import Array, Frame, running
 from vloop_otel.detect.rules import SEGMENTS, Rule
 
+UNNAMED = ("", fingerprint("").id)  # no model, or a rejection without a reason: nothing to point at
 _CHUNK = 256  # values of a key that are summed at once
 
 
@@ -62,5 +64,5 @@ def worth_testing(frame: Frame, rule: Rule, first_bin: int) -> list[list[str]]:
         return []
     enough = np.bincount(keys, rows[rule.count]) >= rule.least
     codes = np.flatnonzero(enough & (np.bincount(keys[fresh], counted, len(enough)) > 0))
-    values = [texts[code] for code in codes if texts[code] or rule.key == "stage"]  # no model or reason, no name
+    values = [texts[code] for code in codes if texts[code] not in UNNAMED or rule.key == "stage"]
     return [values[at : at + _CHUNK] for at in range(0, len(values), _CHUNK)]

@@ -27,15 +27,14 @@ class Watch:
         self.calm = pool & ~frame.touching(schedule.incidents)
         self.windows = Windows(frame, down(now, HOUR), schedule.until, by_hours=not young)
         self.warming_up = not pool.any()
-        self.ceiling, self.shift = 2, options.min_shift
+        self.ceiling, self.first_days = 2, False
         if self.warming_up:
             return
         self.before = Attempts(frame, self.calm)
         self.count_attempts_to(self.before.ceiling())
         span = frame.end[pool][-1] - frame.start[pool][0]
         self.runs_a_day = float(frame.runs @ pool * DAY / max(span, HOUR))
-        if span < 2 * DAY:  # the daily rhythm is not known yet
-            self.shift *= 2
+        self.first_days = span < 2 * DAY
 
     def count_attempts_to(self, ceiling: int) -> None:
         self.ceiling, rows = ceiling, self.frame.tables["runs"]
@@ -88,8 +87,10 @@ class Watch:
         if isinstance(rule.test, Limit):
             return max(rule.test.bar, rule.test.level(self.options))
         if rule.test.bar:
-            return rule.test.bar(expected, self.options)
-        return expected + self.shift * (expected + 1 / (self.ceiling - 1))
+            rise = rule.test.bar(expected, self.options) - expected
+        else:
+            rise = self.options.min_shift * (expected + 1 / (self.ceiling - 1))
+        return expected + rise * (rule.test.at_first if self.first_days else 1)
 
     def threshold(self, rule: Rule, first: Array | int, last: Array | int) -> Values:
         """The evidence needed. A month holds fewer long windows than short ones, so a long one needs less."""
