@@ -205,8 +205,8 @@ def test_a_judge_is_set_against_the_generator_of_its_own_run(advise):
     )
 
     assert said(advice, "independence") == [
-        ("warning", "The judge in self is the generator's own model"),
-        ("note", "The judge in cross is independent of the generator"),
+        ("warning", 'The judge "self" is the generator\'s own model'),
+        ("note", 'The judge "cross" is independent of the generator'),
     ]
 
 
@@ -236,7 +236,7 @@ def test_first_passes_that_a_confirming_pass_overturns_are_counted(advise):
 
     (seen,) = advice.independence.confirmations
     assert (seen.first_passes, seen.overturned) == (40, 10)
-    assert said(advice, "independence") == [("warning", "One pass of tests is not enough")]
+    assert said(advice, "independence") == [("warning", 'One pass of "tests" is not enough')]
 
 
 def test_accepted_but_wrong_counts_the_latest_label_of_accepted_runs_only(advise, module_store):

@@ -1,7 +1,9 @@
 """`vloop advise`, `compare` and `show`, as their user runs them."""
 
+import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -25,7 +27,7 @@ def review(letter):
     return "tax" not in letter, "[bold]too \x1b]0;title\x07 blunt"
 
 for task in ("rent", "tax"):
-    with vloop.run("letters", task=task) as run:
+    with vloop.run("letters", task=task, variant=task) as run:
         review(draft(task))
 print(run.id)
 """
@@ -34,14 +36,19 @@ print(run.id)
 @pytest.fixture(scope="module")
 def self_repair(tmp_path_factory):
     folder = tmp_path_factory.mktemp("self-repair")
-    vloop(folder, "import", reference_data("traces/self_repair.jsonl.gz"))
+    own_store = {"VLOOP_DIR": ".vloop", "VLOOP_CLICKHOUSE_URL": ""}
+    vloop(folder, "import", reference_data("traces/self_repair.jsonl.gz"), env=own_store)
     return folder
 
 
-@pytest.fixture
-def reviewed(tmp_path):
-    program = subprocess.run([sys.executable, "-c", REVIEWED], cwd=tmp_path, capture_output=True, text=True, check=True)
-    return program.stdout.strip()
+@pytest.fixture(scope="module")
+def reviewed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reviewed")
+    own = {name: value for name, value in os.environ.items() if not name.startswith(("VLOOP_", "OTEL_"))}
+    program = subprocess.run(
+        [sys.executable, "-c", REVIEWED], cwd=folder, env=own, capture_output=True, text=True, check=True
+    )
+    return SimpleNamespace(folder=folder, run_id=program.stdout.strip())
 
 
 def test_advice_on_public_traces_agrees_with_an_independent_count(self_repair):
@@ -70,22 +77,22 @@ def test_the_two_geminis_do_not_differ_in_mean_attempts(self_repair):
     assert (attempts["baseline"]["value"], attempts["candidate"]["value"]) == pytest.approx((422 / 257, 429 / 257))
 
 
-def test_human_review_is_priced_by_the_hour_and_warned_of(tmp_path, reviewed):
-    printed = vloop(tmp_path, "advise").stdout
+def test_human_review_is_priced_by_the_hour_and_warned_of(reviewed):
+    printed = vloop(reviewed.folder, "advise").stdout
 
     assert "warning  Checking costs 375 times the price of generating" in printed
     assert "Too few runs to recommend max_attempts" in printed
 
 
-def test_show_prints_a_run_with_its_text_made_harmless(tmp_path, reviewed):
-    printed = vloop(tmp_path, "show", reviewed[:10], "--full").stdout
+def test_show_prints_a_run_with_its_text_made_harmless(reviewed):
+    printed = vloop(reviewed.folder, "show", reviewed.run_id[:10], "--full").stdout
 
-    assert printed.startswith(f"letters  {reviewed}  exhausted")
+    assert printed.startswith(f"letters  {reviewed.run_id}  exhausted")
     assert "check review  rejected  90.0 s  $1.50" in printed
     assert "[bold]too" in printed
     assert "a letter on tax" in printed
     assert "\x1b" not in printed
 
 
-def test_an_empty_store_says_so(tmp_path):
-    assert "No runs" in vloop(tmp_path, "advise").stderr
+def test_a_gate_does_not_guess_which_variant_is_the_baseline(reviewed):
+    assert "Name it first: rent, tax" in vloop(reviewed.folder, "compare", "--fail-on-regression", code=2).stderr

@@ -79,7 +79,7 @@ def _attempts(loop: "LoopAdvice") -> Table:
 
 
 def _caps(loop: "LoopAdvice") -> Table:
-    grid = table(">max_attempts", ">Acceptance", ">Attempts", ">Per run", ">Per accepted", ">p95 time")
+    grid = table(">max_attempts", ">Acceptance", ">Attempts", ">Per run", ">Per accepted", ">p95")
     for cap in loop.budget.caps[:_ATTEMPTS_LISTED]:
         chosen = cap.max_attempts == loop.budget.max_attempts
         grid.add_row(

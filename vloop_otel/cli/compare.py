@@ -10,6 +10,7 @@ from rich.text import Text
 
 from vloop_otel.cli.context import JsonOption, LoopOption, SinceOption, UntilOption, console, note, opened, print_json
 from vloop_otel.cli.text import printable, table
+from vloop_otel.core.errors import InputError
 from vloop_otel.core.units import UNKNOWN, parse_time
 
 if TYPE_CHECKING:
@@ -58,7 +59,12 @@ def compare(
     selection = Selection(loop, parse_time(since, now), parse_time(until, now))
     names = [name for name in (baseline, candidate) if name is not None]
     with opened() as (store, _):
-        comparison = build_comparison(store, resolve(store, names, by.value if by else None, selection, now), gate)
+        sides = resolve(store, names, by.value if by else None, selection, now)
+        if fail_on_regression and not names and sides.by != "version":
+            raise InputError(
+                f"A gate must know which {sides.by} is the baseline. Name it first: {', '.join(sides.names)}."
+            )
+        comparison = build_comparison(store, sides, gate)
     if as_json:
         print_json(comparison.to_json())
     else:

@@ -84,7 +84,7 @@ def _print_step(out: Console, step: "Step", number: str, full: bool) -> None:
         step.duration_s is not None and duration(step.duration_s),
         _tokens(step),
         step.usd is not None and usd(step.usd),
-        step.score is not None and f"score {step.score:g}",
+        step.score is not None and f"score {step.score:.4g}",
         step.advisory and "advisory",
         step.stale and "on stale evidence",
         step.kind != "check" and step.candidate_sha and f"candidate {step.candidate_sha[:8]}",

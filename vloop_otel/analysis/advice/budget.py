@@ -77,11 +77,16 @@ class Budget:
             f"Attempt {last.attempt} was accepted in {last.accepted:,} of {counted(last.reached, 'run')}, "
             f"{last.chance.as_percent()}, for an acceptance of {widest.acceptance.as_percent()} in all. "
             f"{'No run' if last is self.by_attempt[-1] else 'Too few runs'} went further, "
-            "so nothing is claimed about later attempts."
+            f"so nothing is claimed about later attempts.{self._caveat}"
         )
         if declared and declared < self.max_attempts:
             return [Finding("budget", "suggestion", f"Raise max_attempts from {declared} to {last.attempt}", detail)]
         return [Finding("budget", "note", f"Keep max_attempts at {self.max_attempts}", detail)]
+
+    @property
+    def _caveat(self) -> str:
+        stopped = counted(self.cut_short_runs, "run")
+        return f" This estimates how the {stopped} that met a lower cap would have gone on." * bool(self.cut_short_runs)
 
     def _lower(self, cap: Cap, widest: Cap) -> Finding:
         lost = wilson(widest.acceptance.value - cap.acceptance.value, self.runs)
@@ -93,7 +98,7 @@ class Budget:
         detail = (
             f"Against a cap of {widest.max_attempts}, it saves {' and '.join(gains)}. Acceptance would be "
             f"{percent(cap.acceptance.value)} against {percent(widest.acceptance.value)}: "
-            f"it loses {lost.as_percent()} of runs."
+            f"it loses {lost.as_percent()} of runs.{self._caveat}"
         )
         if cap.max_attempts == self.declared_max_attempts:
             return Finding("budget", "note", f"Keep max_attempts at {cap.max_attempts}", detail)

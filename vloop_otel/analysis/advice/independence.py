@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
-from vloop_otel.analysis.advice.finding import ENOUGH, Finding, counted
+from vloop_otel.analysis.advice.finding import ENOUGH, Finding, counted, quoted
 from vloop_otel.analysis.advice.scope import Scope
 from vloop_otel.analysis.intervals import Estimate, share
 from vloop_otel.core.units import percent
@@ -63,17 +63,18 @@ class Independence:
 def _judge_finding(judges: list[Judge]) -> Finding:
     order = ("same model", "same provider", "unknown", "independent")
     judge = min(judges, key=lambda judge: order.index(judge.relation))
+    name = quoted(judge.stage)
     if judge.relation == "unknown":
         detail = "The model or the provider of the judge or of the generator is not known."
-        return Finding("independence", "note", f"Cannot tell whether {judge.stage} is independent", detail)
+        return Finding("independence", "note", f"Cannot tell whether the judge {name} is independent", detail)
     part = sum(other.runs for other in judges if other.relation == judge.relation) / sum(j.runs for j in judges)
     detail = f"{judge.model} judges {judge.generator}{f' in {percent(part)} of its runs' if part < 1 else ''}."
     if judge.relation == "independent":
-        return Finding("independence", "note", f"The judge in {judge.stage} is independent of the generator", detail)
+        return Finding("independence", "note", f"The judge {name} is independent of the generator", detail)
     detail += " They are likely to share blind spots. Try another maker's model as a variant, then vloop compare."
     if judge.relation == "same model":
-        return Finding("independence", "warning", f"The judge in {judge.stage} is the generator's own model", detail)
-    return Finding("independence", "suggestion", f"The judge in {judge.stage} shares the generator's provider", detail)
+        return Finding("independence", "warning", f"The judge {name} is the generator's own model", detail)
+    return Finding("independence", "suggestion", f"The judge {name} shares the generator's provider", detail)
 
 
 def _confirmation_finding(seen: Confirmation) -> Finding:
@@ -82,10 +83,12 @@ def _confirmation_finding(seen: Confirmation) -> Finding:
         f"confirming pass, {seen.rate.as_percent()}."
     )
     if seen.first_passes < ENOUGH:
-        return Finding("independence", "note", f"Too few runs to judge confirming passes in {seen.stage}", detail)
+        return Finding(
+            "independence", "note", f"Too few runs to judge confirming passes in {quoted(seen.stage)}", detail
+        )
     if seen.rate.low > OFTEN_OVERTURNED:
-        return Finding("independence", "warning", f"One pass of {seen.stage} is not enough", detail)
-    return Finding("independence", "note", f"A first pass of {seen.stage} usually holds", detail)
+        return Finding("independence", "warning", f"One pass of {quoted(seen.stage)} is not enough", detail)
+    return Finding("independence", "note", f"A first pass of {quoted(seen.stage)} usually holds", detail)
 
 
 def independences(scope: Scope, checking_again: list[str]) -> dict[str, Independence]:
