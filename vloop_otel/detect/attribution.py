@@ -11,7 +11,7 @@ from vloop_otel.detect.frame import Array, Frame
 from vloop_otel.detect.rules import SEGMENTS
 from vloop_otel.detect.watch import Watch
 
-_CLEAR = 3  # standard deviations
+_CLEAR = 3.7  # standard deviations; high, because the suspect was picked as the worst of several
 _MOST = 0.7  # of the change
 _LEAST_RUNS = 5
 _REASONS = 3

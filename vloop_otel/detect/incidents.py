@@ -8,7 +8,7 @@ from vloop_otel.detect.alert import Alert
 from vloop_otel.detect.firing import Suspect
 from vloop_otel.detect.watch import Watch
 
-_SEPARATE = 12  # the evidence needed that a figure rose later than the incident began
+_SEPARATE = 20  # the evidence needed that a figure rose later than the incident began
 
 
 def incident_of(watch: Watch, suspect: Suspect, alerts: Sequence[Alert]) -> str:
