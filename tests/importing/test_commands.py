@@ -19,9 +19,13 @@ def test_a_bad_row_stores_nothing_and_skip_bad_takes_the_rest(tmp_path):
     assert r"log.jsonl, line 2, field accepted: '\x1b[2Jmaybe' is neither true nor false" in refusal.stderr
     assert not (tmp_path / ".vloop").exists()
 
-    result = vloop(tmp_path, "import", "log.jsonl", "--skip-bad")
+    # Such a locale hands over accented arguments undecoded.
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    (tmp_path / "log.jsonl").rename(tmp_path / "été.jsonl")
+    options = ["--skip-bad", "--loop", "café", "--id-prefix", "{file}/"]
+    result = vloop(tmp_path, "import", "été.jsonl", *options, env=ascii_only)
     assert result.stdout == "Imported 2 attempts of 2 runs in 1 loop. Skipped 1 bad row.\n"
-    assert "Skipped log.jsonl, line 2" in result.stderr
+    assert r"Skipped \xe9t\xe9.jsonl, line 2" in result.stderr
     assert "laid out in file order" in result.stderr
 
 

@@ -12,6 +12,7 @@ import typer
 
 from vloop_otel.cli.context import JsonOption, note, opened, print_json, progress, update
 from vloop_otel.core.errors import InputError
+from vloop_otel.ingest.encoding import argument
 
 if TYPE_CHECKING:
     from vloop_otel.ingest.files.ledger import Ledger
@@ -60,7 +61,7 @@ def import_files(
     if not files and sys.stdin.isatty():
         raise InputError("Name a file, as in `vloop import attempts.csv`, or pipe one in.")
     options = ImportOptions(
-        mapping=parse_mapping(mapping or []),
+        mapping=parse_mapping([argument(pair) for pair in mapping or []]),
         loop=None if loop is None else _name("--loop", loop),
         id_prefix=id_prefix and _name("--id-prefix", id_prefix),
         zero_based=zero_based,
@@ -85,7 +86,7 @@ def _name(option: str, text: str) -> str:
     from vloop_otel.core.validation import MAX_NAME
     from vloop_otel.ingest.files.values import tidy
 
-    name = tidy(text)
+    name = tidy(argument(text))
     if not name or len(name) > MAX_NAME or not name.isprintable():
         raise InputError(f"{option} must be 1 to {MAX_NAME:,} printable characters.")
     return name

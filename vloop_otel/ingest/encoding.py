@@ -47,6 +47,11 @@ def legacy(data: bytes) -> str:
     return best.encoding if best else "latin-1"
 
 
+def argument(text: str) -> str:
+    """A command-line argument as real text, also where the locale could not decode it."""
+    return text.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+
+
 def decode(data: bytes) -> str:
     """A whole file as text, without its byte-order mark. Raises `InputError` where it breaks its own encoding."""
     name = marked(data)

@@ -145,4 +145,4 @@ def find(name: str, copy: Path, options: ImportOptions, ledger: Ledger) -> Sourc
         raise InputError(f"{name} is a folder. Name the files in it, as in {os.path.join(name, '*.jsonl')}.") from None
     except OSError as error:
         raise InputError(f"{name} cannot be read: {error.strerror}. Check its name and permissions.") from None
-    return Source(name, path, options, ledger)
+    return Source(encoding.argument(name), path, options, ledger)
