@@ -20,6 +20,7 @@ lint: $(VENV)/.tools
 # Rewrites the committed files that come from the catalog.
 generate: $(VENV)/.product
 	$(BIN)/vloop render .
+	$(BIN)/python -m vloop_otel.render.reference > docs/reference/metrics.md
 
 clean:
 	rm -rf $(VENV) .cache vloop-demo

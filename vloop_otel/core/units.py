@@ -63,4 +63,6 @@ def duration(seconds: float | None) -> str:
 def times(ratio: float | None) -> str:
     if ratio is None:
         return UNKNOWN
-    return f"{ratio:,.0f}x" if ratio >= 10 else f"{ratio:.2g}x"
+    if 0 < ratio < 0.001:
+        return "<0.001x"
+    return f"{ratio:,.0f}x" if ratio >= 9.95 else f"{ratio:.2g}x"
