@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -69,6 +70,9 @@ def test_prometheus_and_alertmanager_accept_their_files_and_route_by_severity(ou
 
 
 def test_compose_accepts_the_stack_which_mounts_real_files_and_listens_on_loopback(out):
+    # Debian 12 has only the first Compose, which cannot read this file.
+    if not shutil.which("docker-compose") or run("docker-compose", "version", "--short").startswith("1."):
+        pytest.skip("docker-compose 2 or later is not installed; conda-forge has it")
     command = ("docker-compose", "--file", out / "exporters/compose.yaml", "config", "--format", "json")
     assert "choose a" in run(*command, code=1)
 
