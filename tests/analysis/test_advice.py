@@ -117,6 +117,12 @@ def test_reasons_are_told_apart_by_whether_the_next_attempt_repairs_them(advise)
     ]
 
 
+def test_a_reason_is_praised_only_if_most_retries_repair_it_and_one_lucky_retry_does_not_clear_it(advise):
+    advice = advise(many({"a+": 10, "aa": 30, "b+": 1, "bbbb": 12}))
+
+    assert said(advice, "feedback") == [("suggestion", 'Seldom repaired: "b"')]
+
+
 def test_price_and_latency_are_weighed_apart_at_the_median_and_the_tail(advise):
     generate = {"usd": 0.01, "duration_s": 2}
     usual = many({"+": 90}, generate=generate, check={"usd": 0.001, "duration_s": 1})

@@ -63,7 +63,7 @@ def test_a_side_that_got_more_of_the_hard_tasks_is_not_blamed_for_them(record, c
     )
 
     assert (found["verdict"], values(found["mean_attempts"])) == ("no difference found", (2, 2))
-    assert "9 runs of other tasks are left out" in found["notes"][0]
+    assert "leaves out 9 runs" in found["notes"][0]
 
 
 def test_running_a_task_again_and_again_is_no_new_evidence(record, compare):
@@ -110,7 +110,7 @@ def test_what_could_mislead_is_noted_and_an_unknown_cost_stays_unknown(record, c
 
     assert (found["usd_per_accepted"]["verdict"], found["usd_per_accepted"]["candidate"]) == ("unknown", None)
     assert found["candidate"]["runs"] == 20
-    assert all(words in " ".join(found["notes"]) for words in ("(5 against 3)", "not ended", "no price"))
+    assert all(words in " ".join(found["notes"]) for words in ("(5 against 3)", "1 run that had not ended", "no price"))
 
 
 def test_names_are_recognised_as_models_or_periods_and_may_be_left_out(record, compare):

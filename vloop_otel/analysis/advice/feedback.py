@@ -9,7 +9,7 @@ from vloop_otel.core.fingerprint import fingerprint
 
 LISTED = 50
 FEWEST_RUNS = 10
-SELDOM = 0.15  # the top of the interval, for a reason that is seldom repaired
+SELDOM, MOSTLY = 0.1, 0.5  # shares of retries that pass
 NAMED = 3
 
 
@@ -43,9 +43,10 @@ def feedback_findings(repairs: list[Repair]) -> list[Finding]:
     if not known:
         detail = f"No reason has been retried in {FEWEST_RUNS} runs."
         return [Finding("feedback", "note", "Too few runs to say which reasons get repaired", detail)]
-    poor = [repair for repair in known if repair.empty or not repair.repaired or repair.rate.high < SELDOM]
+    poor = [repair for repair in known if repair.empty or repair.rate.value <= SELDOM]
     findings = [_poor(repair) for repair in poor[:NAMED]]
-    if best := max((r for r in known if r not in poor), key=lambda r: r.rate.low, default=None):
+    good = [repair for repair in known if not repair.empty and repair.rate.value > MOSTLY]
+    if best := max(good, key=lambda repair: repair.rate.low, default=None):
         findings.append(Finding("feedback", "note", f"Most readily repaired: {quoted(best.name)}", best.record))
     return findings
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from vloop_otel.analysis.advice.finding import counted
 from vloop_otel.analysis.compare.measures import GATED, MEASURES, Measure
 from vloop_otel.analysis.compare.sample import Sample, Side, draw
 from vloop_otel.analysis.compare.sides import Sides
@@ -108,7 +109,7 @@ class Comparison:
         priced = any(result.measure.unit == "usd" for result in self.results)
         notes = {
             f"Paired on {sample.shared_tasks:,} shared tasks, each of which counts the same."
-            + f" {left_out:,} runs of other tasks are left out." * bool(left_out): sample.paired,
+            + f" That leaves out {counted(left_out, 'run')}." * bool(left_out): sample.paired,
             "Not paired, so a difference may come from the tasks that each side got. Give task= to pair them.": (
                 not sample.paired and not first.tasks + second.tasks
             ),
@@ -121,8 +122,8 @@ class Comparison:
             f"max_attempts differs ({_caps(first)} against {_caps(second)}), which alone moves attempts, acceptance "
             "and cost. The first-pass rate does not depend on it.": first.max_attempts != second.max_attempts,
             "A side pools several loops.": max(first.loops, second.loops) > 1,
-            f"{first.running + second.running:,} runs have not ended and are left out. Slow runs are the likeliest to "
-            "be among them.": first.running + second.running,
+            f"This leaves out {counted(first.running + second.running, 'run')} that had not ended, and slow runs "
+            "are the likeliest to be left out.": first.running + second.running,
             "Some calls have no price, so cost is understated.": priced and first.unpriced_runs + second.unpriced_runs,
             "Where the interval of a change excludes zero and yet no difference is found, the change is within what "
             "chance, or the tolerance, allows over this many measures.": any(map(_borderline, self.results)),
