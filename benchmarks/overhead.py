@@ -159,7 +159,7 @@ def memory(folder):
         command = [sys.executable, "-c", MEMORY, *map(str, size)]
         early, late = map(float, subprocess.check_output(command, env=environment(VLOOP_DIR=folder)).split())
         print(f"{name:30}{early:7.1f} MB a tenth of the way in,{late:7.1f} MB at the end")
-        met &= late - early < 8  # the queue for the meter comes and goes by a few MB; a leak of 10 bytes a run is more
+        met &= late - early < 2
     return met
 
 

@@ -37,7 +37,7 @@ _REJECTED = Verdict(False)
 
 def member(value: Any, name: str) -> Any:
     """A key of a mapping or an attribute of anything else; None if absent."""
-    return value.get(name) if isinstance(value, dict | Mapping) else getattr(value, name, None)
+    return value.get(name) if isinstance(value, (dict, Mapping)) else getattr(value, name, None)
 
 
 def read_verdict(value: object, *, validator: bool = False) -> Verdict | None:
@@ -49,7 +49,8 @@ def read_verdict(value: object, *, validator: bool = False) -> Verdict | None:
     if type(value) is tuple and len(value) == 2 and type(value[0]) is bool:  # the commonest, so ahead of its turn
         return ACCEPTED if value[0] else Verdict(False, value[1])
     if validator:
-        return ACCEPTED if isinstance(value, list | Mapping) else _first(_stated(value), ACCEPTED)
+        stated = None if isinstance(value, list | Mapping) else _stated(value)
+        return ACCEPTED if stated is None else stated
     if isinstance(value, list):
         if not value:
             return ACCEPTED
@@ -91,10 +92,6 @@ def reason_text(reason: object) -> str:
             place = _location(reason)
             return (f"{place}: {message}" if place else message) + _details(reason)
     return str(reason)
-
-
-def _first(verdict: Verdict | None, otherwise: Verdict) -> Verdict:
-    return otherwise if verdict is None else verdict
 
 
 def _flag(value: object) -> bool | None:

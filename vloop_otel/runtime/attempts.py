@@ -126,7 +126,8 @@ class Attempts:
             only = candidates[0]
             for argument in arguments:
                 if argument is only.value:
-                    return self._claim(candidates, stage), True
+                    only.claims[stage] = only.claims.get(stage, 0) + 1
+                    return only, True
         if not arguments:
             return (candidates[0], True) if len(candidates) == 1 else (None, False)
         # Concurrent work may bring a candidate to its checks only after the next attempt has opened.

@@ -88,7 +88,8 @@ class Candidate:
 
     def fresh_after(self, stage: str) -> int:
         """The time after which evidence for a check at this stage must have been gathered."""
-        return max(self.evidence_after[""], self.evidence_after.get(stage, 0))
+        after = self.evidence_after
+        return max(after[""], after[stage]) if stage in after else after[""]
 
     def awaits(self, stage: str, required_passes: int) -> bool:
         return self.claims.get(stage, 0) < required_passes and not self.rejected

@@ -15,7 +15,6 @@ from vloop_otel.runtime.context import NOTHING, Scope
 from vloop_otel.runtime.faults import contain
 from vloop_otel.runtime.options import StepOptions
 from vloop_otel.runtime.recording import Recording, new_id
-from vloop_otel.runtime.responses import may_hold_usage
 from vloop_otel.runtime.steps import Step, record_spend
 
 _UNKNOWN = Verdict(None)
@@ -51,8 +50,7 @@ class Check(Step):
         self.read_chunk(item)
 
     def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
-        # A response that it was given and hands back is not its own.
-        parts = self.spent(NOTHING if may_hold_usage(result) and self._echoes(result) else result)
+        parts = self.spent(result)
         if parts:
             event.update(parts[0])
         self._label(event)
@@ -69,7 +67,7 @@ class Check(Step):
             record_spend(self.recording, parts[1:], self.attempt.number, self.options.name)
         return event
 
-    def _echoes(self, result: object) -> bool:
+    def echoes(self, result: object) -> bool:
         return any(argument is result for argument in self._arguments)
 
     def _verdicts(self, result: object, error: BaseException | None) -> list[Verdict] | None:
@@ -100,7 +98,7 @@ class Check(Step):
                 result = options.verdict(result)
             elif options.rejects:
                 validator = True
-                if not isinstance(result, bool) and self._echoes(result):
+                if not isinstance(result, bool) and self.echoes(result):
                     return [ACCEPTED]
             if self._batch and not validator and (verdicts := read_verdicts(result, len(self._batch))):
                 return verdicts

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar, overload
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from opentelemetry.context import Context, get_current
 
@@ -17,7 +17,7 @@ from vloop_otel.runtime.privacy import clean_name
 from vloop_otel.runtime.recording import Recording, new_id
 from vloop_otel.runtime.responses import Usage
 from vloop_otel.runtime.run import current_run
-from vloop_otel.runtime.steps import state
+from vloop_otel.runtime.spend import add, usage_fields
 from vloop_otel.runtime.wrapping import Opener, Wrapped, name_of, wrap
 
 F = TypeVar("F", bound="Callable[..., Any] | classmethod[Any, ..., Any]")
@@ -29,30 +29,37 @@ _NO_RUN_ADVICE = (
 )
 
 
+class _LoopKeywords(TypedDict, total=False):
+    max_attempts: int | None
+    required_passes: int
+    version: Text
+    variant: Text
+    task: Text
+    pauses: Exceptions
+
+
+class _StepKeywords(TypedDict, total=False):
+    model: Text
+    usd: Price
+    rejects: Exceptions
+
+
+class _GenerateKeywords(_StepKeywords, total=False):
+    usage: Callable[[Any], object] | Usage | None
+    candidates: bool | Callable[[Any], Any]
+
+
+class _VerifyKeywords(_StepKeywords, total=False):
+    kind: VerifierKind
+    gate: bool
+    verdict: Callable[[Any], object] | None
+    usd_per_hour: float | None
+
+
 @overload
-def loop(
-    target: F,
-    /,
-    *,
-    name: str | None = None,
-    max_attempts: int | None = None,
-    required_passes: int = 1,
-    version: Text = None,
-    variant: Text = None,
-    task: Text = None,
-    pauses: Exceptions = (),
-) -> F: ...
+def loop(target: F, /, *, name: str | None = None, **options: Unpack[_LoopKeywords]) -> F: ...
 @overload
-def loop(
-    name: str | None = None,
-    *,
-    max_attempts: int | None = None,
-    required_passes: int = 1,
-    version: Text = None,
-    variant: Text = None,
-    task: Text = None,
-    pauses: Exceptions = (),
-) -> Callable[[F], F]: ...
+def loop(name: str | None = None, **options: Unpack[_LoopKeywords]) -> Callable[[F], F]: ...
 def loop(target: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
     """Make each call of the function a run of the loop `name`, which is by default the function's own name.
 
@@ -64,29 +71,14 @@ def loop(target: Any = None, /, *, name: str | None = None, **options: Any) -> A
     """
     if isinstance(target, str):
         target, name = None, target
+    _only(options, "loop", _LoopKeywords)
     return _decorate(target, lambda default: _Loop(LoopOptions(default if name is None else name, **options)))
 
 
 @overload
-def generate(
-    target: F,
-    /,
-    *,
-    model: Text = None,
-    usd: Price = None,
-    usage: Callable[[Any], object] | Usage | None = None,
-    candidates: bool | Callable[[Any], Any] = False,
-    rejects: Exceptions = (),
-) -> F: ...
+def generate(target: F, /, **options: Unpack[_GenerateKeywords]) -> F: ...
 @overload
-def generate(
-    *,
-    model: Text = None,
-    usd: Price = None,
-    usage: Callable[[Any], object] | Usage | None = None,
-    candidates: bool | Callable[[Any], Any] = False,
-    rejects: Exceptions = (),
-) -> Callable[[F], F]: ...
+def generate(**options: Unpack[_GenerateKeywords]) -> Callable[[F], F]: ...
 def generate(target: Any = None, /, **options: Any) -> Any:
     """Make each call of the function the generation of a candidate.
 
@@ -97,36 +89,14 @@ def generate(target: Any = None, /, **options: Any) -> Any:
         candidates: True if the result is a list of candidates, or a function of the result that gives that list.
         rejects: Exceptions that mean that the model's output was refused, such as a parser's.
     """
-    _only(options, "generate", "model", "usd", "usage", "candidates", "rejects")
+    _only(options, "generate", _GenerateKeywords)
     return _decorate(target, lambda name: _Step(Generation, StepOptions(phase="generate", name=name, **options)))
 
 
 @overload
-def verify(
-    target: F,
-    /,
-    *,
-    stage: str | None = None,
-    kind: VerifierKind = "code",
-    model: Text = None,
-    gate: bool = True,
-    verdict: Callable[[Any], object] | None = None,
-    rejects: Exceptions = (),
-    usd: Price = None,
-    usd_per_hour: float | None = None,
-) -> F: ...
+def verify(target: F, /, *, stage: str | None = None, **options: Unpack[_VerifyKeywords]) -> F: ...
 @overload
-def verify(
-    stage: str | None = None,
-    *,
-    kind: VerifierKind = "code",
-    model: Text = None,
-    gate: bool = True,
-    verdict: Callable[[Any], object] | None = None,
-    rejects: Exceptions = (),
-    usd: Price = None,
-    usd_per_hour: float | None = None,
-) -> Callable[[F], F]: ...
+def verify(stage: str | None = None, **options: Unpack[_VerifyKeywords]) -> Callable[[F], F]: ...
 def verify(target: Any = None, /, *, stage: str | None = None, **options: Any) -> Any:
     """Make each call of the function a check at `stage`, which is by default the function's own name.
 
@@ -141,7 +111,7 @@ def verify(target: Any = None, /, *, stage: str | None = None, **options: Any) -
     """
     if isinstance(target, str):
         target, stage = None, target
-    _only(options, "verify", "kind", "model", "gate", "verdict", "rejects", "usd", "usd_per_hour")
+    _only(options, "verify", _VerifyKeywords)
     return _decorate(
         target, lambda name: _Step(Check, StepOptions(phase="verify", name=name if stage is None else stage, **options))
     )
@@ -165,17 +135,17 @@ def usage(
         usd=usd,
         model=model,
     )
-    scope, run = current.get(), current_run()
-    if scope is None or run is None:
-        contain(_NO_RUN, advice=_NO_RUN_ADVICE.format("vloop.usage()"))
-    elif (spender := scope.spender) is None:
-        run.spent(spent)
-    else:
+    scope = current.get()
+    if scope is not None and (spender := scope.spender) is not None:
         try:
             with scope.recording.lock:
-                state(spender.spend(), spent)
+                add(spender.spend().stated, usage_fields(spent))
         except Exception as error:
             contain("usage could not be read", error, "Give vloop.usage() numbers.")
+    elif (run := current_run()) is not None:
+        run.spent(spent)
+    elif not config.disabled():
+        contain(_NO_RUN, advice=_NO_RUN_ADVICE.format("vloop.usage()"))
 
 
 def bind(target: F, /) -> F:
@@ -205,7 +175,8 @@ def label(run_id: str, *, correct: bool) -> None:
         contain("a label could not be recorded", error)
 
 
-def _only(options: dict[str, Any], decorator: str, *known: str) -> None:
+def _only(options: dict[str, Any], decorator: str, keywords: type) -> None:
+    known = keywords.__annotations__
     for name in options.keys() - known:
         raise TypeError(f"vloop.{decorator}() has no option {name!r}; it takes {', '.join(known)}")
 

@@ -3,14 +3,14 @@
 import os
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections import defaultdict, deque
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
-from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
+from opentelemetry.metrics import CallbackOptions, Histogram, MeterProvider, Observation
 
 from vloop_otel.core import pricing
 from vloop_otel.core.catalog import metrics as catalog
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 MOST_LOOPS = 100
 MOST_STAGES = 200  # pairs of loop and stage
 OVERFLOW = "_other"
-_BATCH = 512  # events that wait for a meter before a thread takes them in
+_BATCH = 256  # values of one series that wait for a meter before a thread takes them in
 _MOST_WAITING = 8192
 _PAUSE_S = 0.2
 
@@ -38,34 +38,73 @@ class Backend(Protocol):
 
 
 class MeterBackend:
-    """Counters are sums of our own that the SDK reads when it collects, at a small part of the cost of its `add`."""
+    """Keeps the SDK, which takes 10 µs for each update, off the calling thread.
 
-    def __init__(self, provider: MeterProvider, before_reading: Callable[[], None]) -> None:
+    Counters are sums of our own that it reads when it collects. A histogram's values wait in a queue, which each
+    collection empties first, and a thread whenever it grows long.
+    """
+
+    def __init__(self, provider: MeterProvider) -> None:
         meter = provider.get_meter("vloop_otel")
-        self.lock = threading.RLock()
-        self._before_reading = before_reading
+        self.reset_locks()
         self._sums: dict[str, dict[Labels, float]] = {}
-        self._histograms: dict[str, Any] = {}
+        self._waiting: dict[str, defaultdict[Labels, deque[float]]] = {}
+        self._histograms: list[tuple[Metric, Histogram]] = []
         for metric in catalog.APPLICATION_METRICS:
             name = catalog.otel_name(metric)
             if metric.type == "histogram":
-                self._histograms[metric.name] = meter.create_histogram(
+                histogram = meter.create_histogram(
                     name, metric.unit, metric.description, explicit_bucket_boundaries_advisory=metric.buckets
                 )
+                self._waiting[metric.name] = defaultdict(deque)
+                self._histograms.append((metric, histogram))
             else:
                 self._sums[metric.name] = {}
                 meter.create_observable_counter(name, [partial(self._read, metric)], metric.unit, metric.description)
 
+    def reset_locks(self) -> None:
+        self._adding, self._draining = threading.RLock(), threading.RLock()
+        self._helped = False  # by a thread, which lives as long as values keep coming
+
     def add(self, metric: Metric, labels: Labels, amount: float) -> None:
         sums = self._sums[metric.name]
-        with self.lock:
+        with self._adding:
             sums[labels] = sums.get(labels, 0) + amount
 
     def observe(self, metric: Metric, labels: Labels, value: float) -> None:
-        self._histograms[metric.name].record(value, dict(zip(metric.labels, labels, strict=True)))
+        values = self._waiting[metric.name][labels]
+        values.append(value)
+        if len(values) < _BATCH:
+            return
+        if not self._helped:
+            self._helped = True
+            with suppress(RuntimeError):
+                threading.Thread(target=self._help, name="vloop-metrics", daemon=True).start()
+        elif len(values) >= _MOST_WAITING:  # it cannot keep up, or could not start
+            self._drain()
+
+    def _help(self) -> None:
+        try:
+            while self._drain():
+                time.sleep(_PAUSE_S)
+        except Exception as error:
+            contain("a metric could not be updated", error)
+        self._helped = False
+
+    def _drain(self) -> bool:
+        """Record the values that wait. False if there were none."""
+        found = False
+        with self._draining:
+            for metric, histogram in self._histograms:
+                for labels, values in self._waiting[metric.name].copy().items():
+                    attributes = dict(zip(metric.labels, labels, strict=True))
+                    for _ in range(len(values)):
+                        histogram.record(values.popleft(), attributes)
+                        found = True
+        return found
 
     def _read(self, metric: Metric, _: CallbackOptions) -> Iterable[Observation]:
-        self._before_reading()
+        self._drain()
         if metric is catalog.COST:
             _prices.wait(5)  # the collection at exit is a short program's only one
         sums = self._sums[metric.name].copy()
@@ -109,38 +148,36 @@ class Metrics:
     def take(self, event: Event) -> None:
         """Count an event. An end has the run's last `attempt` here. Never raises."""
         try:
-            kind = event["kind"]
-            if kind == "start":
-                self._loop(event["loop"])
-            elif kind == "end":
-                self._ended(event)
-            elif kind != "label":
-                self._step(event)
+            if "loop" not in event:
+                return
+            backend, loop = self._backend, event["loop"]
+            if loop not in self._loops:
+                loop = self._loop(loop)
+            if "outcome" in event:
+                backend.add(catalog.RUNS, (loop, event["outcome"]), 1)
+                if event["outcome"] != "paused":  # its attempts are counted when it ends for good
+                    backend.observe(catalog.RUN_ATTEMPTS, (loop,), event["attempt"])
+                return
+            labels = (loop, "verify" if "stage" in event else "generate")
+            if "stage" in event and "verdict" in event:
+                backend.add(catalog.VERDICTS, (loop, self._stage(loop, event["stage"]), event["verdict"]), 1)
+            if "duration_s" in event:
+                backend.observe(catalog.PHASE_DURATION, labels, event["duration_s"])
+            if "input_tokens" in event or "output_tokens" in event or "usd" in event:
+                self._spend(event, labels)
         except Exception as error:
             contain("a metric could not be updated", error)
 
-    def _step(self, event: Event) -> None:
-        backend, loop = self._backend, self._loop(event["loop"])
-        stage = event.get("stage")
-        labels = (loop, "generate" if stage is None else "verify")
-        if stage is not None and "verdict" in event:
-            backend.add(catalog.VERDICTS, (loop, self._stage(loop, stage), event["verdict"]), 1)
-        if "duration_s" in event:
-            backend.observe(catalog.PHASE_DURATION, labels, event["duration_s"])
+    def _spend(self, event: Event, labels: Labels) -> None:
+        backend = self._backend
         if "input_tokens" in event:
             backend.add(catalog.TOKENS, (*labels, "input"), event["input_tokens"])
         if "output_tokens" in event:
             backend.add(catalog.TOKENS, (*labels, "output"), event["output_tokens"])
         if "usd" in event:
             backend.add(catalog.COST, labels, event["usd"])
-        elif pricing.is_priceable(event):
+        elif "model" in event:
             _prices.add(backend, labels, event)
-
-    def _ended(self, event: Event) -> None:
-        loop = self._loop(event["loop"])
-        self._backend.add(catalog.RUNS, (loop, event["outcome"]), 1)
-        if event["outcome"] != "paused":  # its attempts are counted when it ends for good
-            self._backend.observe(catalog.RUN_ATTEMPTS, (loop,), event["attempt"])
 
     def stuck(self, loop: str) -> None:
         self._backend.add(catalog.STUCK_RUNS, (self._loop(loop),), 1)
@@ -168,54 +205,11 @@ class Metrics:
         return name
 
 
-class MeterMetrics(Metrics):
-    """The SDK takes 15 µs to record in a histogram, so events wait in a queue, which every collection empties first."""
-
-    _backend: MeterBackend
-
-    def __init__(self, provider: MeterProvider) -> None:
-        self._queue: deque[Event] = deque()
-        self._draining = threading.RLock()
-        self._helped = False  # by a thread, which lives as long as events keep coming
-        super().__init__(MeterBackend(provider, self._drain))
-
-    def take(self, event: Event) -> None:
-        if ("input_tokens" in event or "output_tokens" in event) and not _prices.loaded:
-            super().take(event)  # the table must start to load now: by the last collection, no thread can start
-            return
-        self._queue.append(event)
-        if len(self._queue) >= _BATCH and (not self._helped or len(self._queue) >= _MOST_WAITING):
-            self._relieve()
-
-    def after_fork(self) -> None:
-        self._draining, self._backend.lock, self._helped = threading.RLock(), threading.RLock(), False
-
-    def _relieve(self) -> None:
-        if self._helped:  # and still it cannot keep up
-            self._drain()
-            return
-        self._helped = True
-        with suppress(RuntimeError):
-            threading.Thread(target=self._help, name="vloop-metrics", daemon=True).start()
-
-    def _help(self) -> None:
-        while self._queue:
-            self._drain()
-            time.sleep(_PAUSE_S)
-        self._helped = False
-
-    def _drain(self) -> None:
-        with self._draining, suppress(IndexError):
-            for _ in range(len(self._queue)):
-                super().take(self._queue.popleft())
-
-
 class _ListPrices:
     """Adds list prices to the cost metric. The table is slow to load, so a thread loads it while the first wait."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self.loaded = False
         self._counted = threading.Event()
         self._waiting: list[tuple[Backend, Labels, Event]] | None = []
 
@@ -238,7 +232,6 @@ class _ListPrices:
             waiting, self._waiting = self._waiting, None
         for entry in waiting or ():
             self._count(*entry)
-        self.loaded = True
         self._counted.set()
 
     @staticmethod
@@ -250,11 +243,13 @@ class _ListPrices:
 _prices = _ListPrices()
 # An instrument can be registered only once, so a second configure() finds the first one's.
 _known: WeakKeyDictionary[Any, Metrics] = WeakKeyDictionary()
+_meters: WeakSet[MeterBackend] = WeakSet()
 
 
 def for_provider(provider: MeterProvider) -> Metrics:
     if provider not in _known:
-        _known[provider] = MeterMetrics(provider)
+        _meters.add(backend := MeterBackend(provider))
+        _known[provider] = Metrics(backend)
     return _known[provider]
 
 
@@ -271,9 +266,8 @@ def wait_for_prices(timeout: float) -> bool:
 def _after_fork() -> None:
     global _prices
     _prices = _ListPrices()
-    for each in list(_known.values()):
-        if isinstance(each, MeterMetrics):
-            each.after_fork()
+    for backend in _meters:
+        backend.reset_locks()
 
 
 if hasattr(os, "register_at_fork"):

@@ -17,8 +17,8 @@ _MOST_TOKENS = 2**32 - 1
 
 def amount(value: Any) -> float | None:
     """A finite number that is not negative. Anything else but None is a fault, and unknown."""
-    if value is None:
-        return None
+    if value is None or (type(value) in (int, float) and 0 <= value < 1e300):
+        return value  # type: ignore[no-any-return]
     if (isinstance(value, int | float | Real) or hasattr(value, "as_tuple")) and isfinite(value) and value >= 0:
         return float(value)
     contain("a token count, price or duration was not a number of zero or more", advice="It was left out.")
@@ -31,7 +31,7 @@ def usage_fields(usage: Usage) -> Event:
         if (count := getattr(usage, name)) is not None and (count := amount(count)) is not None:
             fields[name] = min(int(count), _MOST_TOKENS)
     if (usd := amount(usage.usd)) is not None:
-        fields["usd"] = usd
+        fields["usd"] = float(usd)
     if usage.model:
         fields["model"] = clean_name(usage.model)
     if usage.provider:
@@ -113,6 +113,8 @@ class Spend:
         found = self.read or (self.spans if self.trusts_spans else [])
         if not self.stated and len(found) < 2:
             return found
+        if len(self.stated) == 1 and not found:
+            return self.stated
         parts: list[Event] = []
         model = next((part["model"] for part in (*self.stated, *found) if "model" in part), None)
         sources = self.stated

@@ -81,6 +81,10 @@ class Step(Scope):
         """Complete and record the step's events, and return the fields for its span."""
         raise NotImplementedError
 
+    def echoes(self, result: object) -> bool:
+        """Whether it handed back what it was given, so that a response's tokens are not its own."""
+        return False
+
     def rejects(self, error: BaseException) -> bool:
         """A pause is no rejection, even under `rejects=Exception`."""
         return isinstance(error, self.options.rejects) and self.recording.classify(error) != "paused"
@@ -110,7 +114,7 @@ class Step(Scope):
                     state(self.spend(), options.usage)
                 elif result is not NOTHING:
                     state(self.spend(), ask("usage", options.usage, result))
-            elif may_hold_usage(result):
+            elif may_hold_usage(result) and not self.echoes(result):
                 self.spend().result(result, batch=bool(options.candidates))
             if callable(usd):
                 usd = None if result is NOTHING else amount(ask("usd", usd, result))

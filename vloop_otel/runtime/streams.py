@@ -32,7 +32,8 @@ def tap(scope: Scope, stream: Any) -> bool:
         else:  # LiteLLM's has no such seam
             scopes = vars(stream).get(_SCOPES, ())  # a generate inside this one may follow it already
             if not scopes:
-                stream.__class__ = _followed(stream.__class__)
+                own: Any = stream.__class__
+                stream.__class__ = _followed(own)
             vars(stream)[_SCOPES] = (*scopes, scope)
         if callable(close := getattr(stream, "close", None)) and not inspect.iscoroutinefunction(close):
             vars(stream)["close"] = _closing(scope, close)

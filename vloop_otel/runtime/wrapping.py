@@ -8,9 +8,7 @@ from collections.abc import Callable, Coroutine, Generator
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, MethodType
 from typing import Any, Protocol
 
-from opentelemetry.context import attach
-
-from vloop_otel.runtime.context import NOTHING, Scope, current, enter, leave
+from vloop_otel.runtime.context import NOTHING, Scope, enter, leave
 from vloop_otel.runtime.generators import async_generator_function, iterate, iterate_async
 from vloop_otel.runtime.streams import tap
 
@@ -85,7 +83,7 @@ def _wrapper(target: Any, opener: Opener) -> Callable[..., Any]:
         scope = open_scope(args, kwargs)
         if scope is None:
             return target(*args, **kwargs)
-        tokens = current.set(scope), attach(scope.otel)
+        tokens = enter(scope, scope.otel)
         try:
             result = target(*args, **kwargs)
         except BaseException as error:
