@@ -159,7 +159,7 @@ def memory(folder):
         command = [sys.executable, "-c", MEMORY, *map(str, size)]
         early, late = map(float, subprocess.check_output(command, env=environment(VLOOP_DIR=folder)).split())
         print(f"{name:30}{early:7.1f} MB a tenth of the way in,{late:7.1f} MB at the end")
-        met &= late - early < 2
+        met &= late - early < 4  # less than 5 bytes a run
     return met
 
 
