@@ -17,6 +17,16 @@ from vloop_otel.store import Store, open_store
 HOUR, DAY = 3600, 86400
 NOW = 1_790_000_400 // DAY * DAY + 12 * HOUR + 30 * 60
 PER_HOUR, TARGET_S, TARGET_GROWTH = 30, 10, 1.25
+# Each rollup's own keys, its sums, and the runs that it counts.
+ROLLUPS = {
+    "runs": (
+        {"attempts": "attempts", "outcome": "'accepted'"},
+        {"runs": "count()", "generate_usd": "sum(attempts) / 100"},
+        "1",
+    ),
+    "stages": ({}, {"checks": "sum(attempts)", "accepted": "count()", "rejected": "sum(attempts - 1)"}, "1"),
+    "reasons": ({"fingerprint": "fingerprint"}, {"runs": "count()", "rejections": "sum(attempts - 1)"}, "attempts > 1"),
+}
 
 
 def fill(store: Store, loops: int, grain: str, start: int, end: int) -> None:
@@ -31,11 +41,7 @@ def fill(store: Store, loops: int, grain: str, start: int, end: int) -> None:
                concat('reason-', toString(intHash64(serial) % 12)) AS fingerprint
         FROM numbers({(end - start) * PER_HOUR // HOUR * loops})
     )"""
-    for table, keys, sums, where in (
-        ("runs", {"attempts": "attempts", "outcome": "'accepted'"}, {"runs": "count()", "generate_usd": "sum(attempts) / 100"}, "1"),
-        ("stages", {}, {"checks": "sum(attempts)", "accepted": "count()", "rejected": "sum(attempts - 1)"}, "1"),
-        ("reasons", {"fingerprint": "fingerprint"}, {"runs": "count()", "rejections": "sum(attempts - 1)"}, "attempts > 1"),
-    ):  # fmt: skip
+    for table, (keys, sums, where) in ROLLUPS.items():
         keys = {"loop": "loop", "slot": "slot", "model": "model", **keys}
         store.execute(
             f"INSERT INTO {table}_{grain} ({', '.join([*keys, *sums])}, started, revision) "

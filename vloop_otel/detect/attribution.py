@@ -15,6 +15,8 @@ _CLEAR = 3.7  # standard deviations; high, because the suspect was picked as the
 _MOST = 0.7  # of the change
 _LEAST_RUNS = 5
 _REASONS = 3
+# That something changed is already known, so a reason needs less evidence than an accusation does.
+_GREW, _LEAST_COUNT = 6, 3
 
 
 @dataclass(frozen=True)
@@ -91,10 +93,22 @@ def grown(frame: Frame, table: str, column: str, key: str, before: Array, after:
     scale = max(y0.max(initial=0) / n0, y1.max(initial=0) / n1, 1)
     evidence = Family().excess(y1 / n1 / scale, n1, y0 / n0 / scale, n0)
     growth = y1 / n1 - y0 / n0
-    # That something changed is already known, so a reason needs less evidence than an accusation does.
-    clear = np.flatnonzero((evidence >= 2**2) & (y1 >= np.where(y0, 3, 1)) & (growth >= growth.max(initial=0) / 15))
+    clear = np.flatnonzero((evidence >= _GREW) & (y1 >= _LEAST_COUNT) & (growth >= growth.max(initial=0) / 15))
     found = [Growth(frame.names[key].texts[code], y0[code] / n0, y1[code] / n1) for code in clear]
     return sorted(found, key=lambda item: (item.before - item.after, item.value))[:_REASONS]
+
+
+def unseen_reasons(frame: Frame, before: Array, after: Array) -> list[Growth]:
+    """The reasons that the baseline never met, commonest first, if together they are clearly more than usual."""
+    n0, n1 = frame.runs @ before, frame.runs @ after
+    y0, y1 = (frame.totals_by("reasons", "runs", "fingerprint", bins) for bins in (before, after))
+    codes = np.flatnonzero((y0 == 0) & (y1 > 0))
+    # A reason that the baseline met only once was unseen at the time, which gives the usual rate.
+    count, usual = y1[codes].sum(), np.count_nonzero(y0 == 1) / n0
+    if count < _LEAST_COUNT or Family().excess(min(count / n1, 1), n1, min(usual, 1), n0) < _GREW:
+        return []
+    found = [Growth(frame.names["fingerprint"].texts[code], 0, y1[code] / n1) for code in codes]
+    return sorted(found, key=lambda item: (-item.after, item.value))
 
 
 def leading_stage(frame: Frame, before: Array, after: Array) -> Growth | None:

@@ -28,7 +28,7 @@ class Sample:
         self._tasks = self._query(
             """any(task) AS name, countIf(recent) AS runs, sumIf(hit, recent) AS hits, countIf(NOT recent) AS usual,
             quantileExactIf(0.1)(began, recent) AS early, maxIf(began, recent) AS late,
-            maxIf((hit, ended, run_id, trace_id), recent) AS worst""",
+            minIf(ended, recent) AS first_end, maxIf((hit, ended, run_id, trace_id), recent) AS worst""",
             f"""AND (recent OR ended >= {self._oldest * 1000:.0f} AND ended < {usual_end * 1000:.0f})
             GROUP BY task, if(task = '' AND recent, run_id, '') HAVING runs > 0
             ORDER BY runs DESC, worst DESC LIMIT {_TASKS}""",
@@ -42,6 +42,9 @@ class Sample:
 
     def confirms(self) -> bool:
         rule = self._rule
+        if self._tasks and rule.count == "passed":
+            # Of runs launched side by side, those that pass at once end first.
+            return bool(max(row["late"] for row in self._tasks) >= min(row["first_end"] for row in self._tasks))
         if not self._tasks or rule.table == "stages" or not rule.family.bounded:
             return True
         return (rule.severity != "page" or self._spans_tasks()) and self._holds_by_start()

@@ -7,7 +7,7 @@ import numpy as np
 
 from vloop_otel.core.units import percent, usd, when
 from vloop_otel.detect.alert import Alert
-from vloop_otel.detect.attribution import Culprit, culprits, grown, leading_stage
+from vloop_otel.detect.attribution import Culprit, culprits, grown, leading_stage, unseen_reasons
 from vloop_otel.detect.firing import Suspect
 from vloop_otel.detect.frame import DAY, HOUR, Array
 from vloop_otel.detect.rules import ATTEMPTS, SEGMENTS, UNACCEPTED, Limit, Rule
@@ -25,6 +25,7 @@ def explain(history: History, watch: Watch, suspect: Suspect, examples: list[dic
     summary = story.change()
     if story.before.any() and rule.table != "stages":
         story.causes()
+        story.reasons()
         story.price()
     if examples:
         shown = (f"{run['run_id']}" + f" (trace {run['trace_id']})" * bool(run["trace_id"]) for run in examples)
@@ -107,8 +108,14 @@ class _Story:
             self.lines += [
                 f"Outcome {o.value}: {percent(o.before)} of runs before, {percent(o.after)} now." for o in outcomes
             ]
-        reasons = grown(frame, "reasons", "runs", "fingerprint", *sides)
-        templates = self._templates([reason.value for reason in reasons])
+
+    def reasons(self) -> None:
+        reasons = grown(self.frame, "reasons", "runs", "fingerprint", self.before, self.after)
+        # One fault can have many causes, such as a different missing table in each run.
+        named = any(reason.value not in UNNAMED for reason in reasons)
+        unseen = [] if named else unseen_reasons(self.frame, self.before, self.after)
+        unseen = [reason.value for reason in unseen if reason.value not in UNNAMED]
+        templates = self._templates([*(reason.value for reason in reasons), *unseen[:2]])
         self.details["reasons"] = [
             {"fingerprint": r.value, "template": templates[r.value], "before": r.before, "after": r.after}
             for r in reasons
@@ -117,8 +124,12 @@ class _Story:
             text = "none given" if reason.value in UNNAMED else _quoted(templates[reason.value])
             was = f"up from {percent(reason.before)}" if reason.before else "and not seen before"
             self.lines.append(f"Reason that grew: {text}, in {percent(reason.after)} of runs, {was}.")
+        if unseen:
+            self.details["unseen_reasons"] = {"count": len(unseen), "examples": [templates[v] for v in unseen[:2]]}
+            such_as = " and ".join(_quoted(templates[value]) for value in unseen[:2])
+            self.lines.append(f"Reasons not seen before: {len(unseen)}, such as {such_as}.")
         leading = reasons and reasons[0].value not in UNNAMED and reasons[0].after - reasons[0].before >= _HEADLINE_RISE
-        if leading and not blamed and self.rule.key != "fingerprint":
+        if leading and not self.headline and self.rule.key != "fingerprint":
             self.headline = f" (more of {_quoted(templates[reasons[0].value], 60)})"
 
     def price(self) -> None:
@@ -126,18 +137,20 @@ class _Story:
         frame, last = self.frame, self.suspect.last
         recent = (frame.start >= frame.start[last] // HOUR * HOUR - DAY) & (np.arange(len(frame)) <= last)
         span = frame.end[last] - frame.start[recent][0]
-        # A burst that is all there is says nothing of a daily rate, so it stands for the day.
-        runs_a_day = float(frame.runs @ recent * (DAY / span if span >= HOUR else 1))
+        daily = span >= HOUR  # a short burst says nothing of a daily rate
+        runs = float(frame.runs @ recent * DAY / span) if daily else 1000
         extra = {}
         for column in ("all_attempts", "usd"):
             sums = frame.sums("runs", column)
             old, new = (float(sums @ bins / (frame.runs @ bins)) for bins in (self.before, self.after))
-            extra[column] = (new - old) * runs_a_day if old else None
-        self.details |= {"extra_attempts_a_day": extra["all_attempts"], "extra_usd_a_day": extra["usd"]}
+            extra[column] = (new - old) * runs if old else None
+        unit = "a_day" if daily else "per_1000_runs"
+        self.details |= {f"extra_attempts_{unit}": extra["all_attempts"], f"extra_usd_{unit}": extra["usd"]}
         parts = [usd(extra["usd"])] if (extra["usd"] or 0) > 0 else []
         parts += [f"{extra['all_attempts']:,.0f} attempts"] if (extra["all_attempts"] or 0) >= 1 else []
         if parts:
-            self.lines.append(f"Extra cost: about {' and '.join(parts)} a day, at {runs_a_day:,.0f} runs a day.")
+            per = f"a day, at {runs:,.0f} runs a day" if daily else "for every 1,000 runs"
+            self.lines.append(f"Extra cost: about {' and '.join(parts)} {per}.")
 
     def _blame(self, culprit: Culprit) -> str:
         name = f"{culprit.dimension} {_quoted(culprit.value)}"

@@ -25,6 +25,8 @@ def incident_of(watch: Watch, suspect: Suspect, alerts: Sequence[Alert]) -> str:
     leader = max((a for a in alerts if a.id in open_incidents), key=lambda a: a.fired_at, default=pages[-1])
     if watch.frame.start[suspect.first] <= leader.fired_at:
         return leader.incident
+    if leader.name == signal.rule.name and not leader.firing:  # a relapse, while a follower has yet to resolve
+        return ""
     # A figure that stayed near normal through the incident, and only then rose, has a cause of its own.
     began = min(int(watch.windows.floor(leader.since)[suspect.last - watch.windows.ticks[0]]), suspect.first)
     meanwhile, size = signal.over(began, suspect.first - 1)

@@ -50,6 +50,8 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
         recovered = under & (dropped & mostly_gone | (baseline.below(seen, size, bar) >= np.maximum(needed, _SURE)))
         # Or the rise was chance, or an error of the baseline: many runs later, there is no sign of it.
         doubted = under & (size >= np.where(first == floor, _LONG / 4, _LONG)) & (size >= 3 * tested["size"])
+        if any(other.id == alert.follows and not other.firing for other in earlier):
+            doubted = under & (size >= min(tested["size"], 5 * _LEAST_SIZE))  # its leader has recovered
         recovered[doubted] |= baseline.above(seen[doubted], size[doubted], expected[doubted]) < _NO_SIGN
     if rule.key and rule.per:
         recovered |= _withdrawn(watch, signal, tested["share"], first, last)

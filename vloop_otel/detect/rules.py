@@ -234,7 +234,7 @@ RULES = (
         "runs",
         "attempts_to_pass",
         "accepted",
-        Limit(lambda options: options.slow_attempts, evidence=8),
+        Limit(lambda options: options.slow_attempts, evidence=14),
         "if(outcome = 'accepted', 1 - 1 / greatest(attempts, 1), 0)",
         least_size=100,
         family=Family(bounded=False, spread=0.3),
