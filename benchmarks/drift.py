@@ -21,7 +21,7 @@ from vloop_otel.store import open_store
 from vloop_otel.store.derive import refresh
 
 LEARN_H, QUIET_H, NOTICE_H = 240, 336, 96
-QUIET_COPIES, CHANGED_COPIES = 4, 5
+QUIET_COPIES, CHANGED_COPIES = 3, 4
 TARGET_FALSE, TARGET_MISSED = 0.1, 0.05
 SLOT = 300
 

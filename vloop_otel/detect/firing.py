@@ -7,13 +7,13 @@ import numpy as np
 
 from vloop_otel.detect.baseline import Baseline
 from vloop_otel.detect.frame import HOUR, Array
-from vloop_otel.detect.rules import ATTEMPTS, SEGMENTS, Limit, Rise, Rule
+from vloop_otel.detect.rules import ATTEMPTS, RETRIED, SEGMENTS, Limit, Rise, Rule
 from vloop_otel.detect.signals import Signal, Signals
 from vloop_otel.detect.watch import NEW_SEGMENT_RUNS, Watch
 
 # A lasting shift too small to matter would sooner or later reach the bar by chance, so a window must also be
 # clearly above the point halfway to the bar. This is the share of the threshold that it needs for that.
-HALFWAY = 0.45
+_HALFWAY = 0.45
 _NOTABLE = 6  # well below the evidence that it takes to fire
 _ROUNDING = 1 - 1e-9
 
@@ -55,17 +55,11 @@ class Trip:
         return Suspect(self.signal, self.baseline, int(first[best]), last, *figures)
 
 
-def as_mean_attempts(watch: Watch, suspect: Suspect) -> Suspect | None:
-    """The same runs seen by their mean attempts, if that has risen by enough to matter."""
+def as_mean_attempts(watch: Watch, suspect: Suspect) -> Suspect:
+    """The same runs, seen by their mean attempts."""
     signal, first, last = watch.signal(ATTEMPTS, ""), np.array([suspect.first]), suspect.last
     seen, size = signal.over(first, last)
     expected = watch.expected(signal, watch.attempts, first, last)
-    bar = watch.bar(ATTEMPTS, expected)
-    if (
-        watch.attempts.above(seen, size, (expected + bar) / 2) < HALFWAY * watch.threshold(ATTEMPTS, first, last)
-        or seen < bar
-    ):
-        return None
     return Suspect(signal, watch.attempts, suspect.first, last, seen.item(), size.item(), expected.item())
 
 
@@ -132,7 +126,8 @@ def _plain_average(watch: Watch, rule: Rule, signals: Signals) -> tuple[Array, A
     return np.maximum(level, rule.test.floor), known
 
 
-def _test(watch: Watch, signal: Signal, baseline: Baseline, first: Array, last: Array) -> Array:
+def _test(watch: Watch, signal: Signal, baseline: Baseline, first: Array, last: Array, share: float = 1) -> Array:
+    """Which of these windows are too high, on this share of the evidence that the rule needs."""
     rule = signal.rule
     seen, size = signal.over(first, last)
     expected = watch.expected(signal, baseline, first, last)
@@ -140,10 +135,12 @@ def _test(watch: Watch, signal: Signal, baseline: Baseline, first: Array, last: 
     passed = seen >= bar * _ROUNDING
     at = np.flatnonzero(passed)
     seen, size, expected, bar = seen[at], size[at], expected[at], np.broadcast_to(bar, len(passed))[at]
-    needed = watch.threshold(rule, first[at], last[at])
+    needed = share * watch.threshold(rule, first[at], last[at])
     passed[at] = baseline.above(seen, size, expected) >= needed
     if isinstance(rule.test, Rise) and passed.any():
-        passed[at] &= baseline.above(seen, size, (expected + bar) / 2) >= HALFWAY * needed
+        passed[at] &= baseline.above(seen, size, (expected + bar) / 2) >= _HALFWAY * needed
+    if rule is RETRIED and passed.any():  # more retries matter only if the mean has risen with them
+        passed &= _test(watch, watch.signal(ATTEMPTS, ""), watch.attempts, first, last, share=0.35)
     return passed
 
 

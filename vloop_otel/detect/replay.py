@@ -112,12 +112,12 @@ class Replay:
             self.alerts[self.alerts.index(event)] = replace(event, resolved_at=time)
             return True
         suspect = event.suspect(watch)
-        shown = as_mean_attempts(watch, suspect) if suspect.signal.rule is RETRIED else suspect
-        if shown is None or _due_to_cap(watch, suspect):
+        if _due_to_cap(watch, suspect):
             return False
         runs = Sample(self.history, watch, suspect)
         if not runs.confirms():
             return False
+        shown = as_mean_attempts(watch, suspect) if suspect.signal.rule is RETRIED else suspect
         alert = explain(self.history, watch, shown, runs.examples, time)
         if any(alert.id == known.id for known in self.alerts):
             return False
