@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -83,3 +84,9 @@ def test_a_missing_extra_names_the_install_line(tmp_path, package):
     result = subprocess.run([sys.executable, "-c", without, "report"], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 2
     assert "pip install 'vloop-otel[all]'" in result.stderr
+
+
+def test_a_tilde_in_the_folder_means_the_same_to_the_program_and_the_commands(tmp_path):
+    env = {"HOME": str(tmp_path / "home"), "VLOOP_DIR": "~/events"}  # no shell expands it in a unit or .env file
+    subprocess.run([sys.executable, "-c", PROGRAM], cwd=tmp_path, env=os.environ | env, check=True)
+    assert [loop["runs"] for loop in vloop_json(tmp_path, "report", env=env)["loops"]] == [5]

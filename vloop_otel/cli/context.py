@@ -41,7 +41,7 @@ def print_json(value: Any) -> None:
 
 
 def directory() -> Path:
-    return Path(os.environ.get("VLOOP_DIR") or ".vloop")
+    return Path(os.environ.get("VLOOP_DIR") or ".vloop").expanduser()
 
 
 def store_url() -> str | None:
