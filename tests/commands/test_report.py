@@ -69,7 +69,9 @@ def test_sql_reads_and_refuses_to_write(folder):
         {"runs": 5, "text": "a%{b}"}
     ]
     assert "only reads" in vloop(folder, "sql", "TRUNCATE TABLE events", code=2).stderr
-    assert "nothing_here" in vloop(folder, "sql", "-", stdin="SELECT * FROM nothing_here", code=2).stderr
+    unknown = vloop(folder, "sql", "-", stdin="SELECT * FROM nothing_here", code=2).stderr
+    assert "nothing_here" in unknown
+    assert "SHOW TABLES" in unknown
 
 
 def test_an_empty_store_says_how_to_fill_it(tmp_path):

@@ -73,7 +73,7 @@ def write_page(store: "Store", selection: "Selection", path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(page, encoding="utf-8")
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+        raise InputError(f"Cannot write {path}: {error.strerror}. Name another file with --html.") from error
 
 
 def why_empty(store: "Store", selection: "Selection") -> str:

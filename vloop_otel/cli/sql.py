@@ -25,6 +25,10 @@ def sql(
         except StoreError as error:
             if "READONLY" in str(error):
                 raise InputError("vloop sql only reads. Use SELECT, SHOW, DESCRIBE or EXPLAIN.") from error
+            if "(UNKNOWN_" in str(error):
+                raise InputError(
+                    f"{error}\nSHOW TABLES lists the tables, and DESCRIBE runs a table's columns."
+                ) from error
             raise
     names = [column["name"] for column in result["meta"]]
     if as_json:
