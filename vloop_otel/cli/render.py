@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from vloop_otel.cli.context import note
 from vloop_otel.core.errors import InputError
 
 _GRAFANA, _ALERTS, _RULES = "Grafana", "Alerts", "Thresholds of the rules on the application's metrics"
@@ -49,6 +50,10 @@ def render(
         raise InputError("\n".join(_explain(fault["loc"], fault["msg"]) for fault in error.errors())) from None
     for name in write(directory, options, force=force):
         print(printable(str(directory / name)))
+    note(
+        "Next: import dashboards/*.json into Grafana, or start the stack in exporters/compose.yaml.\n"
+        "All but prometheus.json need a ClickHouse server. Without one, use `vloop report --html FILE`."
+    )
 
 
 def _explain(place: tuple[str | int, ...], message: str) -> str:
