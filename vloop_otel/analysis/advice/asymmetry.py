@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from vloop_otel.analysis.advice.finding import ENOUGH, Finding, Level, counted
+from vloop_otel.analysis.advice.finding import ENOUGH, Finding, Level
 from vloop_otel.analysis.advice.scope import Scope
-from vloop_otel.core.units import duration, usd
+from vloop_otel.core.units import counted, duration, usd
 from vloop_otel.store.engine import Row
 
 NOTICEABLE_S = 0.1

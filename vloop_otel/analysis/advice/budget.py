@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vloop_otel.analysis.advice.finding import ENOUGH, Finding, counted
+from vloop_otel.analysis.advice.finding import ENOUGH, Finding
 from vloop_otel.analysis.advice.scope import ATTEMPT_S, ATTEMPT_USD, PRICED, RUN_USD, Scope
 from vloop_otel.analysis.intervals import Estimate, share, wilson
-from vloop_otel.core.units import duration, percent, usd
+from vloop_otel.core.units import counted, duration, percent, usd
 from vloop_otel.store.engine import Row
 
 KEEP = 0.99

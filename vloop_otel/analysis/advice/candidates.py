@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from vloop_otel.analysis.advice.finding import ENOUGH, Finding, counted
+from vloop_otel.analysis.advice.finding import ENOUGH, Finding
 from vloop_otel.analysis.advice.scope import Scope
 from vloop_otel.analysis.intervals import Estimate, wilson
+from vloop_otel.core.units import counted
 from vloop_otel.store.engine import Row
 
 MANY_DUPLICATES = 0.2

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from vloop_otel.analysis.advice.finding import Finding, counted, quoted
+from vloop_otel.analysis.advice.finding import Finding, quoted
 from vloop_otel.analysis.advice.scope import Scope
 from vloop_otel.analysis.intervals import Estimate, wilson
 from vloop_otel.core.fingerprint import fingerprint
+from vloop_otel.core.units import counted
 
 LISTED = 50
 FEWEST_RUNS = 10

@@ -19,10 +19,6 @@ class Finding:
     detail: str
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def quoted(text: str, longest: int = 100) -> str:
     text = " ".join(text.split())
     return f'"{text}"' if len(text) <= longest else f'"{text[: longest - 3]}..."'

@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
-from vloop_otel.analysis.advice.finding import ENOUGH, Finding, counted, quoted
+from vloop_otel.analysis.advice.finding import ENOUGH, Finding, quoted
 from vloop_otel.analysis.advice.scope import Scope
 from vloop_otel.analysis.intervals import Estimate, share
-from vloop_otel.core.units import percent
+from vloop_otel.core.units import counted, percent
 from vloop_otel.store.selection import Selection
 
 Relation = Literal["same model", "same provider", "independent", "unknown"]

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from vloop_otel.analysis.advice.finding import ENOUGH, Finding, Level, counted
+from vloop_otel.analysis.advice.finding import ENOUGH, Finding, Level
 from vloop_otel.analysis.advice.scope import Scope
 from vloop_otel.analysis.intervals import Estimate, share
-from vloop_otel.core.units import percent
+from vloop_otel.core.units import counted, percent
 
 OFTEN_WRONG = 0.05
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from vloop_otel.analysis.advice.budget import PAYOFF
-from vloop_otel.analysis.advice.finding import ENOUGH, Finding, counted
+from vloop_otel.analysis.advice.finding import ENOUGH, Finding
 from vloop_otel.analysis.advice.scope import ATTEMPT_S, ATTEMPT_USD, PRICED, Scope
 from vloop_otel.analysis.intervals import share
-from vloop_otel.core.units import percent, usd
+from vloop_otel.core.units import counted, percent, usd
 
 MOST_LOST = 0.05  # of accepted outputs
 

@@ -4,13 +4,13 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from vloop_otel.analysis.advice.finding import counted
 from vloop_otel.analysis.compare.measures import GATED, MEASURES, Measure
 from vloop_otel.analysis.compare.sample import Sample, Side, draw
 from vloop_otel.analysis.compare.sides import Sides
 from vloop_otel.analysis.compare.statistics import FEWEST_UNITS, Contrast, family_p_values
 from vloop_otel.analysis.intervals import Estimate
 from vloop_otel.core.errors import InputError
+from vloop_otel.core.units import counted
 from vloop_otel.store import Store
 
 Verdict = Literal["worse", "better", "higher", "lower", "no difference found", "too few runs", "unknown"]

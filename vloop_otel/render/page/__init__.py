@@ -11,8 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from vloop_otel.analysis.advice.finding import counted
 from vloop_otel.core import units
+from vloop_otel.core.units import counted
 from vloop_otel.render.page.content import gather
 from vloop_otel.store import Store
 from vloop_otel.store.selection import Selection
