@@ -13,6 +13,7 @@ from vloop_otel.cli.context import JsonOption, console, directory, note, print_j
 from vloop_otel.cli.text import printable
 from vloop_otel.core.catalog.alerts import Severity
 from vloop_otel.core.errors import InputError
+from vloop_otel.core.units import listed
 
 if TYPE_CHECKING:
     from vloop_otel.notify.notifier import Notifier
@@ -65,9 +66,8 @@ def check(as_json: JsonOption = False, alertmanager: AlertmanagerOption = None) 
         console().print("No alert is firing.")
     if not loops:
         note(f"No runs are stored in {store.description}. `vloop doctor` looks for the cause.")
-    elif young := sorted(loop for loop, status in loops.items() if status != "watching"):
-        more = f" and {len(young) - 10} more" * (len(young) > 10)
-        note(f"Warming up, with too few runs for a baseline: {printable(', '.join(young[:10]))}{more}.")
+    elif young := [loop for loop, status in loops.items() if status != "watching"]:
+        note(f"Warming up, with too few runs for a baseline: {printable(listed(young, 10))}.")
     if any(alert.severity == "page" for alert in alerts):
         raise typer.Exit(1)
 

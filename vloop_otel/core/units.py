@@ -1,7 +1,8 @@
-"""Numbers and times as people write and read them. An unknown value reads as a dash, never as zero."""
+"""Numbers, times and lists as people write and read them. An unknown value reads as a dash, never as zero."""
 
 import math
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from vloop_otel.core.errors import InputError
@@ -41,6 +42,12 @@ def when(epoch: float) -> str:
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    """The first few names in alphabetical order, and how many more there are."""
+    ordered = sorted(names)
+    return ", ".join(ordered[:most]) + f" and {len(ordered) - most} more" * (len(ordered) > most)
 
 
 def percent(share: float | None) -> str:

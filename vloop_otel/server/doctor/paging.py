@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from vloop_otel.core.errors import InputError
-from vloop_otel.core.units import duration
+from vloop_otel.core.units import duration, listed
 from vloop_otel.detect.state import last_evaluated, monitor_down, statuses
 from vloop_otel.notify.incident import Links
 from vloop_otel.notify.ledger import read_notifications
 from vloop_otel.notify.options import VARIABLE, PagerDutyOptions, SlackOptions
 from vloop_otel.notify.services import Alertmanager, build_notifiers
-from vloop_otel.server.doctor.finding import Finding, listed
+from vloop_otel.server.doctor.finding import Finding
 from vloop_otel.settings import Settings
 from vloop_otel.store import Store
 

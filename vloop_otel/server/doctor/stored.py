@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from vloop_otel.core.units import duration
-from vloop_otel.server.doctor.finding import Finding, listed
+from vloop_otel.core.units import duration, listed
+from vloop_otel.server.doctor.finding import Finding
 from vloop_otel.server.metrics import lost_events
 from vloop_otel.settings import Settings
 from vloop_otel.settings_file import nearest
