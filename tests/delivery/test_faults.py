@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.delivery.samples import start
 from tests.support.commands import vloop_json
-from tests.support.otlp import wait_until
+from tests.support.waiting import wait_until
 from vloop_otel.store import open_store
 
 # Every run is rejected once and then accepted: six events, two attempts, 300 input tokens.

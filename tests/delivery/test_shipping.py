@@ -10,7 +10,8 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest, ExportLogsServiceResponse
 
 from tests.delivery.samples import T0, check, drain, every_field, ids, lost, numbered
-from tests.support.otlp import Backend, attributes_of, events_in, records_in, wait_until
+from tests.support.otlp import Backend, attributes_of, events_in, records_in
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture(autouse=True)

@@ -13,8 +13,9 @@ from prometheus_client import CollectorRegistry, start_http_server
 
 import vloop_otel as vloop
 from tests.serve.running import vloop_serve
-from tests.serve.services import free_port, until
+from tests.serve.services import free_port
 from tests.support.needs import program
+from tests.support.waiting import wait_until
 from vloop_otel.render.prometheus.application import records
 
 LOOP = 'it\'s"odd"\\'
@@ -99,7 +100,7 @@ def test_every_panel_and_hourly_record_has_data_and_the_demos_incident_fires(pro
             waiting.pop(0)
         return not waiting
 
-    until(all_have_data, 90)
+    wait_until(all_have_data, 90)
 
     assert query(panels["Mean attempts by loop"][0], re.escape(LOOP)) == pytest.approx([3], rel=0.3)
     assert query(panels["Price ratio"][0], re.escape(LOOP)) == pytest.approx([60], rel=0.3)

@@ -10,7 +10,7 @@ import httpx
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.serve.services import until
+from tests.support.waiting import wait_until
 from vloop_otel.server.app import create_app
 from vloop_otel.server.listening import listen, local_url
 
@@ -38,7 +38,9 @@ def vloop_serve(folder, *args):
         command = [sys.executable, "-m", "vloop_otel.cli", "serve", "--port", "0", *args]
         process = subprocess.Popen(command, cwd=folder, stderr=errors)
     try:
-        found = until(lambda: re.search(r"Listening on (\S+),", log.read_text()) or process.poll() is not None, 120)
+        found = wait_until(
+            lambda: re.search(r"Listening on (\S+),", log.read_text()) or process.poll() is not None, 120
+        )
         assert process.poll() is None, log.read_text()
         process.url, process.log = found[1], log
         yield process

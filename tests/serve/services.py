@@ -89,15 +89,6 @@ def alert(name="AttemptsDrift", **fields):
     return Alert(name=name, **usual | fields)
 
 
-def until(condition, timeout=60):
-    """Waits for another process or thread, and gives what the condition gave."""
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return result
-
-
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

@@ -12,9 +12,10 @@ import pytest
 
 import vloop_otel as vloop
 from tests.serve.running import scrape, vloop_serve
-from tests.serve.services import ROUTING_KEY, free_port, until
+from tests.serve.services import ROUTING_KEY, free_port
 from tests.support.commands import vloop_json
 from tests.support.needs import program
+from tests.support.waiting import wait_until
 
 MINUTE = 60
 
@@ -83,19 +84,19 @@ def test_a_drift_pages_once_across_a_kill_and_resolves_after_recovery(alertmanag
     with vloop_serve(tmp_path, *options) as server:
         work(server.url, tmp_path / "app", began, (0, 170), rejected=0.15)
         work(server.url, tmp_path / "app", began, (170, 200), rejected=0.6)
-        (trigger,) = until(lambda: service.taken)
+        (trigger,) = wait_until(lambda: service.taken)
         assert (trigger["event_action"], trigger["routing_key"]) == ("trigger", ROUTING_KEY)
         assert "migration" in trigger["payload"]["custom_details"]["firing"]
         (active,) = httpx.get(f"{alertmanager}/api/v2/alerts").json()
         assert httpx.get(active["annotations"]["runbook_url"]).status_code == 200
-        until(lambda: "Told slack" in server.log.read_text())
+        wait_until(lambda: "Told slack" in server.log.read_text())
 
     with vloop_serve(tmp_path, *options) as server, httpx.Client(base_url=server.url) as client:
         firing = vloop_json(tmp_path, "check", code=1)["alerts"]  # beside the server, on the store that it holds
         assert "AttemptsDrift" in [alert["name"] for alert in firing]
         work(server.url, tmp_path / "app", began, (200, 300), rejected=0.15)
-        until(lambda: len(service.taken) > 1 and len(chat.taken) > 1)
-        until(lambda: scrape(client)["vloop_loop_runs_total", "migration", "accepted"] == 1200)
+        wait_until(lambda: len(service.taken) > 1 and len(chat.taken) > 1)
+        wait_until(lambda: scrape(client)["vloop_loop_runs_total", "migration", "accepted"] == 1200)
         server.send_signal(signal.SIGTERM)
         assert server.wait(60) == 0
         assert "AttemptsDrift has resolved" in server.log.read_text()

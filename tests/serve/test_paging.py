@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.serve.services import KINDS, NOW, alert, notifier, pager, until
+from tests.serve.services import KINDS, NOW, alert, notifier, pager
+from tests.support.waiting import wait_until
 from vloop_otel.detect.state import save
 from vloop_otel.notify.outage import GRACE_S, Outage
 from vloop_otel.store import open_store
@@ -125,7 +126,7 @@ def test_a_notifier_that_hangs_delays_no_other(store, service, new_service):
     both = pager(hung=notifier("webhook", hung.url), well=notifier("pagerduty", service.url))
     paging = threading.Thread(target=both.page, args=(store, NOW))
     paging.start()
-    until(lambda: service.taken and hung.bodies)
+    wait_until(lambda: service.taken and hung.bodies)
     assert paging.is_alive()
     hung.answering.set()
     paging.join()

@@ -8,9 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.serve.running import otlp, scrape, served
-from tests.serve.services import NOW, alert, notifier, pager, until
+from tests.serve.services import NOW, alert, notifier, pager
 from tests.store.histories import retried
 from tests.support.needs import ROOT, program
+from tests.support.waiting import wait_until
 from vloop_otel.core.catalog.alerts import ALERTS
 from vloop_otel.core.catalog.metrics import APPLICATION_METRICS
 from vloop_otel.core.catalog.monitor import MONITOR_METRICS
@@ -39,7 +40,9 @@ def site(tmp_path_factory):
     with monitor.store, served(monitor, names=["vloop.example"]) as client:
         for _ in range(2):
             client.post("/v1/logs", json=otlp(EVENTS)).raise_for_status()
-        before_any_round = until(lambda: (seen := scrape(client)).get(("vloop_loop_attempts_total", LOOP)) and seen)
+        before_any_round = wait_until(
+            lambda: (seen := scrape(client)).get(("vloop_loop_attempts_total", LOOP)) and seen
+        )
         monitor.round()
         yield SimpleNamespace(monitor=monitor, client=client, clock=clock, before_any_round=before_any_round)
 
@@ -74,7 +77,7 @@ def test_an_incident_keeps_one_series_after_its_leader_resolves(site):
     leader = alert()
     follower = alert("AcceptanceDrop", follows=leader.id)
     save(site.monitor.store, [replace(leader, resolved_at=NOW), follower])
-    seen = until(lambda: [key for key in scrape(site.client) if key[0].startswith("vloop_alert_")])
+    seen = wait_until(lambda: [key for key in scrape(site.client) if key[0].startswith("vloop_alert_")])
     assert seen == [
         ("vloop_alert_firing", "AcceptanceDrop", "migration", "follower", "page", ""),
         ("vloop_alert_incident_open", "AttemptsDrift", leader.id, "migration", "page"),
@@ -174,13 +177,13 @@ def test_a_store_that_is_down_at_start_gives_503_pages_and_is_then_taken_up(http
             assert scrape(client)["vloop_store_up",] == 0
             assert monitor.evaluated.wait(60)
             clock.now += 600
-            assert until(service.statuses) == ["firing"]
+            assert wait_until(service.statuses) == ["firing"]
             http_clickhouse.start()
-            until(lambda: service.statuses() == ["firing", "resolved"])
+            wait_until(lambda: service.statuses() == ["firing", "resolved"])
         finally:
             monitor.stop()
             rounds.join()
         assert client.post("/v1/logs", json=otlp(EVENTS)).status_code == 200
-        until(lambda: scrape(client).get(("vloop_loop_attempts_total", LOOP)) == 4)
+        wait_until(lambda: scrape(client).get(("vloop_loop_attempts_total", LOOP)) == 4)
         http_clickhouse.stop()
-        until(lambda: client.get("/healthz").status_code == 503 and scrape(client)["vloop_store_up",] == 0)
+        wait_until(lambda: client.get("/healthz").status_code == 503 and scrape(client)["vloop_store_up",] == 0)

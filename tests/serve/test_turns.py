@@ -4,7 +4,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
-from tests.serve.services import NOW, alert, notifier, pager, until
+from tests.serve.services import NOW, alert, notifier, pager
+from tests.support.waiting import wait_until
 from vloop_otel.detect.state import save
 from vloop_otel.notify.turn import LEASE_S, turn
 from vloop_otel.store import open_store
@@ -25,7 +26,7 @@ def test_monitors_that_start_together_send_one_message_between_them(any_store, s
     service.answering.clear()  # the first is still sending while the others look
     with ThreadPoolExecutor(4) as threads:
         had_a_turn = threads.map(monitor, range(4))
-        until(lambda: service.bodies)
+        wait_until(lambda: service.bodies)
         with turn(any_store, tmp_path, 0, RUNNING) as held:
             service.answering.set()
             assert held is None

@@ -36,15 +36,6 @@ def request_of(events):
     return request
 
 
-def wait_until(condition, timeout=60):
-    """For what another process or thread does in its own time."""
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.02)
-    return result
-
-
 class Post(NamedTuple):
     path: str
     headers: object
