@@ -26,9 +26,7 @@ def sql(
             if "READONLY" in str(error):
                 raise InputError("vloop sql only reads. Use SELECT, SHOW, DESCRIBE or EXPLAIN.") from error
             if "(UNKNOWN_" in str(error):
-                raise InputError(
-                    f"{error}\nSHOW TABLES lists the tables, and DESCRIBE runs a table's columns."
-                ) from error
+                raise InputError(f"{error}\nTo see the names, try SHOW TABLES or DESCRIBE runs.") from error
             raise
     names = [column["name"] for column in result["meta"]]
     if as_json:

@@ -108,7 +108,7 @@ def _periods(names: list[str], now: float) -> tuple[Selection, Selection]:
     earlier, later = sorted(periods, key=lambda period: period.since or 0)
     if earlier.until is None or earlier.until // 60 > (later.since or 0) // 60:
         raise InputError(
-            f"The periods {names[0]} and {names[1]} overlap, so some runs would be on both sides. Try 14d..7d 7d.."
+            f"The periods {names[0]} and {names[1]} overlap. Let one end where the other starts: 14d..7d 7d.."
         )
     return periods[0], periods[1]
 
