@@ -91,7 +91,9 @@ ALERTS: Final[tuple[AlertKind, ...]] = (
         ),
         (
             "Callers are going without results: turn on your fallback, or roll back the latest change.",
-            "Once it is mended, run the failed tasks again. `vloop export --loop LOOP` lists them.",
+            "Once it is mended, run the failed tasks again. This lists the latest: "
+            "`vloop sql \"SELECT loop, task, run_id, outcome FROM runs WHERE outcome NOT IN ('accepted', 'running') "
+            'ORDER BY started_at DESC LIMIT 100"`.',
             _ACCEPT,
         ),
     ),
