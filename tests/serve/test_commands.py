@@ -83,7 +83,9 @@ def test_check_exits_with_1_while_a_page_fires_and_doctor_shows_what_it_could_no
     assert "7 event(s) were lost in the last week (journal_full). Raise VLOOP_JOURNAL_MAX_BYTES" in said
     assert "no price in migration (own)" in said
 
-    assert "RepeatedRejection" in vloop("check", code=1).stdout
+    shown = vloop("check", code=1)
+    assert "RepeatedRejection" in shown.stdout
+    assert "/runbooks" in shown.stderr
     assert service.statuses() == ["firing"]
 
 

@@ -47,7 +47,7 @@ def pager_for(settings: "Settings", alertmanagers: list[str] | None, own_url: st
 
 def check(as_json: JsonOption = False, alertmanager: AlertmanagerOption = None) -> None:
     """Evaluate alerts once and notify, as from cron. Exits with 1 while a page fires."""
-    from vloop_otel.cli.report import print_alerts
+    from vloop_otel.cli.report import WHERE_RUNBOOKS_ARE, print_alerts
     from vloop_otel.detect.state import firing, statuses
     from vloop_otel.server.monitor import Monitor
     from vloop_otel.settings import load_settings
@@ -62,6 +62,7 @@ def check(as_json: JsonOption = False, alertmanager: AlertmanagerOption = None) 
         print_json({"alerts": [alert.to_json() for alert in alerts], "loops": loops})
     elif alerts:
         print_alerts(console(), alerts)
+        note(WHERE_RUNBOOKS_ARE)
     else:
         console().print("No alert is firing.")
     if not loops:

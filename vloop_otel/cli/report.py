@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from vloop_otel.store import Store
     from vloop_otel.store.selection import Selection
 
+WHERE_RUNBOOKS_ARE = "To read the runbook, use `vloop report --html FILE`, or open /runbooks on `vloop serve`."
 _DETAILED_LOOPS = 12
 _TOP_REASONS = 5
 _BARS = "▁▂▃▄▅▆▇█"
@@ -63,6 +64,8 @@ def report(
         print_json({"alerts": [alert.to_json() for alert in alerts], **figures.to_json()})
     elif not html:
         print_report(console(), figures, alerts)
+        if alerts:
+            note(WHERE_RUNBOOKS_ARE)
 
 
 def write_page(store: "Store", selection: "Selection", path: Path) -> None:
@@ -108,7 +111,7 @@ def print_alerts(out: Console, alerts: Sequence["Alert"]) -> None:
         lines = [
             first.summary,
             *first.explanation.splitlines(),
-            *(f"Also {other.name}: {other.summary}" for other in others),
+            *(f"Also {other.name}: {other.summary.removeprefix(f'{other.loop}: ')}" for other in others),
         ]
         out.print(Padding("\n".join(map(printable, lines)), (0, 0, 1, 2), expand=False))
 
