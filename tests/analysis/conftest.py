@@ -5,15 +5,8 @@ import itertools
 import pytest
 
 from tests.store.histories import START
-from vloop_otel.store import open_store
 from vloop_otel.store.derive import refresh
 from vloop_otel.store.write import write_events
-
-
-@pytest.fixture(scope="module")
-def module_store(tmp_path_factory):
-    with open_store(tmp_path_factory.mktemp("vloop")) as store:
-        yield store
 
 
 @pytest.fixture

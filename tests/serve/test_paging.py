@@ -9,23 +9,16 @@ from tests.serve.services import KINDS, NOW, alert, notifier, pager
 from tests.support.waiting import wait_until
 from vloop_otel.detect.state import save
 from vloop_otel.notify.outage import GRACE_S, Outage
-from vloop_otel.store import open_store
 
 DRIFT = alert()
 OVER = replace(DRIFT, resolved_at=NOW + 60)
 
 
-@pytest.fixture(scope="module")
-def _shared_store(tmp_path_factory):
-    with open_store(tmp_path_factory.mktemp("paging")) as opened:
-        yield opened
-
-
 @pytest.fixture
-def store(_shared_store):
-    yield _shared_store
+def store(module_store):
+    yield module_store
     for table in ("alerts", "notifications"):
-        _shared_store.execute(f"TRUNCATE TABLE {table}")
+        module_store.execute(f"TRUNCATE TABLE {table}")
 
 
 def rounds(store, *seconds, **notifiers):

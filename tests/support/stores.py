@@ -73,6 +73,15 @@ def store(tmp_path):
         yield opened
 
 
+@pytest.fixture(scope="module")
+def module_store(tmp_path_factory):
+    """One embedded store for a whole test module, since making one takes far longer than emptying it."""
+    from vloop_otel.store import open_store
+
+    with open_store(tmp_path_factory.mktemp("store")) as opened:
+        yield opened
+
+
 @pytest.fixture(params=["embedded", "http"])
 def any_store(request, tmp_path):
     """An empty store, once embedded and once through clickhouse-connect's HTTP client."""
