@@ -61,7 +61,8 @@ def _finding(balance: Balance, noun: str, show: Callable[[float], str], warning:
     else:
         headline = f"Checking {verb} {f'{ratio:.0%}' if ratio >= 0.01 else 'under 1%'} of the {noun} of generating"
     detail = (
-        f"That is over all attempts. For one, checking {verb} {show(verify.median)} against {show(generate.median)} at the median, "
+        "That is over all attempts. "
+        f"For one, checking {verb} {show(verify.median)} against {show(generate.median)} at the median, "
         f"and {show(verify.p95)} against {show(generate.p95)} at p95."
     )
     level: Level = "warning" if warning and (ratio is None or ratio > 1) else "note"

@@ -88,7 +88,8 @@ def _facts(store: Store, sides: Sides, runs: str) -> dict[int, Row]:
     for side in _SIDES:
         if side not in facts:
             raise InputError(
-                f"The {sides.by} {sides.names[side]!r} has no ended run that retention has kept. Try a wider period."
+                f"The {sides.by} {sides.names[side]!r} has no run that has ended and that retention has kept. "
+                "`vloop report` shows what is stored."
             )
     return facts
 
