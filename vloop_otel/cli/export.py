@@ -13,7 +13,7 @@ import typer
 
 from vloop_otel.cli.context import LoopOption, SinceOption, UntilOption, note, opened, progress
 from vloop_otel.core.errors import InputError
-from vloop_otel.core.units import parse_time
+from vloop_otel.core.units import counted, parse_time
 
 Format = Literal["parquet", "jsonl"]
 _FORMATS: dict[str, Format] = {".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl"}
@@ -39,7 +39,6 @@ def export(
     """Write one row a candidate to Parquet or JSON Lines, or one an attempt in the import format."""
     from vloop_otel.analysis.export.pages import Export
     from vloop_otel.analysis.export.writers import write_json_lines, write_parquet
-    from vloop_otel.ingest.files.ledger import counted
     from vloop_otel.store.selection import Selection
 
     if import_format and verdict:

@@ -12,6 +12,7 @@ import typer
 
 from vloop_otel.cli.context import JsonOption, note, opened, print_json, progress, update
 from vloop_otel.core.errors import InputError
+from vloop_otel.core.units import counted
 from vloop_otel.ingest.encoding import argument
 
 if TYPE_CHECKING:
@@ -110,7 +111,6 @@ def _encoding(name: str) -> str:
 
 
 def _tell(ledger: "Ledger", *, as_json: bool) -> None:
-    from vloop_otel.ingest.files.ledger import counted
 
     for line in ledger.notes:
         note(line)

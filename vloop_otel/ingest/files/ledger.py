@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from vloop_otel.core.errors import InputError
+from vloop_otel.core.units import counted
 
 EXAMPLES = 10
 
@@ -12,10 +13,6 @@ EXAMPLES = 10
 def shown(value: object) -> str:
     """A user's value, short enough for a message."""
     return repr(value[:60] + "..." if isinstance(value, str) and len(value) > 63 else value)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 @dataclass

@@ -11,7 +11,7 @@ import httpx
 
 from vloop_otel.core.destination import Destination, destination
 from vloop_otel.core.journal import backlog, journal_folder
-from vloop_otel.core.units import duration
+from vloop_otel.core.units import counted, duration
 from vloop_otel.server.doctor.finding import Finding
 
 _LOW_DISK = 512 * 2**20
@@ -41,7 +41,7 @@ def journal(directory: Path, now: float) -> Iterator[Finding]:
         message = f"The backend refused {waiting.refused_files} batch(es), kept as *.refused in {folder}."
         yield Finding("journal", "warning", message, "Its log says why. Delete the files once you have looked.")
     if waiting.newer_files:
-        message = f"{waiting.newer_files} file(s) in {folder} are from a newer vloop, and are not being read."
+        message = f"Not being read: {counted(waiting.newer_files, 'file')} in {folder} from a newer vloop."
         yield Finding("journal", "problem", message, "Run pip install --upgrade vloop-otel.")
     if waiting.oldest is None:
         yield Finding("journal", "ok", f"Nothing waits in {folder}.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vloop_otel.core.units import duration, listed
+from vloop_otel.core.units import counted, duration, listed
 from vloop_otel.server.doctor.finding import Finding
 from vloop_otel.server.metrics import lost_events
 from vloop_otel.settings import Settings
@@ -32,7 +32,7 @@ _LOSS_MENDS = {
 def events(store: Store, settings: Settings, now: float) -> Iterator[Finding]:
     for cause, count in lost_events(store, since=now - _WEEK_S).items():
         mend = _LOSS_MENDS.get(cause, "The application's log and the receiver's say what was wrong with them.")
-        yield Finding("events", "warning", f"{count:,} event(s) were lost in the last week ({cause}).", mend)
+        yield Finding("events", "warning", f"Lost in the last week: {counted(count, 'event')} ({cause}).", mend)
     loops = store.rows(_LOOPS, week=_WEEK_S)
     if not loops:
         mend = (
