@@ -5,7 +5,6 @@ import pytest
 from tests.delivery.samples import CAP
 from tests.support.otlp import Backend
 from vloop_otel.runtime.delivery import Delivery
-from vloop_otel.store import open_store
 
 
 @pytest.fixture
@@ -43,15 +42,9 @@ def open_delivery(directory, contained_faults):
     contained_faults.update(unexpected)
 
 
-@pytest.fixture(scope="module")
-def _module_store(tmp_path_factory):
-    with open_store(tmp_path_factory.mktemp("store")) as store:
-        yield store
-
-
 @pytest.fixture
-def emptied(_module_store):
+def emptied(module_store):
     """A store without events. Emptying one is much cheaper than making one."""
     for table in "events", "facts":
-        _module_store.execute(f"TRUNCATE TABLE {table}")
-    return _module_store
+        module_store.execute(f"TRUNCATE TABLE {table}")
+    return module_store

@@ -15,21 +15,15 @@ from vloop_otel.store.retention import expire
 DAY = 86400
 
 
-@pytest.fixture(scope="module")
-def shared_store(tmp_path_factory):
-    with open_store(tmp_path_factory.mktemp("store")) as opened:
-        yield opened
-
-
 @pytest.fixture
-def store(shared_store):
+def store(module_store):
     """Emptied for each test, which takes far less time than making one."""
-    for table in shared_store.rows(
+    for table in module_store.rows(
         "SELECT name FROM system.tables WHERE database = currentDatabase() AND total_rows > 0 "
         "AND engine LIKE '%MergeTree' AND name NOT LIKE '%migration%'"
     ):
-        shared_store.execute(f"TRUNCATE TABLE {table['name']}")
-    return shared_store
+        module_store.execute(f"TRUNCATE TABLE {table['name']}")
+    return module_store
 
 
 def starts(store, loop="sql"):
