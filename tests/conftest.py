@@ -1,6 +1,7 @@
 """Fixtures and rules for the whole suite."""
 
 import os
+import socket
 
 import pytest
 
@@ -22,3 +23,11 @@ def contained_faults():
     faults.counts.clear()
     yield faults.counts
     assert not faults.counts, "faults were contained that the test did not expect"
+
+
+@pytest.fixture
+def dead_url():
+    """A port of this test's own, on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"

@@ -1,5 +1,3 @@
-import socket
-
 import pytest
 
 from tests.delivery.samples import CAP
@@ -16,14 +14,6 @@ def directory(tmp_path):
 def backend():
     with Backend() as running:
         yield running
-
-
-@pytest.fixture
-def nowhere():
-    """The address of a port that is ours and refuses connections."""
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
 
 
 @pytest.fixture

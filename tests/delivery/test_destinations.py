@@ -137,8 +137,8 @@ def test_a_password_in_the_endpoint_is_sent_and_never_logged(open_delivery, back
     assert contained_faults.pop("the backend asks to wait")
 
 
-def test_a_proxy_is_not_used_for_loopback(open_delivery, backend, nowhere, monkeypatch):
-    monkeypatch.setenv("http_proxy", nowhere)
+def test_a_proxy_is_not_used_for_loopback(open_delivery, backend, dead_url, monkeypatch):
+    monkeypatch.setenv("http_proxy", dead_url)
     monkeypatch.setenv("no_proxy", "")
     delivery = open_delivery(backend.url)
     delivery.record(check(1))

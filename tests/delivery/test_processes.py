@@ -64,8 +64,8 @@ def test_a_short_program_ships_priced_events_as_it_exits_and_leaves_no_file(dire
     assert (list((directory / "journal").iterdir()), err) == ([], "")
 
 
-def test_flush_ships_what_a_killed_process_left(directory, backend, open_delivery, nowhere):
-    finish(directory, "open_delivery().record(check(1)); os.kill(os.getpid(), 9)", nowhere, code=-9)
+def test_flush_ships_what_a_killed_process_left(directory, backend, open_delivery, dead_url):
+    finish(directory, "open_delivery().record(check(1)); os.kill(os.getpid(), 9)", dead_url, code=-9)
     assert open_delivery(backend.url).flush(30)
     assert [event["kind"] for event in backend.events] == ["check", "exit"]
 

@@ -157,9 +157,9 @@ def test_flush_returns_by_its_deadline_on_a_hung_backend_and_a_command_still_rea
 
 
 def test_a_command_takes_nothing_away_from_a_backend_that_is_down(
-    open_delivery, backend, nowhere, directory, contained_faults
+    open_delivery, backend, dead_url, directory, contained_faults
 ):
-    earlier = open_delivery(nowhere, service="earlier")
+    earlier = open_delivery(dead_url, service="earlier")
     earlier.record(check(1))
     earlier.close()
     assert contained_faults.pop("the backend cannot be reached")

@@ -1,7 +1,5 @@
 """Fixtures for the tests of serving and paging."""
 
-import socket
-
 import pytest
 
 from tests.serve.services import Service
@@ -32,11 +30,3 @@ def new_service():
 @pytest.fixture
 def service(new_service):
     return new_service()
-
-
-@pytest.fixture
-def dead_url():
-    """A port of this test's own, on which nothing listens."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{held.getsockname()[1]}"
