@@ -73,7 +73,8 @@ _OBSERVED = pattern(
 _BAD_VALUE = pattern(
     r"(?i)\b((?:invalid|illegal|unallowed|disallowed|unsupported|unknown|unexpected|bad|wrong|duplicate|has"
     r"|with)(?: enum)? value "
-    r"|value (?=(?!must|should|does|was|is\b|may|can|that\b|which\b)[^\s:]++ (?:is not|is too|is invalid|out of|exceeds))"
+    r"|value (?=(?!must|should|does|was|is\b|may|can|that\b|which\b)[^\s:]++ "
+    r"(?:is not|is too|is invalid|out of|exceeds))"
     rf"|(?:parse|convert) (?!{TYPE}\b|{_LITERAL})(?=[^\s:]++ (?:as|to) ))"
     rf"(?!(?:for|of|in|at|type|that|which)\b){_CLAUSE}"
 )
