@@ -34,7 +34,8 @@ groups:
           SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'AttemptsDrift' AND severity = 'page' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
+              AND incident GLOBAL IN (
+                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'page')
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -80,7 +81,8 @@ groups:
           SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'RepeatedRejection' AND severity = 'page' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
+              AND incident GLOBAL IN (
+                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'page')
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -125,7 +127,8 @@ groups:
           SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'RejectionSurge' AND severity = 'page' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
+              AND incident GLOBAL IN (
+                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'page')
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -170,7 +173,8 @@ groups:
           SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'AcceptanceDrop' AND severity = 'page' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
+              AND incident GLOBAL IN (
+                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'page')
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -215,7 +219,8 @@ groups:
           SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'UnverifiedOutput' AND severity = 'page' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
+              AND incident GLOBAL IN (
+                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'page')
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -260,7 +265,8 @@ groups:
           SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'VerifierNeverRejects' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
+              AND incident GLOBAL IN (
+                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'ticket')
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -305,7 +311,8 @@ groups:
           SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'FlakyVerifier' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
+              AND incident GLOBAL IN (
+                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'ticket')
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -350,7 +357,8 @@ groups:
           SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'StaleEvidence' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
+              AND incident GLOBAL IN (
+                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'ticket')
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -395,7 +403,8 @@ groups:
           SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'SlowConvergence' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
+              AND incident GLOBAL IN (
+                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'ticket')
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -440,7 +449,8 @@ groups:
           SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'CostDrift' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
+              AND incident GLOBAL IN (
+                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'ticket')
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -485,7 +495,8 @@ groups:
           SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'LoopSilent' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
+              AND incident GLOBAL IN (
+                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'ticket')
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -531,7 +542,8 @@ groups:
           SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'RepeatedRejection' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL)
+              AND incident GLOBAL IN (
+                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'ticket')
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:

@@ -8,6 +8,7 @@ import pytest
 from tests.serve.services import KINDS, NOW, alert, notifier, pager
 from tests.support.waiting import wait_until
 from vloop_otel.detect.state import save
+from vloop_otel.notify.incident import read_incidents
 from vloop_otel.notify.outage import GRACE_S, Outage
 
 DRIFT = alert()
@@ -37,6 +38,16 @@ def test_an_incident_is_told_once_and_resolved_once_when_its_last_alert_ends(sto
     save(store, [replace(follower, resolved_at=NOW + 180)])
     rounds(store, 40 * 86400, 40 * 86400 + 60, mine=mine)
     assert service.statuses() == ["firing", "resolved"]
+
+
+def test_a_ticket_that_followed_a_page_does_not_keep_its_incident_open(store, service):
+    mine = notifier("pagerduty", service.url)
+    save(store, [DRIFT, alert("SlowConvergence", severity="ticket", fired_at=NOW + 10, follows=DRIFT.id)])
+    rounds(store, 30, mine=mine)
+    save(store, [OVER])
+    rounds(store, 120, 180, mine=mine)
+    assert service.statuses() == ["firing", "resolved"]
+    assert read_incidents(store) == []
 
 
 def test_alertmanager_hears_every_round_and_for_five_minutes_after_the_end(store, service):

@@ -31,8 +31,8 @@ class Incident:
 
     @property
     def resolved_at(self) -> float | None:
-        """When its last alert resolved, which need not be the leader."""
-        ends = [alert.resolved_at for alert in (self.leader, *self.followers)]
+        """When the last alert as severe as its leader resolved. A ticket that lingers must not keep a pager ringing."""
+        ends = [alert.resolved_at for alert in (self.leader, *self.followers) if alert.severity == self.leader.severity]
         return None if None in ends else max(end or 0 for end in ends)
 
     @property
@@ -88,4 +88,5 @@ def read_incidents(store: Store, named: Collection[str] = ()) -> list[Incident]:
         if not alert.leads:
             followers.setdefault(alert.incident, []).append(alert)
     leaders = (alert for alert in alerts if alert.leads and alert.id in opened)
-    return [Incident(alert.id, alert, tuple(followers.get(alert.id, ()))) for alert in leaders]
+    incidents = (Incident(alert.id, alert, tuple(followers.get(alert.id, ()))) for alert in leaders)
+    return [incident for incident in incidents if incident.open or incident.id in named]

@@ -52,7 +52,7 @@ INCIDENT_OPEN = Metric(
     "gauge",
     "1",
     ("incident", "alert", "loop", "severity"),
-    "1 for each open incident, with the labels of the alert that opened it, until its last alert resolves.",
+    "1 for each open incident, with the labels of the alert that opened it, until its last page resolves.",
 )
 LAST_EVALUATION = Metric(
     "vloop_last_evaluation_timestamp_seconds", "gauge", "s", (), "When alerts were last evaluated; 0 if never."

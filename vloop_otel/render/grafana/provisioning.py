@@ -102,7 +102,8 @@ def _relay(kind: AlertKind, severity: Severity, options: RenderOptions) -> Json:
         SELECT loop, {sql.key("loop")} AS loop_key, incident, summary, 1 AS value
         FROM $db.alerts FINAL
         WHERE name = '{kind.name}' AND severity = '{severity}' AND id = incident
-            AND incident GLOBAL IN (SELECT incident FROM $db.alerts FINAL WHERE resolved_at IS NULL)"""
+            AND incident GLOBAL IN (
+                SELECT incident FROM $db.alerts FINAL WHERE resolved_at IS NULL AND severity = '{severity}')"""
     annotations = {
         "summary": f"{kind.name} in {{{{ $labels.summary }}}}",  # which begins with the loop's name
         "dashboard_url": f"{{{{ externalURL }}}}d/{board.uid('loop')}?var-loop={{{{ $labels.loop_key | urlquery }}}}",
