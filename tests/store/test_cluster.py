@@ -1,4 +1,4 @@
-"""Replication needs a Keeper, so it is checked for syntax only. The Distributed tables run, on a cluster of one node."""
+"""Replication needs a Keeper, so it is checked for syntax only. Distributed tables run, on a cluster of one."""
 
 import re
 

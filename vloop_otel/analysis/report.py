@@ -152,9 +152,9 @@ def _trends(store: Store, selection: Selection, totals: dict[str, Row]) -> dict[
         loop: [None] * math.ceil(span / step) for loop, span, step in zip(totals, spans, steps, strict=True)
     }
     for row in store.rows(
-        f"""WITH indexOf({{names:Array(String)}}, loop) AS at
+        f"""WITH indexOf({{names:Array(String)}}, loop) AS at, greatest({{steps:Array(UInt32)}}[at], 1) AS step
         SELECT loop, sum(attempts * runs) / sum(runs) AS mean,
-            intDiv(toUnixTimestamp(slot) - {{firsts:Array(UInt32)}}[at], greatest({{steps:Array(UInt32)}}[at], 1)) AS part
+            intDiv(toUnixTimestamp(slot) - {{firsts:Array(UInt32)}}[at], step) AS part
         {selection.rollup("runs", step=60)} AND at > 0 GROUP BY loop, part""",
         **selection.params,
         names=list(totals),

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
@@ -35,7 +36,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for name, command in {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
     "report": report.report,
     "check": check.check,
@@ -52,7 +53,8 @@ for name, command in {
     "sql": sql.sql,
     "render": render.render,
     "collector": collector.collector,
-}.items():
+}
+for name, command in _COMMANDS.items():
     app.command(name)(command)
 
 

@@ -56,7 +56,7 @@ def pick_task(dice: random.Random, number: int) -> Task:
 def write(dice: random.Random, prompt: Prompt, task: Task, previous: str | None) -> str:
     if dice.random() >= (prompt.first_slip if previous is None else _SLIP_AFTER_FEEDBACK):
         return task.sql
-    mistakes = {sql: 1.0 for sql in task.slips} | {sql: prompt.forgets_constraints for sql in task.broken_constraints}
+    mistakes = dict.fromkeys(task.slips, 1.0) | dict.fromkeys(task.broken_constraints, prompt.forgets_constraints)
     if previous in mistakes:
         mistakes[previous] = 0.2  # feedback mostly moves it on
     return dice.choices(list(mistakes), list(mistakes.values()))[0]

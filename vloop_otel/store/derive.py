@@ -28,8 +28,8 @@ _BATCH_STRETCHES = 100
 _LISTED_LOOPS = 200
 
 _MARKS = """
-SELECT toString(id) AS mark, max(first) AS first, max(last) AS last, argMax(loops, events) AS names, max(events) AS size,
-    max(made_at) + {settle:UInt32} <= now() AS settled
+SELECT toString(id) AS mark, max(first) AS first, max(last) AS last, argMax(loops, events) AS names,
+    max(events) AS size, max(made_at) + {settle:UInt32} <= now() AS settled
 FROM marks GROUP BY id HAVING sum(open) > 0
 """
 _OVERDUE = """
