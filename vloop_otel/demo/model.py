@@ -33,7 +33,8 @@ class Task:
 def pick_task(dice: random.Random, number: int) -> Task:
     customer, cents = dice.randint(1, CUSTOMERS), dice.randint(500, 90_000)
     if dice.random() < 0.45:
-        sql = f"INSERT INTO orders (customer_id, total_cents, currency, status) VALUES ({customer}, {cents}, 'EUR', 'open')"
+        values = f"({customer}, {cents}, 'EUR', 'open')"
+        sql = f"INSERT INTO orders (customer_id, total_cents, currency, status) VALUES {values}"
         return Task(
             f"new-order-{number}",
             sql,
