@@ -1,6 +1,7 @@
 """`vloop backtest` and `vloop accept`."""
 
 import difflib
+import math
 import time
 from typing import TYPE_CHECKING, Annotated
 
@@ -82,8 +83,8 @@ def _print_backtest(alerts: list["Alert"], loops: int, runs: int) -> None:
         grid = table("Fired", "Kind", "Alert", ">Lasted", "Summary")
         for alert in leaders:
             members = [other for other in alerts if other.incident == alert.id]
-            ends = [other.resolved_at for other in members if other.resolved_at is not None]
-            lasted = duration(max(ends) - alert.fired_at) if len(ends) == len(members) else "to the end"
+            end = max(other.resolved_at or math.inf for other in members if other.severity == alert.severity)
+            lasted = "to the end" if end == math.inf else duration(end - alert.fired_at)
             names = "\n+ ".join(dict.fromkeys(other.name for other in members))
             grid.add_row(when(alert.fired_at), alert.severity, names, lasted, printable(alert.summary))
         out.print(grid)

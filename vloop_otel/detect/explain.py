@@ -113,8 +113,8 @@ class _Story:
         reasons = grown(self.frame, "reasons", "runs", "fingerprint", self.before, self.after)
         # One fault can have many causes, such as a different missing table in each run.
         named = any(reason.value not in UNNAMED for reason in reasons)
-        unseen = [] if named else unseen_reasons(self.frame, self.before, self.after)
-        unseen = [reason.value for reason in unseen if reason.value not in UNNAMED]
+        rare = [] if named else unseen_reasons(self.frame, self.before, self.after)
+        unseen = [reason.value for reason in rare if reason.value not in UNNAMED]
         templates = self._templates([*(reason.value for reason in reasons), *unseen[:2]])
         self.details["reasons"] = [
             {"fingerprint": r.value, "template": templates[r.value], "before": r.before, "after": r.after}

@@ -49,7 +49,7 @@ def measure_noise(residual: Array, size: Array, day: float) -> Noise:
     expected = 1 + quick + (_SLOW_STRENGTH * between_neighbours(slow_reach))[:, :, None, None]
     misfit = np.einsum("s,sabc->abc", freedom / 2, np.log(expected) + energy[:, None, None, None] / expected)
     # A few hundred runs cannot rule out batches. To suspect them there would make a loop's first day blind.
-    suspicion = min(max(size.sum() / 500, 1), 2)
+    suspicion = min(max(size.sum() / 750, 1), 2)
     belief = _log_prior(_STRENGTH[:, None] / suspicion, reach) - misfit
     belief += _log_prior(_SLOW_STRENGTH, slow_reach)[:, None, None]
     belief -= belief.max()

@@ -26,7 +26,9 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
         watch.count_attempts_to(tested["ceiling"])
     signal, floor = watch.signal(rule, tested["value"]), windows.floor(alert.fired_at)
     first, last = np.broadcast_arrays(np.minimum(windows.after(alert.fired_at), windows.ticks + 1), windows.ticks)
-    lasted = frame.end[last] - frame.start[np.minimum(first, last)] >= _hold(alert, rule.hold_s, earlier)
+    leader_recovered = any(other.id == alert.follows and not other.firing for other in earlier)
+    hold = 0 if leader_recovered and not isinstance(rule.test, Limit) else _hold(alert, rule.hold_s, earlier)
+    lasted = frame.end[last] - frame.start[np.minimum(first, last)] >= hold
     baseline = watch.baseline(signal) or Baseline(watch.family(rule), tested["expected"])
     seen, size = signal.over(first, last)
 
@@ -50,8 +52,8 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
         recovered = under & (dropped & mostly_gone | (baseline.below(seen, size, bar) >= np.maximum(needed, _SURE)))
         # Or the rise was chance, or an error of the baseline: many runs later, there is no sign of it.
         doubted = under & (size >= np.where(first == floor, _LONG / 4, _LONG)) & (size >= 3 * tested["size"])
-        if any(other.id == alert.follows and not other.firing for other in earlier):
-            doubted = under & (size >= min(tested["size"], 5 * _LEAST_SIZE))  # its leader has recovered
+        if leader_recovered:
+            doubted = under & (size >= min(tested["size"], 5 * _LEAST_SIZE))
         recovered[doubted] |= baseline.above(seen[doubted], size[doubted], expected[doubted]) < _NO_SIGN
     if rule.key and rule.per:
         recovered |= _withdrawn(watch, signal, tested["share"], first, last)

@@ -14,7 +14,7 @@ from vloop_otel.detect.frame import DAY, HOUR, Array, Bins, down
 LOOKBACK_S = 21 * DAY
 WARM_RUNS = 200
 # The newest runs stay out of the baseline, so that it does not follow a change that has not been noticed yet.
-_GUARD_SHARE, _GUARD_RUNS = 0.2, 500
+_GUARD_S, _GUARD_RUNS, _GUARD_SHARE = 2 * DAY, 500, 0.2
 # Until a loop has this much, its hours are too few to show its noise, and the baseline is learned from minutes.
 _GROWN_RUNS, _GROWN_HOURS, _GROWN_HOURS_IF_SPARSE = 1500, 8, 48
 INSTANT = 0.0005  # times are kept to the millisecond, so this much before a bin's end is inside the bin
@@ -68,8 +68,8 @@ class Schedule:
             self._change_at(min(cuts[cuts > self._moment], default=np.inf))
             latest = cut = max(cuts[cuts <= self._moment], default=-np.inf)
         total = runs[bins.end <= cut].max(initial=0)
-        last_day = total - runs[bins.end <= cut - DAY].max(initial=0)
-        guard = min(_GUARD_SHARE * total, max(last_day, _GUARD_RUNS))
+        newest = total - runs[bins.end <= cut - _GUARD_S].max(initial=0)
+        guard = min(_GUARD_SHARE * total, max(newest, _GUARD_RUNS))
         pool = (runs - bins.runs / 2 <= total - guard) & (bins.end <= min(latest, self._fault))
         return np.asarray(pool & (bins.runs @ (pool & calm) >= WARM_RUNS / 4))
 

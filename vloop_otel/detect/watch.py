@@ -17,7 +17,7 @@ from vloop_otel.detect.windows import LONGEST_S, Windows
 
 _MONTH = 30 * DAY
 # Overlapping windows give a healthy loop more chances to page than separate ones would. Set by simulation.
-_OVERLAP = 120
+_OVERLAP = 100
 NEW_SEGMENT_RUNS = 5
 
 
