@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -24,11 +24,12 @@ if TYPE_CHECKING:
 MOST_LOOPS = 100
 MOST_STAGES = 200  # pairs of loop and stage
 OVERFLOW = "_other"
-_BATCH = 256  # values of one series that wait for a meter before a thread takes them in
-_MOST_WAITING = 8192
+_BATCH = 512  # events that wait for a meter before a thread takes them in
+_MOST_WAITING = 16_384
 _PAUSE_S = 0.2
 
 Labels = tuple[str, ...]
+Update = tuple[Any, ...]  # a function, then its arguments
 
 
 class Backend(Protocol):
@@ -36,35 +37,36 @@ class Backend(Protocol):
 
     def observe(self, metric: Metric, labels: Labels, value: float) -> None: ...
 
+    def soon(self, update: Update) -> None:
+        """Make an update, at the latest when the metrics are next read."""
+
 
 class MeterBackend:
     """Keeps the SDK, which takes 10 µs for each update, off the calling thread.
 
-    Counters are sums of our own that it reads when it collects. A histogram's values wait in a queue, which each
-    collection empties first, and a thread whenever it grows long.
+    Counters are sums of our own that it reads when it collects. Updates wait in a queue, which each collection
+    empties first, and a thread whenever it grows long.
     """
 
     def __init__(self, provider: MeterProvider) -> None:
         meter = provider.get_meter("vloop_otel")
         self.reset_locks()
         self._sums: dict[str, dict[Labels, float]] = {}
-        self._waiting: dict[str, defaultdict[Labels, deque[float]]] = {}
-        self._histograms: list[tuple[Metric, Histogram]] = []
+        self._waiting: deque[Update] = deque()
+        self._histograms: dict[str, Histogram] = {}
         for metric in catalog.APPLICATION_METRICS:
             name = catalog.otel_name(metric)
             if metric.type == "histogram":
-                histogram = meter.create_histogram(
+                self._histograms[metric.name] = meter.create_histogram(
                     name, metric.unit, metric.description, explicit_bucket_boundaries_advisory=metric.buckets
                 )
-                self._waiting[metric.name] = defaultdict(deque)
-                self._histograms.append((metric, histogram))
             else:
                 self._sums[metric.name] = {}
                 meter.create_observable_counter(name, [partial(self._read, metric)], metric.unit, metric.description)
 
     def reset_locks(self) -> None:
         self._adding, self._draining = threading.RLock(), threading.RLock()
-        self._helped = False  # by a thread, which lives as long as values keep coming
+        self._helped = False  # by a thread, which lives as long as updates keep coming
 
     def add(self, metric: Metric, labels: Labels, amount: float) -> None:
         sums = self._sums[metric.name]
@@ -72,36 +74,37 @@ class MeterBackend:
             sums[labels] = sums.get(labels, 0) + amount
 
     def observe(self, metric: Metric, labels: Labels, value: float) -> None:
-        values = self._waiting[metric.name][labels]
-        values.append(value)
-        if len(values) < _BATCH:
+        self._histograms[metric.name].record(value, dict(zip(metric.labels, labels, strict=True)))
+
+    def soon(self, update: Update) -> None:
+        self._waiting.append(update)
+        if (waiting := len(self._waiting)) < _BATCH:
             return
         if not self._helped:
             self._helped = True
             with suppress(RuntimeError):
                 threading.Thread(target=self._help, name="vloop-metrics", daemon=True).start()
-        elif len(values) >= _MOST_WAITING:  # it cannot keep up, or could not start
+        elif waiting >= _MOST_WAITING:  # it cannot keep up, or could not start
             self._drain()
 
     def _help(self) -> None:
-        try:
-            while self._drain():
-                time.sleep(_PAUSE_S)
-        except Exception as error:
-            contain("a metric could not be updated", error)
+        while self._drain():
+            time.sleep(_PAUSE_S)
         self._helped = False
 
     def _drain(self) -> bool:
-        """Record the values that wait. False if there were none."""
-        found = False
+        """Make the updates that wait. False if there were none."""
         with self._draining:
-            for metric, histogram in self._histograms:
-                for labels, values in self._waiting[metric.name].copy().items():
-                    attributes = dict(zip(metric.labels, labels, strict=True))
-                    for _ in range(len(values)):
-                        histogram.record(values.popleft(), attributes)
-                        found = True
-        return found
+            waiting = len(self._waiting)
+            for _ in range(waiting):
+                if not self._waiting:  # a finalizer or a signal handler has drained the rest
+                    break
+                try:
+                    function, *arguments = self._waiting.popleft()
+                    function(*arguments)
+                except Exception as error:
+                    contain("a metric could not be updated", error)
+        return waiting > 0
 
     def _read(self, metric: Metric, _: CallbackOptions) -> Iterable[Observation]:
         self._drain()
@@ -133,6 +136,9 @@ class RegistryBackend:
     def observe(self, metric: Metric, labels: Labels, value: float) -> None:
         self._bound(metric.name, labels).observe(value)
 
+    def soon(self, update: Update) -> None:
+        update[0](*update[1:])
+
     def _bound(self, name: str, labels: Labels) -> Any:
         if (series := self._series.get((name, labels))) is None:
             series = self._series[name, labels] = self._families[name].labels(*labels)
@@ -148,28 +154,38 @@ class Metrics:
     def take(self, event: Event) -> None:
         """Count an event. An end has the run's last `attempt` here. Never raises."""
         try:
-            if "loop" not in event:
-                return
-            backend, loop = self._backend, event["loop"]
-            if loop not in self._loops:
-                loop = self._loop(loop)
             if "outcome" in event:
-                backend.add(catalog.RUNS, (loop, event["outcome"]), 1)
-                if event["outcome"] != "paused":  # its attempts are counted when it ends for good
-                    backend.observe(catalog.RUN_ATTEMPTS, (loop,), event["attempt"])
-                return
-            labels = (loop, "verify" if "stage" in event else "generate")
-            if "stage" in event and "verdict" in event:
-                backend.add(catalog.VERDICTS, (loop, self._stage(loop, event["stage"]), event["verdict"]), 1)
-            if "duration_s" in event:
-                backend.observe(catalog.PHASE_DURATION, labels, event["duration_s"])
+                self._backend.soon((Metrics._end, self, event["loop"], event["outcome"], event["attempt"]))
+            elif "verdict" in event and "stage" in event:
+                seconds = event.get("duration_s")
+                self._backend.soon((Metrics._check, self, event["loop"], event["stage"], event["verdict"], seconds))
+            elif "duration_s" in event:
+                self._backend.soon((Metrics._step, self, event["loop"], "generate", event["duration_s"]))
+            elif "loop" in event and event["loop"] not in self._loops:
+                self._loop(event["loop"])
             if "input_tokens" in event or "output_tokens" in event or "usd" in event:
-                self._spend(event, labels)
+                self._spend(event)
         except Exception as error:
             contain("a metric could not be updated", error)
 
-    def _spend(self, event: Event, labels: Labels) -> None:
+    def _end(self, loop: str, outcome: str, attempts: int) -> None:
+        loop = self._loop(loop)
+        self._backend.add(catalog.RUNS, (loop, outcome), 1)
+        if outcome != "paused":  # its attempts are counted when it ends for good
+            self._backend.observe(catalog.RUN_ATTEMPTS, (loop,), attempts)
+
+    def _check(self, loop: str, stage: str, verdict: str, seconds: float | None) -> None:
+        label = self._loop(loop)
+        self._backend.add(catalog.VERDICTS, (label, self._stage(label, stage), verdict), 1)
+        if seconds is not None:
+            self._step(loop, "verify", seconds)
+
+    def _step(self, loop: str, phase: str, seconds: float) -> None:
+        self._backend.observe(catalog.PHASE_DURATION, (self._loop(loop), phase), seconds)
+
+    def _spend(self, event: Event) -> None:
         backend = self._backend
+        labels = (self._loop(event["loop"]), "verify" if "stage" in event else "generate")
         if "input_tokens" in event:
             backend.add(catalog.TOKENS, (*labels, "input"), event["input_tokens"])
         if "output_tokens" in event:
