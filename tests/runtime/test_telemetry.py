@@ -1,14 +1,16 @@
 """Spans and metrics, as a tracing backend and a Prometheus scrape see them."""
 
+import functools
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from opentelemetry import trace
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+from opentelemetry.sdk.trace import Span, SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.sampling import ParentBased, TraceIdRatioBased
@@ -122,6 +124,18 @@ def test_the_users_span_limits_hold(limits):
         assert all(len(str(each)) <= (limits.max_span_attribute_length or 99) for each in span.attributes.values())
 
 
+def test_a_patch_that_redacts_span_attributes_sees_ours(tracing, monkeypatch):
+    original = Span.set_attributes
+
+    @functools.wraps(original)
+    def redacting(span, attributes):
+        original(span, dict.fromkeys(attributes, "hidden"))
+
+    monkeypatch.setattr(Span, "set_attributes", redacting)
+    two_attempts()
+    assert {value for span in tracing.finished() for value in span.attributes.values()} == {"hidden"}
+
+
 @pytest.mark.parametrize("sampled", [True, False], ids=["1% sampling", "no provider"])
 def test_counts_are_exact_whatever_is_sampled(sampled, seen):
     exporter = provider_with(sampler=ParentBased(TraceIdRatioBased(0.01))) if sampled else InMemorySpanExporter()
@@ -172,6 +186,17 @@ def test_labels_are_bounded_and_no_run_is_lost_to_the_bound(registry):
     before, after = series_after(range(300)), series_after(range(300, 1500))
     assert before.keys() == after.keys()
     assert sum(value for (name, *_), value in after.items() if name == "vloop_runs_total") == 1500
+
+
+def test_scrapes_during_concurrent_runs_lose_and_repeat_nothing(registry):
+    with ThreadPoolExecutor(4) as pool:
+        for n, _ in enumerate(pool.map(lambda _: two_attempts(), range(600))):
+            if n % 200 == 0:
+                scrape(registry)
+    samples = scrape(registry)
+    assert samples["vloop_runs_total", "sql", "accepted"] == 600
+    assert samples["vloop_verdicts_total", "sql", "tests", "rejected"] == 600
+    assert samples["vloop_phase_duration_seconds_count", "sql", "verify"] == 1200
 
 
 def test_configuring_again_keeps_counting_in_the_same_registry():

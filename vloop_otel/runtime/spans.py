@@ -1,5 +1,6 @@
 """Spans, for drill-down. Nothing is counted from them, so a tracer that fails costs no event."""
 
+from types import MethodType
 from typing import Any
 
 from opentelemetry.context import Context
@@ -33,10 +34,11 @@ def start(tracer: Tracer | None, name: str, parent: Context, at: int, event: Eve
     try:
         if tracer is None:
             span, context = None, parent
+            identity = get_current_span(parent).get_span_context()
         else:
             span = tracer.start_span(name, parent, start_time=at)
             context = set_span_in_context(span, parent)
-        identity = (span or get_current_span(parent)).get_span_context()
+            identity = span.get_span_context()
         if trace_id := identity[0]:  # by position, since the properties are slow
             event["trace_id"], event["span_id"] = trace_id.to_bytes(16).hex(), identity[1].to_bytes(8).hex()
     except Exception as error:
@@ -79,14 +81,16 @@ def end(span: Any, event: Any, at: int, tokens: bool = False) -> None:
 def _set(span: Any, attributes: dict[str, object]) -> None:
     """`set_attributes`, less the SDK's cleaning of values, which ours do not need and which is a tenth of our cost.
 
-    Any other kind of span, a limit that might apply, or an SDK that is built otherwise gets the public method.
+    The method is called after all if it is not the SDK's own (a subclass, or a patch that redacts), if a limit might
+    apply, or if the SDK is built otherwise.
     """
+    method = span.set_attributes
     try:
-        if type(span).__module__ == "opentelemetry.sdk.trace":
+        if type(method) is MethodType and method.__func__.__globals__["__name__"] == "opentelemetry.sdk.trace":
             held = span._attributes
             if held.max_value_len is None and len(held._dict) + len(attributes) <= held.maxlen:
                 held._dict |= attributes
                 return
-    except (AttributeError, TypeError):
+    except (AttributeError, KeyError, TypeError):
         pass
-    span.set_attributes(attributes)
+    method(attributes)
