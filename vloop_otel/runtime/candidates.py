@@ -11,6 +11,7 @@ from vloop_otel.runtime.context import NOTHING
 from vloop_otel.runtime.responses import response_texts
 
 _SHORTEST_EXCERPT = 8
+_HASHER = blake2b(digest_size=8)
 _JSON = orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 
 
@@ -39,7 +40,9 @@ def digest(value: object) -> str:
             data = orjson.dumps(value, default=_fields, option=_JSON)
         except TypeError:
             return ""
-    return blake2b(data, digest_size=8).hexdigest()
+    hasher = _HASHER.copy()  # cheaper than a new one
+    hasher.update(data)
+    return hasher.hexdigest()
 
 
 def _fields(value: Any) -> object:

@@ -54,15 +54,20 @@ class Check(Step):
         if parts:
             event.update(parts[0])
         self._label(event)
-        verdicts = self._verdicts(self._last_item if result is NOTHING else result, error)
-        if verdicts is None and error is not None:
-            self.attempt.failure = self.failure(event, error)
-            record_check(self.recording, self.attempt, event, self._candidate, now, self._certain)
-        elif verdicts and len(verdicts) == 1:  # on a list of candidates, it is about the whole attempt
+        if result is NOTHING:
+            result = self._last_item
+        if error is None:
+            verdicts = self._read(None if result is NOTHING else result) or [self._unknown(result)]
+        else:
+            verdicts = self._raised(result, error)
+        if len(verdicts) == 1:  # on a list of candidates, it is about the whole attempt
             self._record(event, verdicts[0], self._candidate, now)
         elif verdicts:
             for candidate, verdict in zip(self._batch, verdicts, strict=True):
                 self._record(self._sibling() if "id" in event else event, verdict, candidate, now)
+        elif error is not None:
+            self.attempt.failure = self.failure(event, error)
+            record_check(self.recording, self.attempt, event, self._candidate, now, self._certain)
         if len(parts) > 1:
             record_spend(self.recording, parts[1:], self.attempt.number, self.options.name)
         return event
@@ -70,13 +75,11 @@ class Check(Step):
     def echoes(self, result: object) -> bool:
         return any(argument is result for argument in self._arguments)
 
-    def _verdicts(self, result: object, error: BaseException | None) -> list[Verdict] | None:
-        """One verdict, or one for each candidate of a batch; None if the check failed."""
-        if error is None:
-            return self._read(None if result is NOTHING else result) or [self._unknown(result)]
+    def _raised(self, result: object, error: BaseException) -> list[Verdict]:
+        """The verdicts of a check that raised; none if it failed."""
         if isinstance(error, GeneratorExit) and result is not NOTHING:  # the consumer stopped at a verdict, or before
             return self._read(result)
-        return [rejection(error)] if self.rejects(error) else None
+        return [rejection(error)] if self.rejects(error) else []
 
     def _label(self, event: Event) -> None:
         event["stage"] = self.options.name
@@ -90,7 +93,8 @@ class Check(Step):
         self._label(event)
         return event
 
-    def _read(self, result: object) -> list[Verdict] | None:
+    def _read(self, result: object) -> list[Verdict]:
+        """One verdict, or one for each candidate of a batch; none if the result is no verdict."""
         options = self.options
         validator = False
         try:
@@ -108,7 +112,7 @@ class Check(Step):
         except Exception as error:
             contain("a verdict could not be read", error, "It counts as unknown.")
             return [_UNKNOWN]
-        return None if verdict is None else [verdict]
+        return [] if verdict is None else [verdict]
 
     def _unknown(self, result: object) -> Verdict:
         kind = "None" if result is None or result is NOTHING else f"a {type(result).__name__}"

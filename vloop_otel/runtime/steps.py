@@ -105,7 +105,7 @@ class Step(Scope):
     def spent(self, result: object) -> list[Event]:
         """What the step spent, by model, with the user's own prices applied."""
         options = self.options
-        if not options.priced and self._spend is None and not may_hold_usage(result):
+        if not options.priced and self._spend is None and (type(result) is str or not may_hold_usage(result)):
             return []
         usd, duration = options.usd, self._event.get("duration_s")
         try:
