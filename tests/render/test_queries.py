@@ -114,13 +114,14 @@ def test_drops_and_lag_are_shown(store, viewer):
     assert viewer.rows("verifiers", "Ingest lag") == [{"time": START, "p50": 40, "worst": 40}]
 
 
-def test_a_rule_fires_once_for_an_incident_until_its_last_alert_resolves(store, viewer, grafana_rules):
+def test_a_rule_fires_once_for_an_incident_until_its_last_page_resolves(store, viewer, grafana_rules):
     def fired():
         found = {title: viewer.instances(rule) for title, rule in grafana_rules.items() if title != "MonitorDown"}
         return {title: [each["loop"] for each in instances] for title, instances in found.items() if instances}
 
     alert(store, "lead", loop=ODD)
     alert(store, "follow", "RejectionSurge", loop=ODD, incident="lead")
+    alert(store, "lingers", "SlowConvergence", loop=ODD, severity="ticket", incident="lead")
     alert(store, "standing", "RepeatedRejection", severity="ticket")
     alert(store, "lead", loop=ODD, resolved=True)
     assert fired() == {"AttemptsDrift": [ODD], "RepeatedRejection (ticket)": ["loop"]}
