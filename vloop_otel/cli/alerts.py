@@ -11,7 +11,7 @@ from vloop_otel.cli.context import JsonOption, LoopOption, SinceOption, console,
 from vloop_otel.cli.report import print_alerts
 from vloop_otel.cli.text import printable, table
 from vloop_otel.core.errors import InputError
-from vloop_otel.core.units import duration, parse_time, when
+from vloop_otel.core.units import counted, duration, listed, parse_time, when
 
 if TYPE_CHECKING:
     from vloop_otel.detect.alert import Alert
@@ -93,7 +93,7 @@ def _print_backtest(alerts: list["Alert"], loops: int, runs: int) -> None:
     latest = {alert.id for alert in pages[-_EXPLAINED:]}
     print_alerts(out, [alert for alert in alerts if alert.incident in latest])
     counts = (len(pages), "page"), (len(leaders) - len(pages), "ticket"), (runs, "run"), (loops, "loop")
-    out.print("{} and {} from {} of {}.".format(*(f"{n:,} {word}{'s' * (n != 1)}" for n, word in counts)))
+    out.print("{} and {} from {} of {}.".format(*(counted(*each) for each in counts)))
     if len(pages) > _EXPLAINED:
         note(f"The latest {_EXPLAINED} pages are explained above. For the others, use --loop NAME or --json.")
 
@@ -105,5 +105,4 @@ def _note_short_histories(sizes: dict[str, int]) -> None:
     if not sizes:
         note("The store has no runs to replay. Load some with `vloop import`, or try `vloop demo`.")
     elif short:
-        names = ", ".join(short[:5]) + f" and {len(short) - 5} more" * (len(short) > 5)
-        note(f"Still warming up, with no baseline until {WARM_RUNS} runs: {names}.")
+        note(f"Still warming up, with no baseline until {WARM_RUNS} runs: {listed(short)}.")
