@@ -1,14 +1,17 @@
-"""`vloop backtest` and `vloop accept`."""
+"""`vloop backtest` and `vloop accept`, and how alerts look in the terminal."""
 
 import difflib
 import math
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
 
 from vloop_otel.cli.context import JsonOption, LoopOption, SinceOption, console, note, opened, print_json, progress
-from vloop_otel.cli.report import print_alerts
 from vloop_otel.cli.text import printable, table
 from vloop_otel.core.errors import InputError
 from vloop_otel.core.units import counted, duration, listed, parse_time, when
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from vloop_otel.detect.alert import Alert
     from vloop_otel.store import Store
 
+WHERE_RUNBOOKS_ARE = "To read the runbook, use `vloop report --html FILE`, or open /runbooks on `vloop serve`."
 _EXPLAINED = 5
 
 
@@ -60,6 +64,29 @@ def accept(
         out.print(printable(f"Resolved {alert.name}: {alert.summary}"), soft_wrap=True)
     for alert in left:
         note(f"{alert.name} still fires: it rests on a fixed limit. Mend the cause, or disable it in vloop.toml.")
+
+
+def print_alerts(out: Console, alerts: Sequence["Alert"]) -> None:
+    """Each incident once, pages first, with the alerts that followed under the one that led."""
+    incidents: dict[str, list[Alert]] = {}
+    for alert in sorted(alerts, key=lambda alert: (alert.severity != "page", not alert.leads, -alert.fired_at)):
+        incidents.setdefault(alert.incident, []).append(alert)
+    for first, *others in incidents.values():
+        colour = "green" if not first.firing else "red" if first.severity == "page" else "yellow"
+        state = first.severity.upper() if first.firing else "RESOLVED"
+        out.print(
+            Text.assemble(
+                (f" {state} ", f"bold reverse {colour}"),
+                (f" {first.name}  {printable(first.loop)}", "bold"),
+                (f"  fired {when(first.fired_at)}", "dim"),
+            )
+        )
+        lines = [
+            first.summary,
+            *first.explanation.splitlines(),
+            *(f"Also {other.name}: {other.summary.removeprefix(f'{other.loop}: ')}" for other in others),
+        ]
+        out.print(Padding("\n".join(map(printable, lines)), (0, 0, 1, 2), expand=False))
 
 
 def _loop_sizes(store: "Store", loop: str | None) -> dict[str, int]:

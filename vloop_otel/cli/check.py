@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from vloop_otel.cli.alerts import WHERE_RUNBOOKS_ARE, print_alerts
 from vloop_otel.cli.context import JsonOption, console, directory, note, print_json, progress, store_url
 from vloop_otel.cli.text import printable
 from vloop_otel.core.catalog.alerts import Severity
@@ -47,7 +48,6 @@ def pager_for(settings: "Settings", alertmanagers: list[str] | None, own_url: st
 
 def check(as_json: JsonOption = False, alertmanager: AlertmanagerOption = None) -> None:
     """Evaluate alerts once and notify, as from cron. Exits with 1 while a page fires."""
-    from vloop_otel.cli.report import WHERE_RUNBOOKS_ARE, print_alerts
     from vloop_otel.detect.state import firing, statuses
     from vloop_otel.server.monitor import Monitor
     from vloop_otel.settings import load_settings

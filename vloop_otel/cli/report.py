@@ -1,4 +1,4 @@
-"""`vloop report`, and how figures and alerts look in the terminal."""
+"""`vloop report`, and how figures look in the terminal."""
 
 import difflib
 import time
@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
+from vloop_otel.cli.alerts import WHERE_RUNBOOKS_ARE, print_alerts
 from vloop_otel.cli.context import (
     JsonOption,
     LoopOption,
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from vloop_otel.store import Store
     from vloop_otel.store.selection import Selection
 
-WHERE_RUNBOOKS_ARE = "To read the runbook, use `vloop report --html FILE`, or open /runbooks on `vloop serve`."
 _DETAILED_LOOPS = 12
 _TOP_REASONS = 5
 _BARS = "▁▂▃▄▅▆▇█"
@@ -91,29 +91,6 @@ def why_empty(store: "Store", selection: "Selection") -> str:
         nearest = difflib.get_close_matches(selection.loop, names, n=5, cutoff=0)
         return f"No loop is named {selection.loop!r}. Nearest: {', '.join(nearest)}."
     return "No runs ended in that time. Try a wider --since."
-
-
-def print_alerts(out: Console, alerts: Sequence["Alert"]) -> None:
-    """Each incident once, pages first, with the alerts that followed under the one that led."""
-    incidents: dict[str, list[Alert]] = {}
-    for alert in sorted(alerts, key=lambda alert: (alert.severity != "page", not alert.leads, -alert.fired_at)):
-        incidents.setdefault(alert.incident, []).append(alert)
-    for first, *others in incidents.values():
-        colour = "green" if not first.firing else "red" if first.severity == "page" else "yellow"
-        state = first.severity.upper() if first.firing else "RESOLVED"
-        out.print(
-            Text.assemble(
-                (f" {state} ", f"bold reverse {colour}"),
-                (f" {first.name}  {printable(first.loop)}", "bold"),
-                (f"  fired {when(first.fired_at)}", "dim"),
-            )
-        )
-        lines = [
-            first.summary,
-            *first.explanation.splitlines(),
-            *(f"Also {other.name}: {other.summary.removeprefix(f'{other.loop}: ')}" for other in others),
-        ]
-        out.print(Padding("\n".join(map(printable, lines)), (0, 0, 1, 2), expand=False))
 
 
 def print_report(out: Console, figures: "Report", alerts: Sequence["Alert"]) -> None:
