@@ -28,11 +28,11 @@ EVENTS_LOST = AlertKind(
         "If outages outlast the journal, raise `VLOOP_JOURNAL_MAX_BYTES`.",
     ),
 )
+KINDS = (*ALERTS, NOTIFICATIONS_FAILING, EVENTS_LOST)
 
 
 def runbooks() -> str:
-    kinds = (*ALERTS, NOTIFICATIONS_FAILING, EVENTS_LOST)
-    index = (f"| [{kind.name}](#{kind.name.lower()}) | {kind.severity} | {kind.description} |" for kind in kinds)
+    index = (f"| [{kind.name}](#{kind.name.lower()}) | {kind.severity} | {kind.description} |" for kind in KINDS)
     parts = [
         f"<!-- {GENERATED} -->",
         "# Runbooks",
@@ -40,7 +40,7 @@ def runbooks() -> str:
         '`source="vloop-application"` comes from metrics alone: it names no cause or run, and `vloop accept` does '
         "not resolve it.",
         "\n".join(["| Alert | Severity | Fires when |", "|---|---|---|", *index]),
-        *(f"## {kind.name}\n\n{kind.description}\n\n{kind.runbook}" for kind in kinds),
+        *(f"## {kind.name}\n\n{kind.description}\n\n{kind.runbook}" for kind in KINDS),
     ]
     return "\n\n".join(parts) + "\n"
 

@@ -4,8 +4,7 @@ from functools import cache
 
 from markdown_it import MarkdownIt
 
-from vloop_otel.core.catalog.alerts import ALERTS
-from vloop_otel.render.runbooks import EVENTS_LOST, NOTIFICATIONS_FAILING
+from vloop_otel.render.runbooks import KINDS
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -28,5 +27,5 @@ def runbooks_page() -> str:
     return _HEAD + "".join(
         f'<section id="{kind.name.lower()}"><h2>{kind.name} <small>{kind.severity}</small></h2>'
         f"{markdown.render(kind.description)}{markdown.render(kind.runbook)}</section>"
-        for kind in (*ALERTS, NOTIFICATIONS_FAILING, EVENTS_LOST)
+        for kind in KINDS
     )
