@@ -9,7 +9,8 @@ import re
 from vloop_otel.core.patterns import pattern
 
 _SECRET = "<secret>"
-_SHORTEST_TOKEN = 16
+_SHORTEST_TOKEN = 12
+_SHORTEST_OPAQUE = 32
 
 _PRIVATE_KEY = pattern(
     r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:[^-]++|-(?!----))*+(?:-----END [A-Z0-9 ]{0,50}-----)?"
@@ -82,7 +83,7 @@ def scrub(text: str) -> str:
     ):
         text = _ASSIGNMENT.sub(_assignment, text)
     for word in text.split():
-        if len(word) >= _SHORTEST_TOKEN:
+        if len(word) >= _SHORTEST_OPAQUE or (len(word) >= _SHORTEST_TOKEN and _TOKEN.search(word)):
             return _OPAQUE.sub(_opaque, _TOKEN.sub(_SECRET, text))
     return text
 
