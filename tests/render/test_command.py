@@ -51,7 +51,7 @@ def test_the_help_gives_the_real_defaults():
     stated = {
         option.name: match[1]
         for option in typer.main.get_command(app).commands["render"].params
-        if (match := re.search(r"\(([\w.-]+)\)\.$", option.help))
+        if (match := re.search(r"\(([\w.-]+)\)\.$", option.help or ""))
     }
     defaults = RenderOptions().model_dump()
 

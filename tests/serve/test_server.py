@@ -40,9 +40,10 @@ def site(tmp_path_factory):
     with monitor.store, served(monitor, names=["vloop.example"]) as client:
         for _ in range(2):
             client.post("/v1/logs", json=otlp(EVENTS)).raise_for_status()
-        before_any_round = wait_until(
-            lambda: (seen := scrape(client)).get(("vloop_loop_attempts_total", LOOP)) and seen
-        )
+        # On a slow machine a scrape stops waiting, and shows what has been counted so far.
+        wait_until(lambda: scrape(client).get(("vloop_loop_attempts_total", LOOP)))
+        monitor.catch_up()
+        before_any_round = scrape(client)
         monitor.round()
         yield SimpleNamespace(monitor=monitor, client=client, clock=clock, before_any_round=before_any_round)
 
