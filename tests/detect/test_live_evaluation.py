@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support import traffic
+from tests.support.series import attempts_series
 from tests.support.traffic import DAY, HOUR, MONDAY, Runs, arrivals, play
 from vloop_otel.detect import state
 from vloop_otel.detect.evaluate import accept, backtest, evaluate
@@ -94,7 +95,7 @@ def test_the_first_evaluation_finds_a_change_that_is_days_old_and_fills_in_the_b
     add(store, runs(118, 2, 1.4), loop="new")
     assert names(evaluate(store, defaults, at(120))) == ["AttemptsDrift"]
     assert state.statuses(store) == {"loop": "watching", "new": "warming up"}
-    points = state.attempts_series(store, "loop")
+    points = attempts_series(store, "loop")
     assert len(points) == 120
     assert points[0].baseline is None
     assert [point.baseline for point in points[24:]] == pytest.approx([1.4] * 96, abs=0.1)

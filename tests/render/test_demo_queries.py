@@ -7,8 +7,9 @@ import pytest
 
 from tests.render.viewer import Viewer
 from tests.support.grafana import Reader
+from tests.support.series import attempts_series
 from vloop_otel.analysis.report import build_report
-from vloop_otel.detect.state import attempts_series, firing
+from vloop_otel.detect.state import firing
 from vloop_otel.store import open_store
 from vloop_otel.store.selection import Selection
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
 from statistics import median_high
@@ -11,18 +10,9 @@ from typing import Any
 from vloop_otel.core.units import duration, when
 from vloop_otel.detect.alert import Alert
 from vloop_otel.store import Store
-from vloop_otel.store.selection import Selection
 
 _REGULAR_BEATS = 10  # fewer evaluations than this are someone at a terminal, not a monitor
 _LEAST_OUTAGE_S = 300
-
-
-@dataclass(frozen=True)
-class Point:
-    time: float  # the start of the step
-    runs: int
-    mean_attempts: float
-    baseline: float | None  # what AttemptsDrift expected; None while the loop was warming up
 
 
 def firing(store: Store, now: float | None = None) -> list[Alert]:
@@ -86,26 +76,6 @@ def monitor_down(store: Store, now: float) -> Alert | None:
         summary=f"Alerts have not been evaluated since {when(beats[0])}",
         explanation=f"Until then they were evaluated every {duration(pace)}. No other alert can fire meanwhile.",
     )
-
-
-def attempts_series(store: Store, loop: str, since: float | None = None, step: int = 3600) -> list[Point]:
-    """A loop's mean attempts and its baseline, for each step of so many seconds that had runs."""
-    rows = store.rows(
-        f"""
-        SELECT intDiv(toUnixTimestamp(slot), {int(step)}) * {int(step)} AS time, sum(n) AS runs,
-               sum(total) / sum(n) AS mean_attempts,
-               sumIf(mean * n, mean > 0) / nullIf(sumIf(n, mean > 0), 0) AS baseline
-        FROM (
-            SELECT slot, toStartOfHour(slot) AS hour, sum(runs) AS n, sum(attempts * runs) AS total
-            {Selection(loop, since).rollup("runs", step)} GROUP BY slot
-        ) AS observed
-        LEFT JOIN (SELECT hour, mean_attempts AS mean FROM baselines FINAL WHERE loop = {{loop:String}}) AS expected
-        USING hour
-        GROUP BY time ORDER BY time
-        """,
-        loop=loop,
-    )
-    return [Point(**row) for row in rows]
 
 
 def moment(seconds: float) -> datetime:
