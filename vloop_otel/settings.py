@@ -8,12 +8,10 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from vloop_otel.core.errors import InputError
-from vloop_otel.core.units import parse_duration
+from vloop_otel.core.units import DAY, parse_duration
 from vloop_otel.detect.options import AlertOptions
 from vloop_otel.notify.options import NotifierOptions, WebAddress
 from vloop_otel.settings_file import read_settings
-
-DAY = 86400
 
 
 def _seconds(value: object) -> int:

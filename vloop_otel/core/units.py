@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from vloop_otel.core.errors import InputError
 
 UNKNOWN = "-"
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+MINUTE, HOUR, DAY = 60, 3600, 86400
+_SECONDS = {"s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 
 
 def parse_duration(text: str) -> float | None:

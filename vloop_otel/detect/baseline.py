@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from vloop_otel.detect.frame import DAY, Array, running
+from vloop_otel.core.units import DAY
+from vloop_otel.detect.frame import Array, running
 from vloop_otel.detect.noise import Noise, measure_noise
 from vloop_otel.detect.rhythm import Rhythm, learn_rhythm
 

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 
+from vloop_otel.core.units import DAY, HOUR, MINUTE
 from vloop_otel.detect import state
 from vloop_otel.detect.alert import Alert
-from vloop_otel.detect.frame import DAY, HOUR, MINUTE, down
+from vloop_otel.detect.frame import down
 from vloop_otel.detect.options import OptionsFor
 from vloop_otel.detect.replay import Replay, acceptable
 from vloop_otel.detect.schedule import LOOKBACK_S, Normal

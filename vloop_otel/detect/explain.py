@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from vloop_otel.core.units import percent, usd, when
+from vloop_otel.core.units import DAY, HOUR, percent, usd, when
 from vloop_otel.detect.alert import Alert
 from vloop_otel.detect.attribution import Culprit, culprits, grown, leading_stage, unseen_reasons
 from vloop_otel.detect.firing import Suspect
-from vloop_otel.detect.frame import DAY, HOUR, Array
+from vloop_otel.detect.frame import Array
 from vloop_otel.detect.rules import ATTEMPTS, SEGMENTS, UNACCEPTED, Limit, Rule
 from vloop_otel.detect.signals import UNNAMED
 from vloop_otel.detect.source import History

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vloop_otel.core.units import HOUR
 from vloop_otel.detect.baseline import Baseline
-from vloop_otel.detect.frame import HOUR, Array
+from vloop_otel.detect.frame import Array
 from vloop_otel.detect.rules import ATTEMPTS, RETRIED, SEGMENTS, Limit, Rise, Rule
 from vloop_otel.detect.signals import Signal, Signals
 from vloop_otel.detect.watch import NEW_SEGMENT_RUNS, Watch

@@ -7,8 +7,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-MINUTE, HOUR, DAY = 60, 3600, 86400
-
 Array = NDArray[Any]
 Rows = dict[str, Array]  # columns of equal length, in order of "start"; texts are codes of a `Names`
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vloop_otel.core.units import DAY, MINUTE
 from vloop_otel.detect.alert import Alert
 from vloop_otel.detect.baseline import Baseline
-from vloop_otel.detect.frame import DAY, MINUTE, Array
+from vloop_otel.detect.frame import Array
 from vloop_otel.detect.rules import ATTEMPTS, BY_ID, SEGMENTS, Limit
 from vloop_otel.detect.signals import Signal
 from vloop_otel.detect.watch import Watch

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from vloop_otel.core.units import DAY, HOUR
 from vloop_otel.detect import silence
 from vloop_otel.detect.alert import Alert
 from vloop_otel.detect.caps import Attempts, freed_by_higher_cap, lost_to_lower_cap
 from vloop_otel.detect.confirm import Sample
 from vloop_otel.detect.explain import explain
 from vloop_otel.detect.firing import Suspect, Trip, as_mean_attempts, trips
-from vloop_otel.detect.frame import DAY, HOUR, Array, Bins, down
+from vloop_otel.detect.frame import Array, Bins, down
 from vloop_otel.detect.incidents import incident_of
 from vloop_otel.detect.options import AlertOptions
 from vloop_otel.detect.recovery import recoveries

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vloop_otel.detect.frame import HOUR, Array, running
+from vloop_otel.core.units import HOUR
+from vloop_otel.detect.frame import Array, running
 
 _WEEK = 168
 _MONDAY = 96  # the hour of the epoch at which its first Monday began

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from vloop_otel.core.catalog.alerts import BY_NAME, Severity
+from vloop_otel.core.units import DAY, HOUR
 from vloop_otel.detect.baseline import Family, Values
-from vloop_otel.detect.frame import DAY, HOUR
 from vloop_otel.detect.options import AlertOptions
 
 SEGMENTS = ("model", "version", "variant", "service")

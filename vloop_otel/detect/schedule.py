@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vloop_otel.core.units import DAY, HOUR
 from vloop_otel.detect.alert import Alert
-from vloop_otel.detect.frame import DAY, HOUR, Array, Bins, down
+from vloop_otel.detect.frame import Array, Bins, down
 
 LOOKBACK_S = 21 * DAY
 WARM_RUNS = 200

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vloop_otel.core.units import duration, when
+from vloop_otel.core.units import DAY, HOUR, duration, when
 from vloop_otel.detect.alert import Alert
-from vloop_otel.detect.frame import DAY, HOUR, Bins, up
+from vloop_otel.detect.frame import Bins, up
 
 NAME = "LoopSilent"
 EXPIRY_S = 7 * DAY  # an alert is resolved once its loop has had no runs for this long

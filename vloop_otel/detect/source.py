@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vloop_otel.detect.frame import DAY, HOUR, MINUTE, Array, Bins, Facts, Frame, Names, Rows, down
+from vloop_otel.core.units import DAY, HOUR, MINUTE
+from vloop_otel.detect.frame import Array, Bins, Facts, Frame, Names, Rows, down
 from vloop_otel.detect.rules import SEGMENTS
 from vloop_otel.store import Store
 from vloop_otel.store.rollups import BY_MINUTE, Rollup

@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from vloop_otel.core.units import DAY, HOUR
 from vloop_otel.detect.baseline import Baseline, Family, Values, fit
 from vloop_otel.detect.caps import Attempts
-from vloop_otel.detect.frame import DAY, HOUR, Array, Frame, down
+from vloop_otel.detect.frame import Array, Frame, down
 from vloop_otel.detect.options import AlertOptions
 from vloop_otel.detect.rules import ATTEMPTS, SEGMENTS, Limit, Rise, Rule
 from vloop_otel.detect.schedule import Schedule

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from vloop_otel.detect.frame import DAY, HOUR, Array, Bins, down, running, up
+from vloop_otel.core.units import DAY, HOUR
+from vloop_otel.detect.frame import Array, Bins, down, running, up
 
 LONGEST_S = 7 * DAY
 _SIZES = np.ceil(8 * 1.4 ** np.arange(60))  # in runs, so that the method is the same at any rate

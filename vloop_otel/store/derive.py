@@ -13,13 +13,13 @@ from functools import cache, partial
 from importlib.resources import files
 from string import Template
 
+from vloop_otel.core.units import HOUR, MINUTE
 from vloop_otel.store.connection import Store
 from vloop_otel.store.engine import Row
 from vloop_otel.store.retention import horizon
 from vloop_otel.store.rollups import BY_HOUR, BY_MINUTE, OPEN_RUNS
 
 ABANDON_AFTER_S = 3600
-MINUTE, HOUR = 60, 3600
 
 # These bound the memory and the SQL text of one pass.
 _WORKERS = 2

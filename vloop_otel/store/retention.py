@@ -1,9 +1,8 @@
 """Removes old rows. Events and runs go first; rollups, which every total comes from, can stay much longer."""
 
+from vloop_otel.core.units import DAY
 from vloop_otel.store.connection import Store
 from vloop_otel.store.rollups import BY_HOUR, BY_MINUTE
-
-DAY = 86400
 
 
 def horizon(store: Store) -> int:

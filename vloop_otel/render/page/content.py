@@ -10,9 +10,10 @@ from vloop_otel.analysis.advice.scope import Scope
 from vloop_otel.analysis.report import LoopReport, build_report
 from vloop_otel.analysis.show import KEY, Run, RunKey, load_runs
 from vloop_otel.core.catalog.alerts import BY_NAME, AlertKind
+from vloop_otel.core.units import HOUR
 from vloop_otel.detect import state
 from vloop_otel.detect.alert import Alert
-from vloop_otel.render.page.series import HOUR, History, Window, histories
+from vloop_otel.render.page.series import History, Window, histories
 from vloop_otel.store import Store
 from vloop_otel.store.selection import Selection
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vloop_otel.analysis.report import LoopReport
+from vloop_otel.core.units import DAY, HOUR, MINUTE
 from vloop_otel.store import Store
 from vloop_otel.store.selection import Selection
 
-MINUTE, HOUR, DAY = 60, 3600, 86400
 STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY, 365 * DAY)
 MOST_POINTS, FEWEST_POINTS, RUNS_A_POINT = 200, 24, 10
 REASONS_SHOWN, REASON_BARS = 6, 36
