@@ -34,6 +34,10 @@ def loops():
         "more stuck": [runs(0, 60), stuck(0, 60, 1, assorted), stuck(48, 12, 10, assorted)],
         "second cause": [runs(0, 48), runs(48, 20, 2), stuck(68, 2, 30)],
         "new reason": [runs(0, 56, per_hour=22), fixed(48, 8, 8, 2).having(cause="currency is required")],
+        "common reason, first day": [
+            *(fixed(0, 12, 21, 1), fixed(12, 3, 3, 1)),
+            *(each.having(cause="currency is required") for each in (fixed(0, 12, 9, 2), fixed(12, 3, 27, 2))),
+        ],
         "rare new reason": [runs(0, 72), fixed(48, 24, 1, 2).having(cause="currency is required")],
         "gives up": [runs(0, 56), fixed(48, 8, 8, 1, accepted=False)],
         "always gives up often": [runs(0, 96, 2.2, cap=3)],
@@ -101,6 +105,7 @@ def named(alerts, name):
         ("more stuck", "RepeatedRejection", "page", "stuck runs rose"),
         ("half always stuck", "RepeatedRejection", "ticket", "stuck runs"),
         ("new reason", "RejectionSurge", "page", "currency is required"),
+        ("common reason, first day", "RejectionSurge", "page", "currency is required"),
         ("gives up", "AcceptanceDrop", "page", "Outcome exhausted"),
         ("provider down", "AcceptanceDrop", "page", "Outcome error"),
         ("stops checking", "UnverifiedOutput", "page", "run-25"),

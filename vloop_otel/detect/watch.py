@@ -19,6 +19,7 @@ from vloop_otel.detect.windows import LONGEST_S, Windows
 _MONTH = 30 * DAY
 # Overlapping windows give a healthy loop more chances to page than separate ones would. Set by simulation.
 _OVERLAP = 100
+_MOST_AT_FIRST = 0.4  # caution in a loop's first days must not ask a share to pass 100%
 NEW_SEGMENT_RUNS = 5
 
 
@@ -91,7 +92,9 @@ class Watch:
             rise = rule.test.bar(expected, self.options) - expected
         else:
             rise = self.options.min_shift * (expected + 1 / (self.ceiling - 1))
-        return expected + rise * (rule.test.at_first if self.first_days else 1)
+        if self.first_days:
+            rise = np.minimum(rise * rule.test.at_first, np.maximum(rise, _MOST_AT_FIRST))
+        return expected + rise
 
     def threshold(self, rule: Rule, first: Array | int, last: Array | int) -> Values:
         """The evidence needed. A month holds fewer long windows than short ones, so a long one needs less."""
