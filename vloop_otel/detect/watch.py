@@ -18,7 +18,7 @@ from vloop_otel.detect.windows import LONGEST_S, Windows
 
 _MONTH = 30 * DAY
 # Overlapping windows give a healthy loop more chances to page than separate ones would. Set by simulation.
-_OVERLAP = 100
+_OVERLAP = 50
 _MOST_AT_FIRST = 0.4  # caution in a loop's first days must not ask a share to pass 100%
 NEW_SEGMENT_RUNS = 5
 
