@@ -3,14 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint generate clean
+.PHONY: demo test test-all lint generate clean
 
 demo: $(VENV)/.product
 	@$(BIN)/vloop demo
 	@echo "To get the vloop command in this shell: . $(BIN)/activate"
 
-test: $(VENV)/.tools
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+test: ONLY := -m "not system"
+test test-all: $(VENV)/.tools
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ONLY) $(ARGS)
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -20,7 +21,7 @@ lint: $(VENV)/.tools
 # Rewrites the committed files that come from the catalog.
 generate: $(VENV)/.product
 	$(BIN)/vloop render .
-	$(BIN)/python -m vloop_otel.render.reference > docs/reference/metrics.md
+	$(BIN)/python -m vloop_otel.monitor.deploy.reference > docs/reference/metrics.md
 
 clean:
 	rm -rf $(VENV) .cache vloop-demo

@@ -11,14 +11,14 @@ from pathlib import Path
 
 from panels import DAY, fill
 
-from vloop_otel.analysis.advice import build_advice
-from vloop_otel.analysis.advice.scope import Scope
-from vloop_otel.analysis.compare import build_comparison
-from vloop_otel.analysis.compare.sides import resolve
-from vloop_otel.analysis.show import find_run
-from vloop_otel.render.page import render_page
-from vloop_otel.store import open_store
-from vloop_otel.store.selection import Selection
+from vloop_otel.monitor.analysis.advice import build_advice
+from vloop_otel.monitor.analysis.advice.scope import Scope
+from vloop_otel.monitor.analysis.compare import build_comparison
+from vloop_otel.monitor.analysis.compare.sides import resolve
+from vloop_otel.monitor.analysis.show import find_run
+from vloop_otel.monitor.console import render_page
+from vloop_otel.monitor.store import open_store
+from vloop_otel.monitor.store.selection import Selection
 
 
 def main() -> None:

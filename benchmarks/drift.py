@@ -15,10 +15,10 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.support.traffic import DAY, HOUR, MONDAY, Runs, arrivals, play, write
-from vloop_otel.detect.evaluate import backtest
-from vloop_otel.detect.options import defaults
-from vloop_otel.store import open_store
-from vloop_otel.store.derive import refresh
+from vloop_otel.monitor.detect.evaluate import backtest
+from vloop_otel.monitor.detect.options import defaults
+from vloop_otel.monitor.store import open_store
+from vloop_otel.monitor.store.derive import refresh
 
 LEARN_H, QUIET_H, NOTICE_H = 240, 336, 96
 QUIET_COPIES, CHANGED_COPIES = 3, 4

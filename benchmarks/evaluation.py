@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 from statistics import median
 
-from vloop_otel.detect.evaluate import evaluate
-from vloop_otel.detect.options import defaults
-from vloop_otel.store import Store, open_store
+from vloop_otel.monitor.detect.evaluate import evaluate
+from vloop_otel.monitor.detect.options import defaults
+from vloop_otel.monitor.store import Store, open_store
 
 HOUR, DAY = 3600, 86400
 NOW = 1_790_000_400 // DAY * DAY + 12 * HOUR + 30 * 60

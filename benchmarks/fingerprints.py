@@ -14,8 +14,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from vloop_otel.core.fingerprint import fingerprint
-from vloop_otel.core.reasons import describe
+from vloop_otel.reasons.describe import describe
+from vloop_otel.reasons.fingerprint import fingerprint
 
 CORPUS = Path(__file__).with_name("reasons.jsonl")
 GROUPINGS = {

@@ -15,13 +15,13 @@ import pyarrow as pa
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.support.experiments import Design, Runs, experiment
-from vloop_otel.analysis.compare import build_comparison
-from vloop_otel.analysis.compare.sides import Sides
-from vloop_otel.analysis.intervals import share
-from vloop_otel.store import open_store
-from vloop_otel.store.derive import refresh
-from vloop_otel.store.selection import Selection
-from vloop_otel.store.write import write_table
+from vloop_otel.monitor.analysis.compare import build_comparison
+from vloop_otel.monitor.analysis.compare.sides import Sides
+from vloop_otel.monitor.analysis.intervals import share
+from vloop_otel.monitor.store import open_store
+from vloop_otel.monitor.store.derive import refresh
+from vloop_otel.monitor.store.selection import Selection
+from vloop_otel.monitor.store.write import write_table
 
 DESIGNS = {
     "No change; 200 shared tasks": Design((200, 200)),

@@ -20,9 +20,9 @@ from statistics import median
 import pyarrow as pa
 
 import vloop_otel as vloop
-from vloop_otel.runtime.otlp_encoding import encode_request
-from vloop_otel.store import open_store
-from vloop_otel.store.write import SCHEMA, write_table
+from vloop_otel.monitor.store import open_store
+from vloop_otel.monitor.store.write import SCHEMA, write_table
+from vloop_otel.otlp.encode import encode_request
 
 RUNS_A_BATCH, SENDERS = 500, 4  # a batch of about the size that a shipper sends
 TARGET_RATE, TARGET_GROWTH = 25_000, 1.15

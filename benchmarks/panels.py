@@ -14,10 +14,10 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.support.grafana import Reader, expand, interval_of, queries, sql_boards
-from vloop_otel.render.files import generate
-from vloop_otel.render.options import RenderOptions
-from vloop_otel.store import Store, open_store
-from vloop_otel.store.rollups import BY_HOUR, BY_MINUTE
+from vloop_otel.monitor.deploy.files import generate
+from vloop_otel.monitor.deploy.options import RenderOptions
+from vloop_otel.monitor.store import Store, open_store
+from vloop_otel.monitor.store.rollups import BY_HOUR, BY_MINUTE
 
 DAY, DAYS, LOOPS = 86400, 30, 20
 RANGES = {"1 h": 3600, "24 h": DAY, "3 d": 3 * DAY, "7 d": 7 * DAY, "30 d": DAYS * DAY}

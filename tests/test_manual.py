@@ -12,7 +12,7 @@ from typer.main import get_command
 
 from tests.support.needs import ROOT
 from vloop_otel.cli.app import app
-from vloop_otel.core.events import KINDS, Event
+from vloop_otel.model.events import KINDS, Event
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -34,7 +34,7 @@ def shell(folder, *scripts):
 
 def test_the_readme_runs(tmp_path):
     (tmp_path / "app.py").write_text(*blocks("README.md", "python"))
-    shown = shell(tmp_path, "python app.py", *blocks("README.md", "sh"), *blocks("docs/reference/tables.md", "sh"))
+    shown = shell(tmp_path, "python app.py", *blocks("README.md", "sh"), *blocks("docs/reference/store.md", "sh"))
     assert re.search(r"text-to-sql +1 +2\.00", shown)
     assert "price ratio 60x" in shown
     assert "text-to-sql" in (tmp_path / "report.html").read_text(encoding="utf-8")
@@ -71,5 +71,5 @@ def test_the_reference_names_every_command_and_option():
 
 
 def test_the_reference_names_every_kind_and_field_of_an_event():
-    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/reference/tables.md").read_text(encoding="utf-8")))
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/reference/store.md").read_text(encoding="utf-8")))
     assert {*KINDS, *get_type_hints(Event)} <= named

@@ -19,12 +19,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from vloop_otel import integrations, testing
-    from vloop_otel.core.fingerprint import fingerprint
-    from vloop_otel.core.verdicts import Verdict
+    from vloop_otel.model.verdicts import Verdict
+    from vloop_otel.reasons.fingerprint import fingerprint
     from vloop_otel.runtime.config import configure, flush, shutdown
-    from vloop_otel.runtime.decorators import bind, generate, label, loop, usage, verify
-    from vloop_otel.runtime.responses import Usage
-    from vloop_otel.runtime.run import Run, current_run, resume, run
+    from vloop_otel.runtime.usage.responses import Usage
+    from vloop_otel.runtime.wrapping.decorators import bind, generate, label, loop, usage, verify
+    from vloop_otel.runtime.wrapping.run import Run, current_run, resume, run
 
 __all__ = [
     "Run",
@@ -49,12 +49,12 @@ __all__ = [
 
 # Loaded on first use, so that the monitor, which lives in this package too, never loads the runtime.
 _MODULES = {
-    "core.fingerprint": ("fingerprint",),
-    "core.verdicts": ("Verdict",),
+    "reasons.fingerprint": ("fingerprint",),
+    "model.verdicts": ("Verdict",),
     "runtime.config": ("configure", "flush", "shutdown"),
-    "runtime.decorators": ("bind", "generate", "label", "loop", "usage", "verify"),
-    "runtime.responses": ("Usage",),
-    "runtime.run": ("Run", "current_run", "resume", "run"),
+    "runtime.wrapping.decorators": ("bind", "generate", "label", "loop", "usage", "verify"),
+    "runtime.usage.responses": ("Usage",),
+    "runtime.wrapping.run": ("Run", "current_run", "resume", "run"),
 }
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from vloop_otel.core.deferred import add_fingerprint
-from vloop_otel.core.events import Event, Outcome
-from vloop_otel.core.pricing import price
-from vloop_otel.runtime.telemetry import Listener, listeners
+from vloop_otel.model.events import Event, Outcome
+from vloop_otel.model.pricing import price
+from vloop_otel.reasons.deferred import add_fingerprint
+from vloop_otel.runtime.export.telemetry import Listener, listeners
 
 __all__ = ["Capture", "CapturedRun", "capture"]
 

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support.commands import vloop, vloop_json
-from vloop_otel.store import open_store
+from vloop_otel.monitor.store import open_store
 
 PROGRAM = r"""
 import os, time

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import vloop_json
-from vloop_otel.store.embedded import open_embedded
+from vloop_otel.monitor.store.embedded import open_embedded
 
 RELEASES = [path.parent for path in sorted(Path(__file__).parent.glob("*/report.json"))]
 

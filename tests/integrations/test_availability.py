@@ -50,7 +50,9 @@ def test_importing_the_adapters_imports_no_framework():
 def test_the_docs_give_the_release_that_is_tested(name):
     pins = "".join(path.read_text() for path in (ROOT / "tests/integrations/requirements").iterdir())
     pin = next(line for line in pins.splitlines() if line.startswith(name.replace("_", "-")))
-    row = next(line for line in (ROOT / "docs/frameworks.md").read_text().splitlines() if f"with_{name}.py" in line)
+    row = next(
+        line for line in (ROOT / "docs/guides/frameworks.md").read_text().splitlines() if f"with_{name}.py" in line
+    )
     assert f"| {pin.partition('==')[2]} |" in row
 
 

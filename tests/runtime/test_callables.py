@@ -207,7 +207,7 @@ def test_a_type_checker_sees_the_original_types(tmp_path):
     # Only the public modules are read, which takes a second where the whole package takes twenty.
     (tmp_path / "mypy.ini").write_text(
         f"[mypy]\nstrict = true\nfollow_imports = skip\nno_site_packages = true\nmypy_path = {ROOT}\n"
-        "[mypy-vloop_otel,vloop_otel.core.events,vloop_otel.runtime.decorators,vloop_otel.runtime.options]\n"
+        "[mypy-vloop_otel,vloop_otel.model.events,vloop_otel.runtime.wrapping.decorators,vloop_otel.runtime.options]\n"
         "follow_imports = silent\n"
     )
     result = subprocess.run([sys.executable, "-m", "mypy", "typed.py"], capture_output=True, text=True)

@@ -12,8 +12,8 @@ import pytest
 
 import vloop_otel as vloop
 from tests.support.loops import check, events, is_good, only, write
-from vloop_otel.ingest.journal import take_journal
-from vloop_otel.store.derive import refresh
+from vloop_otel.monitor.ingest.journal import take_journal
+from vloop_otel.monitor.store.derive import refresh
 
 
 def test_runs_in_concurrent_tasks_do_not_mix(seen):

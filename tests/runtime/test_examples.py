@@ -7,8 +7,8 @@ import pytest
 
 import vloop_otel as vloop
 from tests.support.needs import ROOT
-from vloop_otel.ingest.journal import take_journal
-from vloop_otel.store.derive import refresh
+from vloop_otel.monitor.ingest.journal import take_journal
+from vloop_otel.monitor.store.derive import refresh
 
 # loop, outcome, attempts, candidates, stuck, generate and verify dollars, checks
 EXPECTED = {

@@ -7,8 +7,8 @@ import pytest
 
 import vloop_otel as vloop
 from tests.support.loops import check, write
-from vloop_otel.store.derive import refresh
-from vloop_otel.store.write import write_events
+from vloop_otel.monitor.store.derive import refresh
+from vloop_otel.monitor.store.write import write_events
 
 SEEDS = range(1500)
 ANSWERS = {"error": OSError("the verifier is down"), "unknown": vloop.Verdict(None), "accepted": True}

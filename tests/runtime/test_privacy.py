@@ -7,7 +7,7 @@ import pytest
 
 import vloop_otel as vloop
 from tests.support.loops import check, events, only, write
-from vloop_otel.core.reasons import MAX_REASON, describe
+from vloop_otel.reasons.describe import MAX_REASON, describe
 
 MARKERS = ("PROMPT1", "CANDIDATE1", "VALUE1", "is not allowed", "CRASH1", "ann@example.com", "hunter2hunter2")
 

@@ -20,7 +20,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import vloop_otel as vloop
 from tests.support.loops import check, events, only, write
-from vloop_otel.core.catalog.metrics import APPLICATION_METRICS
+from vloop_otel.model.catalog.metrics import APPLICATION_METRICS
 
 
 @vloop.generate(model="gpt-4o")

@@ -12,7 +12,7 @@ from genai_prices.data_snapshot import get_snapshot
 
 import vloop_otel as vloop
 from tests.support.loops import check, events, only, write
-from vloop_otel.core.pricing import price
+from vloop_otel.model.pricing import price
 
 FIELDS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from vloop_otel.store import Store
-from vloop_otel.store.selection import Selection
+from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.selection import Selection
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def _server_url(tmp_path_factory):
 @pytest.fixture
 def remote_url(_server_url):
     """The URL of a new database: on the server in VLOOP_TEST_CLICKHOUSE_URL, or else on the HTTP front."""
-    from vloop_otel.store.remote import open_remote
+    from vloop_otel.monitor.store.remote import open_remote
 
     database = f"vloop_test_{uuid.uuid4().hex}"
     url = urlsplit(_server_url)._replace(path=f"/{database}").geturl()
@@ -67,7 +67,7 @@ def remote_url(_server_url):
 @pytest.fixture
 def store(tmp_path):
     """An empty embedded store. chdb opens one folder at a time, so close it before a command uses that folder."""
-    from vloop_otel.store import open_store
+    from vloop_otel.monitor.store import open_store
 
     with open_store(tmp_path / "vloop") as opened:
         yield opened
@@ -76,7 +76,7 @@ def store(tmp_path):
 @pytest.fixture(scope="module")
 def module_store(tmp_path_factory):
     """One embedded store for a whole test module, since making one takes far longer than emptying it."""
-    from vloop_otel.store import open_store
+    from vloop_otel.monitor.store import open_store
 
     with open_store(tmp_path_factory.mktemp("store")) as opened:
         yield opened
@@ -85,7 +85,7 @@ def module_store(tmp_path_factory):
 @pytest.fixture(params=["embedded", "http"])
 def any_store(request, tmp_path):
     """An empty store, once embedded and once through clickhouse-connect's HTTP client."""
-    from vloop_otel.store import open_store
+    from vloop_otel.monitor.store import open_store
 
     url = request.getfixturevalue("remote_url") if request.param == "http" else None
     with open_store(tmp_path / "vloop", url) as opened:

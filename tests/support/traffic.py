@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vloop_otel.store.write import write_table
+from vloop_otel.monitor.store.write import write_table
 
 HOUR, DAY = 3600, 86400
 MONDAY = 1_772_409_600  # 2026-03-02 00:00 UTC

@@ -11,10 +11,10 @@ from rich.text import Text
 from vloop_otel.cli.context import JsonOption, LoopOption, SinceOption, UntilOption, console, note, opened, print_json
 from vloop_otel.cli.report import why_empty
 from vloop_otel.cli.text import printable, table
-from vloop_otel.core.units import UNKNOWN, duration, parse_time, percent, times, usd
+from vloop_otel.model.units import UNKNOWN, duration, parse_time, percent, times, usd
 
 if TYPE_CHECKING:
-    from vloop_otel.analysis.advice import Advice, LoopAdvice
+    from vloop_otel.monitor.analysis.advice import Advice, LoopAdvice
 
 _DETAILED_LOOPS = 12
 _ATTEMPTS_LISTED = 20
@@ -26,10 +26,10 @@ def advise(
     as_json: JsonOption = False, loop: LoopOption = None, since: SinceOption = None, until: UntilOption = None
 ) -> None:
     """The retry budget, what repeats cost, the order of checks, and how far a pass can be trusted."""
-    from vloop_otel.analysis.advice import build_advice
-    from vloop_otel.analysis.advice.budget import RULE
-    from vloop_otel.analysis.advice.scope import Scope
-    from vloop_otel.store.selection import Selection
+    from vloop_otel.monitor.analysis.advice import build_advice
+    from vloop_otel.monitor.analysis.advice.budget import RULE
+    from vloop_otel.monitor.analysis.advice.scope import Scope
+    from vloop_otel.monitor.store.selection import Selection
 
     now = time.time()
     selection = Selection(loop, parse_time(since, now), parse_time(until, now))

@@ -13,12 +13,12 @@ from rich.text import Text
 
 from vloop_otel.cli.context import JsonOption, LoopOption, SinceOption, console, note, opened, print_json, progress
 from vloop_otel.cli.text import printable, table
-from vloop_otel.core.errors import InputError
-from vloop_otel.core.units import counted, duration, listed, parse_time, when
+from vloop_otel.model.errors import InputError
+from vloop_otel.model.units import counted, duration, listed, parse_time, when
 
 if TYPE_CHECKING:
-    from vloop_otel.detect.alert import Alert
-    from vloop_otel.store import Store
+    from vloop_otel.monitor.alerts.alert import Alert
+    from vloop_otel.monitor.store import Store
 
 WHERE_RUNBOOKS_ARE = "To read the runbook, use `vloop report --html FILE`, or open /runbooks on `vloop serve`."
 _EXPLAINED = 5
@@ -26,7 +26,7 @@ _EXPLAINED = 5
 
 def backtest(as_json: JsonOption = False, loop: LoopOption = None, since: SinceOption = None) -> None:
     """The alerts that stored history would have raised, each from its past alone. Notifies no one."""
-    from vloop_otel.detect import evaluate
+    from vloop_otel.monitor.detect import evaluate
 
     start = parse_time(since, time.time())
     with opened() as (store, settings):
@@ -48,7 +48,8 @@ def accept(
     ] = None,
 ) -> None:
     """Take a loop's present level as normal: resolve its alerts and learn a new baseline."""
-    from vloop_otel.detect import evaluate, state
+    from vloop_otel.monitor.alerts import state
+    from vloop_otel.monitor.detect import evaluate
 
     now = time.time()
     start = parse_time(since, now)
@@ -126,7 +127,7 @@ def _print_backtest(alerts: list["Alert"], loops: int, runs: int) -> None:
 
 
 def _note_short_histories(sizes: dict[str, int]) -> None:
-    from vloop_otel.detect.schedule import WARM_RUNS
+    from vloop_otel.monitor.detect.judge.schedule import WARM_RUNS
 
     short = [loop for loop, runs in sizes.items() if runs <= WARM_RUNS]
     if not sizes:

@@ -26,7 +26,7 @@ from vloop_otel.cli import (
     sql,
 )
 from vloop_otel.cli.context import note
-from vloop_otel.core.errors import InputError, StoreError
+from vloop_otel.model.errors import InputError, StoreError
 
 app = typer.Typer(
     name="vloop",

@@ -12,14 +12,14 @@ import typer
 from vloop_otel.cli.alerts import WHERE_RUNBOOKS_ARE, print_alerts
 from vloop_otel.cli.context import JsonOption, console, directory, note, print_json, progress, store_url
 from vloop_otel.cli.text import printable
-from vloop_otel.core.catalog.alerts import Severity
-from vloop_otel.core.errors import InputError
-from vloop_otel.core.units import listed
+from vloop_otel.model.catalog.alerts import Severity
+from vloop_otel.model.errors import InputError
+from vloop_otel.model.units import listed
 
 if TYPE_CHECKING:
-    from vloop_otel.notify.notifier import Notifier
-    from vloop_otel.notify.pager import Pager
-    from vloop_otel.settings import Settings
+    from vloop_otel.monitor.notify.notifier import Notifier
+    from vloop_otel.monitor.notify.pager import Pager
+    from vloop_otel.monitor.settings import Settings
 
 AlertmanagerOption = Annotated[
     list[str] | None,
@@ -29,10 +29,10 @@ AlertmanagerOption = Annotated[
 
 def pager_for(settings: "Settings", alertmanagers: list[str] | None, own_url: str | None = None) -> "Pager":
     """The notifiers of vloop.toml and of --alertmanager, which takes the place of the one named `alertmanager`."""
-    from vloop_otel.notify.incident import Links
-    from vloop_otel.notify.options import AlertmanagerOptions, web_address
-    from vloop_otel.notify.pager import Pager
-    from vloop_otel.notify.services import build_notifiers
+    from vloop_otel.monitor.alerts.incident import Links
+    from vloop_otel.monitor.notify.options import AlertmanagerOptions, web_address
+    from vloop_otel.monitor.notify.pager import Pager
+    from vloop_otel.monitor.notify.services import build_notifiers
 
     options = dict(settings.notifiers)
     for number, url in enumerate(alertmanagers or (), 1):
@@ -48,9 +48,9 @@ def pager_for(settings: "Settings", alertmanagers: list[str] | None, own_url: st
 
 def check(as_json: JsonOption = False, alertmanager: AlertmanagerOption = None) -> None:
     """Evaluate alerts once and notify, as from cron. Exits with 1 while a page fires."""
-    from vloop_otel.detect.state import firing, statuses
-    from vloop_otel.server.monitor import Monitor
-    from vloop_otel.settings import load_settings
+    from vloop_otel.monitor.alerts.state import firing, statuses
+    from vloop_otel.monitor.server.monitor import Monitor
+    from vloop_otel.monitor.settings import load_settings
 
     settings = load_settings()
     monitor = Monitor(settings, pager_for(settings, alertmanager), directory(), store_url())
@@ -87,8 +87,8 @@ def test_page(
     ] = None,
 ) -> None:
     """Send a test page through each notifier, then resolve it. Exits with 1 if one fails."""
-    from vloop_otel.notify.incident import Drill, Incident
-    from vloop_otel.settings import load_settings
+    from vloop_otel.monitor.alerts.incident import Drill, Incident
+    from vloop_otel.monitor.settings import load_settings
 
     pager = pager_for(load_settings(), alertmanager)
     if not pager.notifiers:

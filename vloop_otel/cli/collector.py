@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from vloop_otel.cli.context import SinceOption, note, opened, progress, update
-from vloop_otel.core.errors import InputError
-from vloop_otel.core.units import parse_time
+from vloop_otel.model.errors import InputError
+from vloop_otel.model.units import parse_time
 
 if TYPE_CHECKING:
-    from vloop_otel.ingest.collector import Backfilled
+    from vloop_otel.monitor.ingest.collector import Backfilled
 
 _PRINTING = "For printed SQL; otherwise the store tells"
 
@@ -32,7 +32,7 @@ def collector(
     ] = False,
 ) -> None:
     """Feed the store from the Collector's ClickHouse logs table. With no action, print the SQL."""
-    from vloop_otel.ingest import collector as feeds
+    from vloop_otel.monitor.ingest import collector as feeds
 
     feed = feeds.Feed(table, database or "vloop", cluster, json_attributes)
     start = parse_time(since, time.time())

@@ -10,11 +10,11 @@ from rich.text import Text
 
 from vloop_otel.cli.context import JsonOption, LoopOption, SinceOption, UntilOption, console, note, opened, print_json
 from vloop_otel.cli.text import printable, table
-from vloop_otel.core.errors import InputError
-from vloop_otel.core.units import UNKNOWN, parse_time
+from vloop_otel.model.errors import InputError
+from vloop_otel.model.units import UNKNOWN, parse_time
 
 if TYPE_CHECKING:
-    from vloop_otel.analysis.compare import Comparison, Result
+    from vloop_otel.monitor.analysis.compare import Comparison, Result
 
 _STYLES = {"worse": "bold red", "better": "bold green", "higher": "bold", "lower": "bold"}
 
@@ -50,10 +50,10 @@ def compare(
     ] = None,
 ) -> None:
     """Set a candidate beside a baseline, with intervals. With no names: the two variants, or the latest versions."""
-    from vloop_otel.analysis.compare import Gate, build_comparison
-    from vloop_otel.analysis.compare.measures import GATED
-    from vloop_otel.analysis.compare.sides import resolve
-    from vloop_otel.store.selection import Selection
+    from vloop_otel.monitor.analysis.compare import Gate, build_comparison
+    from vloop_otel.monitor.analysis.compare.measures import GATED
+    from vloop_otel.monitor.analysis.compare.sides import resolve
+    from vloop_otel.monitor.store.selection import Selection
 
     now, gate = time.time(), Gate(level, tolerance, gate_on or GATED)
     selection = Selection(loop, parse_time(since, now), parse_time(until, now))

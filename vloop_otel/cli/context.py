@@ -13,8 +13,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 if TYPE_CHECKING:
-    from vloop_otel.settings import Settings
-    from vloop_otel.store import Store
+    from vloop_otel.monitor.settings import Settings
+    from vloop_otel.monitor.store import Store
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 LoopOption = Annotated[str | None, typer.Option("--loop", metavar="NAME", help="Only this loop.")]
@@ -60,7 +60,7 @@ def progress(description: str) -> Iterator[Callable[[float, float], None]]:
 
 def update(store: "Store", settings: "Settings") -> None:
     """Count what has just been written."""
-    from vloop_otel.store.derive import refresh
+    from vloop_otel.monitor.store.derive import refresh
 
     with progress("Counting runs") as advance:
         refresh(store, abandon_after=settings.abandon_after_s, progress=advance)
@@ -69,9 +69,9 @@ def update(store: "Store", settings: "Settings") -> None:
 @contextmanager
 def opened() -> Iterator[tuple["Store", "Settings"]]:
     """The user's store and settings, with the journal taken in and every figure up to date."""
-    from vloop_otel.ingest.journal import take_journal
-    from vloop_otel.settings import load_settings
-    from vloop_otel.store import open_store
+    from vloop_otel.monitor.ingest.journal import take_journal
+    from vloop_otel.monitor.settings import load_settings
+    from vloop_otel.monitor.store import open_store
 
     settings = load_settings()
     with open_store(directory(), store_url()) as store:

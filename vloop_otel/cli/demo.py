@@ -10,8 +10,8 @@ import typer
 
 from vloop_otel.cli.context import console, note, progress
 from vloop_otel.cli.report import print_report, write_page
-from vloop_otel.core.errors import InputError
-from vloop_otel.core.units import when
+from vloop_otel.model.errors import InputError
+from vloop_otel.model.units import when
 
 _MARKER = ".vloop-demo"
 
@@ -20,11 +20,11 @@ def demo(
     folder: Annotated[Path, typer.Option("--dir", help="The demo's own folder.")] = Path("vloop-demo"),
 ) -> None:
     """Play a simulated incident through the real decorators, store and detectors."""
-    from vloop_otel.analysis.report import build_report
     from vloop_otel.demo import play, story
-    from vloop_otel.detect.state import firing
-    from vloop_otel.store import open_store
-    from vloop_otel.store.selection import Selection
+    from vloop_otel.monitor.alerts.state import firing
+    from vloop_otel.monitor.analysis.report import build_report
+    from vloop_otel.monitor.store import open_store
+    from vloop_otel.monitor.store.selection import Selection
 
     _prepare(folder)
     now, out = time.time(), console()

@@ -14,7 +14,7 @@ _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
 
 def doctor(as_json: JsonOption = False) -> None:
     """Say what is wrong between your loops and a pager, and how to mend it. Exits with 1 on a problem."""
-    from vloop_otel.server.doctor import diagnose
+    from vloop_otel.monitor.doctor import diagnose
 
     with progress("Looking"):
         findings = list(diagnose(directory(), store_url(), time.time()))

@@ -12,8 +12,8 @@ from typing import IO, Annotated, Literal, cast
 import typer
 
 from vloop_otel.cli.context import LoopOption, SinceOption, UntilOption, note, opened, progress
-from vloop_otel.core.errors import InputError
-from vloop_otel.core.units import counted, parse_time
+from vloop_otel.model.errors import InputError
+from vloop_otel.model.units import counted, parse_time
 
 Format = Literal["parquet", "jsonl"]
 _FORMATS: dict[str, Format] = {".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl"}
@@ -37,9 +37,9 @@ def export(
     ] = None,
 ) -> None:
     """Write one row a candidate to Parquet or JSON Lines, or one an attempt in the import format."""
-    from vloop_otel.analysis.export.pages import Export
-    from vloop_otel.analysis.export.writers import write_json_lines, write_parquet
-    from vloop_otel.store.selection import Selection
+    from vloop_otel.monitor.store.selection import Selection
+    from vloop_otel.monitor.transfer.export.pages import Export
+    from vloop_otel.monitor.transfer.export.writers import write_json_lines, write_parquet
 
     if import_format and verdict:
         raise InputError("--verdict would leave attempts out of their runs. Use it without --import-format.")

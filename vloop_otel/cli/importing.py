@@ -11,12 +11,12 @@ from zoneinfo import ZoneInfo
 import typer
 
 from vloop_otel.cli.context import JsonOption, note, opened, print_json, progress, update
-from vloop_otel.core.errors import InputError
-from vloop_otel.core.units import counted
-from vloop_otel.ingest.encoding import argument
+from vloop_otel.model.errors import InputError
+from vloop_otel.model.units import counted
+from vloop_otel.monitor.ingest.encoding import argument
 
 if TYPE_CHECKING:
-    from vloop_otel.ingest.files.ledger import Ledger
+    from vloop_otel.monitor.transfer.importing.ledger import Ledger
 
 
 def import_files(
@@ -55,9 +55,9 @@ def import_files(
     variant, stage, candidate_sha, cost_usd, input_tokens, output_tokens, duration_s, correct. A file of only run_id
     and correct holds labels. Importing a file twice changes nothing.
     """
-    from vloop_otel.ingest.files.columns import parse_mapping
-    from vloop_otel.ingest.files.load import read_files
-    from vloop_otel.ingest.files.options import ImportOptions
+    from vloop_otel.monitor.transfer.importing.columns import parse_mapping
+    from vloop_otel.monitor.transfer.importing.load import read_files
+    from vloop_otel.monitor.transfer.importing.options import ImportOptions
 
     if not files and sys.stdin.isatty():
         raise InputError("Name a file, as in `vloop import attempts.csv`, or pipe one in.")
@@ -84,8 +84,8 @@ def import_files(
 
 
 def _name(option: str, text: str) -> str:
-    from vloop_otel.core.validation import MAX_NAME
-    from vloop_otel.ingest.files.values import tidy
+    from vloop_otel.model.validation import MAX_NAME
+    from vloop_otel.monitor.transfer.importing.values import tidy
 
     name = tidy(argument(text))
     if not name or len(name) > MAX_NAME or not name.isprintable():

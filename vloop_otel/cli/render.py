@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from vloop_otel.cli.context import note
-from vloop_otel.core.errors import InputError
+from vloop_otel.model.errors import InputError
 
 _GRAFANA, _ALERTS, _RULES = "Grafana", "Alerts", "Thresholds of the rules on the application's metrics"
 
@@ -41,8 +41,8 @@ def render(
     from pydantic import ValidationError
 
     from vloop_otel.cli.text import printable
-    from vloop_otel.render.files import write
-    from vloop_otel.render.options import RenderOptions
+    from vloop_otel.monitor.deploy.files import write
+    from vloop_otel.monitor.deploy.options import RenderOptions
 
     try:
         options = RenderOptions(**given)

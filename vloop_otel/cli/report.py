@@ -24,14 +24,14 @@ from vloop_otel.cli.context import (
     print_json,
 )
 from vloop_otel.cli.text import printable, table
-from vloop_otel.core.errors import InputError
-from vloop_otel.core.units import UNKNOWN, duration, parse_time, percent, times, usd, when
+from vloop_otel.model.errors import InputError
+from vloop_otel.model.units import UNKNOWN, duration, parse_time, percent, times, usd, when
 
 if TYPE_CHECKING:
-    from vloop_otel.analysis.report import LoopReport, Report
-    from vloop_otel.detect.alert import Alert
-    from vloop_otel.store import Store
-    from vloop_otel.store.selection import Selection
+    from vloop_otel.monitor.alerts.alert import Alert
+    from vloop_otel.monitor.analysis.report import LoopReport, Report
+    from vloop_otel.monitor.store import Store
+    from vloop_otel.monitor.store.selection import Selection
 
 _DETAILED_LOOPS = 12
 _TOP_REASONS = 5
@@ -46,9 +46,9 @@ def report(
     until: UntilOption = None,
 ) -> None:
     """Attempts, acceptance, reasons, cost and latency for each loop."""
-    from vloop_otel.analysis.report import build_report
-    from vloop_otel.detect.state import firing
-    from vloop_otel.store.selection import Selection
+    from vloop_otel.monitor.alerts.state import firing
+    from vloop_otel.monitor.analysis.report import build_report
+    from vloop_otel.monitor.store.selection import Selection
 
     now = time.time()
     selection = Selection(loop, parse_time(since, now), parse_time(until, now))
@@ -69,7 +69,7 @@ def report(
 
 
 def write_page(store: "Store", selection: "Selection", path: Path) -> None:
-    from vloop_otel.render.page import render_page
+    from vloop_otel.monitor.console import render_page
 
     page = render_page(store, selection)
     try:

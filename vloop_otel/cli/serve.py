@@ -11,8 +11,8 @@ import typer
 from vloop_otel.cli.check import AlertmanagerOption, pager_for
 from vloop_otel.cli.context import directory, store_url
 from vloop_otel.cli.text import printable
-from vloop_otel.core.errors import InputError
-from vloop_otel.core.units import parse_duration
+from vloop_otel.model.errors import InputError
+from vloop_otel.model.units import parse_duration
 
 log = logging.getLogger("vloop_otel")
 
@@ -26,8 +26,8 @@ def serve(
     interval: Annotated[str, typer.Option(metavar="TIME", help="Between two evaluations: 30s, 5m.")] = "1m",
 ) -> None:
     """Receive events over OTLP, evaluate alerts, page, and show the report and /metrics."""
-    from vloop_otel.server.listening import listen, local_url, run
-    from vloop_otel.settings import load_settings
+    from vloop_otel.monitor.server.listening import listen, local_url, run
+    from vloop_otel.monitor.settings import load_settings
 
     interval_s = parse_duration(interval) or parse_duration(f"{interval}s")
     if not interval_s or not 0.1 <= interval_s <= 86400:
@@ -37,8 +37,8 @@ def serve(
         raise InputError("VLOOP_TOKEN cannot be sent in a header. Use printable ASCII characters only.")
     settings = load_settings()
     with listen(host, port, token) as listener:
-        from vloop_otel.server.app import create_app
-        from vloop_otel.server.monitor import Monitor
+        from vloop_otel.monitor.server.app import create_app
+        from vloop_otel.monitor.server.monitor import Monitor
 
         _log_with_times()
         url = local_url(listener)

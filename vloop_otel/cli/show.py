@@ -9,10 +9,10 @@ from rich.text import Text
 
 from vloop_otel.cli.context import JsonOption, LoopOption, console, opened, print_json
 from vloop_otel.cli.text import printable
-from vloop_otel.core.units import duration, usd, when
+from vloop_otel.model.units import duration, usd, when
 
 if TYPE_CHECKING:
-    from vloop_otel.analysis.show import Run, Step
+    from vloop_otel.monitor.analysis.show import Run, Step
 
 _LINES_SHOWN, _CHARACTERS_SHOWN = 12, 1200
 _STYLES = {"accepted": "green", "rejected": "red", "exhausted": "red", "error": "red"}
@@ -25,7 +25,7 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """One run, attempt by attempt."""
-    from vloop_otel.analysis.show import find_run
+    from vloop_otel.monitor.analysis.show import find_run
 
     with opened() as (store, _):
         run = find_run(store, run_id, loop)

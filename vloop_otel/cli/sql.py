@@ -8,7 +8,7 @@ import typer
 
 from vloop_otel.cli.context import JsonOption, console, note, opened, print_json
 from vloop_otel.cli.text import printable, table
-from vloop_otel.core.errors import InputError, StoreError
+from vloop_otel.model.errors import InputError, StoreError
 
 
 def sql(

@@ -5,7 +5,7 @@ from dataclasses import is_dataclass
 from typing import Any
 
 import vloop_otel as vloop
-from vloop_otel.core.verdicts import read_verdict
+from vloop_otel.model.verdicts import read_verdict
 
 # A key is known by its last word, so `is_valid` and `tests_passed` are flags, and `validation_errors` is a reason.
 _PASS_FLAGS = {"accepted", "approved", "correct", "ok", "pass", "passed", "success", "valid", "validated", "verified"}

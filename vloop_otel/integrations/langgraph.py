@@ -11,10 +11,10 @@ from importlib import import_module
 from typing import Any, Self, TypeVar, Unpack
 
 import vloop_otel as vloop
-from vloop_otel.core.verdicts import read_verdict
 from vloop_otel.integrations import _node_output
 from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
 from vloop_otel.integrations._recording import Loop, Options, Paused, Stretch, contained, warn_once
+from vloop_otel.model.verdicts import read_verdict
 
 __all__ = ["instrument"]
 

@@ -5,9 +5,9 @@ from importlib import import_module
 from typing import Any, TypeVar, Unpack
 
 import vloop_otel as vloop
-from vloop_otel.core.verdicts import read_verdict
 from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
 from vloop_otel.integrations._recording import Loop, Options, contained
+from vloop_otel.model.verdicts import read_verdict
 
 __all__ = ["instrument"]
 

@@ -9,9 +9,9 @@ from types import MethodType
 from typing import Any, Self, TypeVar, Unpack
 
 import vloop_otel as vloop
-from vloop_otel.core.verdicts import read_verdict
 from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
 from vloop_otel.integrations._recording import Loop, Options, Stretch, contained
+from vloop_otel.model.verdicts import read_verdict
 
 __all__ = ["instrument"]
 

@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING, Any, get_args
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
-from vloop_otel.core.pricing import Rates
-from vloop_otel.runtime import faults, metrics
+from vloop_otel.model.pricing import Rates
+from vloop_otel.runtime import faults
+from vloop_otel.runtime.export import metrics
+from vloop_otel.runtime.export.telemetry import Telemetry, reading, silent, tracer_of
 from vloop_otel.runtime.options import check_amount, check_function, check_name
 from vloop_otel.runtime.privacy import Content, Privacy, clean_name
-from vloop_otel.runtime.telemetry import Telemetry, reading, silent, tracer_of
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
-    from vloop_otel.runtime.delivery import Delivery
+    from vloop_otel.runtime.shipping.delivery import Delivery
 
 DEFAULT_MAX_BYTES = 256 * 2**20
 
@@ -136,7 +137,7 @@ def _from_environment() -> Telemetry:
 
 
 def _delivery(directory: Any, endpoint: str | None, service: str, max_bytes: int | None) -> "Delivery":
-    from vloop_otel.runtime.delivery import Delivery, endpoint_from_environment
+    from vloop_otel.runtime.shipping.delivery import Delivery, endpoint_from_environment
 
     if endpoint is not None and not isinstance(endpoint, str):
         raise TypeError(f"endpoint must be a URL such as 'http://localhost:4318', not {endpoint!r}")

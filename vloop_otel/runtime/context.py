@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Final
 from opentelemetry.context import Context, attach, detach
 
 if TYPE_CHECKING:
-    from vloop_otel.runtime.recording import Recording
-    from vloop_otel.runtime.steps import Step
-    from vloop_otel.runtime.watch import Watch
+    from vloop_otel.runtime.state.recording import Recording
+    from vloop_otel.runtime.state.steps import Step
+    from vloop_otel.runtime.state.watch import Watch
 
 
 class _Nothing(Enum):  # so that it is itself again after pickling

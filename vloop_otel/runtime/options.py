@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from math import isfinite
 from typing import Any, Literal, get_args
 
-from vloop_otel.core.events import VerifierKind
+from vloop_otel.model.events import VerifierKind
 from vloop_otel.runtime.context import NOTHING
 from vloop_otel.runtime.faults import contain
 from vloop_otel.runtime.privacy import NAME_LIMIT, clean_name
-from vloop_otel.runtime.responses import Usage
+from vloop_otel.runtime.usage.responses import Usage
 
 Text = str | int | Callable[..., object] | None  # a value, or a function of the decorated call's arguments
 Exceptions = type[BaseException] | tuple[type[BaseException], ...]

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from vloop_otel.core.deferred import can_wait
-from vloop_otel.core.events import Event
-from vloop_otel.core.reasons import describe
-from vloop_otel.core.scrub import scrub
-from vloop_otel.core.verdicts import Verdict, reason_text
+from vloop_otel.model.events import Event
+from vloop_otel.model.verdicts import Verdict, reason_text
+from vloop_otel.reasons.deferred import can_wait
+from vloop_otel.reasons.describe import describe
+from vloop_otel.reasons.scrub import scrub
 from vloop_otel.runtime.faults import contain
 
 Content = Literal["none", "template", "reason", "full"]

@@ -1,0 +1,38 @@
+import re
+import time
+
+from tests.support.commands import vloop
+from vloop_otel.demo import story
+from vloop_otel.monitor.alerts.state import history
+from vloop_otel.monitor.store import open_store
+
+
+def test_the_demo_says_what_is_simulated_and_shows_alerts_before_figures(played_demo):
+    folder, result = played_demo
+    assert "SIMULATED" in result.stdout
+    assert re.findall(r"PAGE +(\w+)", result.stdout) == ["RepeatedRejection", "AttemptsDrift"]
+    assert result.stdout.rindex("PAGE") < result.stdout.index("Top reasons")
+    assert "Try next" in result.stderr
+    assert (folder / "report.html").exists()
+
+
+def test_each_fault_pages_once_within_the_hour_and_names_its_cause(demo_folder):
+    with open_store(demo_folder) as store:
+        end = store.value("SELECT max(ended_at) FROM runs").timestamp()
+        drift, repeats = (alert for alert in history(store) if alert.leads)
+        acceptance = store.value(
+            "SELECT avg(outcome = 'accepted') FROM runs WHERE version = 'prompt-v2' AND ended_at < {before:UInt32}",
+            before=int(end - story.COLUMN_RENAME - story.HOUR),
+        )
+    assert time.time() - story.HOUR < end < time.time()
+    assert 0 < drift.fired_at - (end - story.PROMPT_CHANGE) < story.HOUR
+    assert 0 < repeats.fired_at - (end - story.COLUMN_RENAME) < story.HOUR
+    assert "prompt-v2" in drift.summary
+    assert "total_cents" in repeats.summary
+    assert acceptance > 0.99
+
+
+def test_the_demo_leaves_a_folder_that_is_not_its_own_alone(tmp_path):
+    (tmp_path / "store").mkdir()
+    assert "--dir" in vloop(tmp_path, "demo", "--dir", ".", code=2).stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["store"]

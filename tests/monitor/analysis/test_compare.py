@@ -1,0 +1,161 @@
+"""Which runs are compared, and how, on a real store."""
+
+import json
+
+import pytest
+
+from tests.monitor.analysis.runs import many, new_run, played
+from tests.monitor.store.histories import START
+from vloop_otel.model.errors import InputError
+from vloop_otel.monitor.analysis.compare import Gate, build_comparison, sample
+from vloop_otel.monitor.analysis.compare.sides import resolve
+from vloop_otel.monitor.store.selection import Selection
+
+
+@pytest.fixture
+def compare(module_store):
+    def compare(loop, *names, by=None, **gate):
+        sides = resolve(module_store, list(names), by, Selection(loop), START + 3600)
+        found = json.loads(json.dumps(build_comparison(module_store, sides, Gate(**gate)).to_json(), allow_nan=False))
+        return found | {measure["measure"]: measure for measure in found["measures"]}
+
+    return compare
+
+
+def values(measure):
+    return measure["baseline"]["value"], measure["candidate"]["value"]
+
+
+def test_a_separate_reviewer_catches_what_would_have_reached_the_human_gate(record, compare):
+    judge, human = {"stage": "review", "verifier": "judge"}, {"stage": "sign-off", "verifier": "human", "usd": 1.5}
+
+    def reviewed(variant, task):
+        run = new_run(variant=variant, task=str(task)).generate(usd=0.1, input_tokens=70, output_tokens=30)
+        if task % 2:
+            if variant == "separate":
+                run.reject("a", **judge)
+            else:
+                run.accept(**judge).reject("a", **human)
+            run.generate(usd=0.1, input_tokens=70, output_tokens=30)
+        return run.accept(**judge).accept(**human).end("accepted")
+
+    loop = record(reviewed(variant, task) for variant in ("self", "separate") for task in range(40))
+
+    found = compare(loop, "self", "separate")
+
+    assert (found["by"], found["paired"], found["verdict"], found["regression"]) == ("variant", True, "better", False)
+    assert (values(found["caught_in_review"]), found["caught_in_review"]["verdict"]) == ((0, 0.5), "higher")
+    assert (values(found["reached_human"]), found["reached_human"]["verdict"]) == ((0.5, 0), "better")
+    assert values(found["usd_per_accepted"]) == pytest.approx((2.4, 1.65))
+    assert (values(found["tokens"]), found["tokens"]["verdict"]) == ((150, 150), "no difference found")
+    assert compare(loop, "separate", "self")["regression"]
+    assert not compare(loop, "separate", "self", measures=["acceptance_rate"])["regression"]
+
+
+def test_a_side_that_got_more_of_the_hard_tasks_is_not_blamed_for_them(record, compare):
+    def runs(version, easy, hard):
+        for task in range(10):
+            yield from many({"+": easy}, version=version, task=f"easy-{task}")
+            yield from many({"ab+": hard}, version=version, task=f"hard-{task}")
+
+    found = compare(
+        record([*runs("v1", 5, 1), *runs("v2", 1, 5), *many({"abc": 9}, version="v2", task="new")]), "v1", "v2"
+    )
+
+    assert (found["verdict"], values(found["mean_attempts"])) == ("no difference found", (2, 2))
+    assert "leaves out 9 runs" in found["notes"][0]
+
+
+def test_running_a_task_again_and_again_is_no_new_evidence(record, compare):
+    def runs(variant, failing):
+        for task in range(8):
+            yield from many({"a+" if task in failing else "+": 20}, variant=variant, task=f"{variant}-{task}")
+
+    found = compare(record([*runs("a", {0, 1}), *runs("b", {0, 1, 2, 3})]), "a", "b")
+
+    assert (found["paired"], values(found["first_pass_rate"])) == (False, (0.75, 0.5))
+    assert found["verdict"] == "no difference found"
+
+
+def test_runs_that_all_name_one_task_are_still_compared(record, compare):
+    found = compare(record(many({"+": 30}, variant="a", task="t") + many({"a+": 30}, variant="b", task="t")), "a", "b")
+
+    assert found["verdict"] == "worse"
+    assert "those tasks only" in found["notes"][0]
+
+
+def test_bundling_many_units_keeps_the_figures_and_nearly_the_interval(record, compare, monkeypatch):
+    loop = record(many({"+": 400, "a+": 200}, variant="a") + many({"+": 300, "a+": 300}, variant="b"))
+    exact = compare(loop, "a", "b")["mean_attempts"]["difference"]
+    monkeypatch.setattr(sample, "BUNDLES", 256)
+
+    bundled = compare(loop, "a", "b")["mean_attempts"]["difference"]
+
+    assert bundled != exact
+    assert bundled == pytest.approx(exact, abs=0.01)
+
+
+def test_a_few_runs_give_figures_but_no_verdict(record, compare):
+    found = compare(record(many({"+": 4}, variant="a") + many({"abc": 4}, variant="b")), "a", "b")
+
+    assert (found["verdict"], found["regression"], values(found["mean_attempts"])) == ("too few runs", False, (1, 3))
+    assert found["summary"].startswith("Too few runs")
+
+
+def test_what_could_mislead_is_noted_and_an_unknown_cost_stays_unknown(record, compare):
+    first = many({"+": 20}, variant="a", max_attempts=5, generate={"usd": 0.1})
+    second = [*many({"+": 20}, variant="b", max_attempts=3), new_run(variant="b").generate().events]
+
+    found = compare(record(first + second), "a", "b")
+
+    assert (found["usd_per_accepted"]["verdict"], found["usd_per_accepted"]["candidate"]) == ("unknown", None)
+    assert found["candidate"]["runs"] == 20
+    assert all(words in " ".join(found["notes"]) for words in ("(5 against 3)", "1 run that had not ended", "no price"))
+
+
+def test_names_are_recognised_as_models_or_periods_and_may_be_left_out(record, compare):
+    eras = (("v0", "old", 1000, "+"), ("v1", "it's \\ big", 600, "+"), ("v2", "small", 300, "ab+"))
+    loop = record(
+        played(story, version=version, at=START - ago * 60, generate={"model": model})
+        for version, model, ago, story in eras
+        for _ in range(20)
+    )
+
+    for names, by in (((), "version"), (("it's \\ big", "small"), "model"), (("12h..8h", "8h.."), "period")):
+        found = compare(loop, *names)
+        assert (found["by"], found["baseline"]["runs"], values(found["mean_attempts"])) == (by, 20, (1, 3))
+
+
+def test_a_name_that_ran_in_several_loops_is_not_pooled(record, compare):
+    runs = many({"+": 1}, variant="left") + many({"+": 1}, variant="right")
+    record(runs[:1], "none")
+    record(runs, "one")
+    assert compare(None, "left", "right")["loop"] == "one"
+
+    record(runs, "other")
+    with pytest.raises(InputError, match=r"(?s)Choose one with --loop.*other"):
+        compare(None, "left", "right")
+
+
+def test_a_mistake_is_named_along_with_what_would_work(record, compare):
+    loop = record(many({"+": 1}, variant="control", version="v1") + many({"+": 1}, variant="trial"), "mistakes")
+    mistakes = {
+        ("control", "trail"): r"(?s)'trail' is not a loop.*variant: trial, control",
+        ("control", "v1"): "'control' is a variant and 'v1' is a version",
+        ("control",): "two different",
+        ("control", "control"): "two different",
+        ("7d..", "3d.."): "overlap",
+        ("1d..2d", "1d.."): "the earlier first",
+        ("9d..8d", "8d.."): "'9d..8d' has no run",
+        ("soon..", "8d.."): "'soon' is not a time",
+    }
+
+    for names, message in mistakes.items():
+        with pytest.raises(InputError, match=message):
+            compare(loop, *names)
+
+
+@pytest.mark.parametrize("gate", [{"level": 5}, {"level": float("nan")}, {"tolerance": -1}, {"measures": ["speed"]}])
+def test_a_gate_that_makes_no_sense_is_refused(gate):
+    with pytest.raises(InputError):
+        Gate(**gate)

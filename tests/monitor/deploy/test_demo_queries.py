@@ -1,0 +1,149 @@
+"""The dashboards on the demo's store, against `vloop report`."""
+
+import time
+from collections import Counter
+
+import pytest
+
+from tests.monitor.deploy.viewer import Viewer
+from tests.support.grafana import Reader
+from tests.support.series import attempts_series
+from vloop_otel.monitor.alerts.state import firing
+from vloop_otel.monitor.analysis.report import build_report
+from vloop_otel.monitor.store import open_store
+from vloop_otel.monitor.store.selection import Selection
+
+DAY = 86400
+
+
+@pytest.fixture(scope="module")
+def demo(demo_folder):
+    with open_store(demo_folder) as store:
+        yield store
+
+
+@pytest.fixture(scope="module")
+def viewer(demo, demo_folder, boards):
+    # A server half an hour off UTC, and a range whose edges cut hours.
+    reader = Reader(demo_folder, timezone="Asia/Kolkata")
+    end = (time.time() // 60 + 1) * 60
+    yield Viewer(reader, boards, end - 5 * DAY - 1020, end)
+    reader.close()
+
+
+@pytest.fixture(scope="module")
+def shown(viewer):
+    return viewer.everything()
+
+
+@pytest.fixture(scope="module")
+def loops(demo, viewer):
+    return {loop.loop: loop for loop in build_report(demo, Selection(None, viewer.start, viewer.end)).loops}
+
+
+def total(rows, column="value"):
+    return sum(row[column] or 0 for row in rows)
+
+
+def by_series(rows):
+    sums = Counter()
+    for row in rows:
+        sums[row["series"]] += row["Value"]
+    return sums
+
+
+def test_every_query_has_the_shape_of_its_panel_and_something_to_show(shown):
+    assert {key for key, rows in shown.items() if not rows} == {("verifiers", "Events dropped, by cause")}
+
+
+def test_each_loops_row_agrees_with_the_report(shown, loops):
+    fleet = {row["Loop"]: row for row in shown["fleet", "Loops, worst first"]}
+    costs = {row["Loop"]: row for row in shown["cost", "Loops by spend"]}
+    assert fleet.keys() == costs.keys() == loops.keys()
+    for name, loop in loops.items():
+        expected = {
+            "Runs": loop.runs,
+            "Mean attempts": loop.mean_attempts,
+            "First pass": loop.first_pass_rate,
+            "Acceptance": loop.acceptance_rate,
+            "Stuck": loop.stuck_runs / loop.runs,
+            "Cost per accepted": loop.usd_per_accepted,
+            "Generation": loop.generate_usd,
+            "Verification": loop.verify_usd,
+            "Discarded": loop.discarded_usd,
+            "Price ratio": loop.price_ratio,
+            "Latency ratio": loop.latency_ratio,
+            "Generating": loop.generate_s,
+            "Verifying": loop.verify_s,
+            "Unpriced steps": loop.unpriced_steps,
+        }
+        assert {column: (fleet[name] | costs[name])[column] for column in expected} == pytest.approx(expected)
+
+
+def test_stages_and_causes_agree_with_the_report(shown, loops):
+    assert {
+        (row["Loop"], row["Stage"]): (row["Checks"], row["Rejected"], row["Errors"], row["Unknown"])
+        for row in shown["verifiers", "Stages"]
+    } == {
+        (name, stage.stage): (stage.checks, stage.rejected, stage.errors, stage.unknown)
+        for name, loop in loops.items()
+        for stage in loop.stages
+    }
+    assert {
+        (row["Loop"], row["Cause"], row["Rejections"], row["Runs"], row["Stuck runs"])
+        for row in shown["rejections", "Top causes"]
+    } == {
+        (name, reason.template, reason.count, reason.runs, reason.stuck_runs)
+        for name, loop in loops.items()
+        for reason in loop.reasons
+    }
+
+
+def test_tiles_and_series_add_up_to_the_report(shown, loops):
+    runs, attempts = (sum(getattr(loop, name) for loop in loops.values()) for name in ("runs", "attempts"))
+    outcomes = sum((Counter(loop.outcomes) for loop in loops.values()), Counter())
+    rejections = sum(reason.count for loop in loops.values() for reason in loop.reasons)
+    spend = sum((loop.generate_usd or 0) + (loop.verify_usd or 0) for loop in loops.values())
+
+    assert total(shown["fleet", "Runs"]) == runs
+    assert total(shown["fleet", "Mean attempts"]) == pytest.approx(attempts / runs)
+    assert total(shown["fleet", "Acceptance"]) == pytest.approx(outcomes["accepted"] / runs)
+    assert total(shown["fleet", "Cost per accepted output"]) == pytest.approx(spend / outcomes["accepted"])
+    assert by_series(shown["fleet", "Runs by loop"]) == {name: loop.runs for name, loop in loops.items()}
+    assert by_series(shown["loop", "Outcomes"]) == outcomes
+    assert total(shown["loop", "Runs by number of attempts"], "Accepted") == outcomes["accepted"]
+    assert (
+        total(shown["rejections", "Rejections"])
+        == total(shown["rejections", "Causes over time"], "Value")
+        == rejections
+    )
+    assert total(shown["verifiers", "Stage funnel"], "Rejected") == rejections
+    assert total(shown["cost", "Spend"]) == pytest.approx(spend)
+    assert sum(total(shown["cost", "Spend by phase"], phase) for phase in ("generate", "verify")) == pytest.approx(
+        spend
+    )
+
+
+def test_the_baseline_is_the_detectors(demo, viewer):
+    loop, start = firing(demo)[0].loop, viewer.end // DAY * DAY - DAY
+    rows = (
+        viewer.during(start, viewer.end).picking("loop", loop).rows("loop", "Mean attempts against the baseline", 3600)
+    )
+    points = attempts_series(demo, loop, start)
+
+    assert [row["Mean attempts"] for row in rows] == pytest.approx([point.mean_attempts for point in points])
+    assert [row["Baseline"] for row in rows] == pytest.approx([point.baseline for point in points])
+    assert rows[-1]["Baseline"] is not None
+
+
+def test_the_fleet_and_the_rules_show_what_fires(demo, viewer, shown, grafana_rules):
+    alerts = firing(demo)
+    paging = {alert.loop for alert in alerts if alert.severity == "page"}
+    instances = [each for rule in grafana_rules.values() for each in viewer.instances(rule) if each]
+
+    assert paging
+    assert {row["Loop"] for row in shown["fleet", "Loops, worst first"][: len(paging)]} == paging
+    assert sorted((row["Alert"], row["Loop"]) for row in shown["fleet", "Firing alerts"]) == sorted(
+        (alert.name, alert.loop) for alert in alerts
+    )
+    assert sorted(each["incident"] for each in instances) == sorted({alert.incident for alert in alerts})

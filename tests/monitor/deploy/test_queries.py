@@ -1,0 +1,137 @@
+"""The dashboards and Grafana's rules on empty stores, odd names, replays and alerts."""
+
+from datetime import UTC, datetime
+
+import pytest
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from tests.monitor.deploy.viewer import ODD, Viewer
+from tests.monitor.store.histories import START, Run, retried
+from tests.support.grafana import Reader
+from vloop_otel.monitor.store.derive import refresh
+from vloop_otel.monitor.store.write import write_events
+
+HOUR, DAY = 3600, 86400
+
+
+@pytest.fixture
+def viewer(store, tmp_path, boards):
+    reader = Reader(tmp_path / "vloop")
+    yield Viewer(reader, boards, START, START + DAY)
+    reader.close()
+
+
+def record(store, *runs):
+    write_events(store, [event for run in runs for event in run])
+    refresh(store, START + DAY)
+
+
+def alert(store, alert_id, name="AttemptsDrift", *, loop="loop", severity="page", incident=None, resolved=False):
+    at = datetime.fromtimestamp(START + HOUR, UTC)
+    row = {"id": alert_id, "incident": incident or alert_id, "name": name, "loop": loop, "severity": severity}
+    times = {"fired_at": at, "since": at, **({"resolved_at": at} if resolved else {})}
+    store.insert("alerts", [{**row, **times, "summary": f"{loop} got worse"}])
+
+
+def test_the_reader_cannot_write(viewer):
+    with pytest.raises(ClickHouseError, match="readonly"):
+        viewer.reader.client.command("TRUNCATE TABLE vloop.events")
+
+
+def test_an_empty_store_shows_nothing_and_pages_only_for_the_missing_evaluator(viewer, grafana_rules):
+    shown = viewer.everything()
+
+    assert {value for rows in shown.values() for row in rows for value in row.values()} == {0, None}
+    assert shown["fleet", "Mean attempts"] == shown["cost", "Spend"] == [{"value": None}]
+    assert [title for title, rule in grafana_rules.items() if viewer.instances(rule)] == ["MonitorDown"]
+
+
+def test_names_with_quotes_and_a_backslash_select_their_own_runs_in_every_panel(store, viewer):
+    odd = Run(ODD, loop=ODD, version=ODD, trace_id="ab" * 16)
+    odd.common["service"] = odd.events[0]["service"] = ODD
+    for _ in range(2):
+        odd.generate(model=ODD, usd=0.5, duration_s=2.0).reject(ODD, usd=0.1, duration_s=1.0)
+    record(store, odd.end("exhausted"), retried("other", "plain", "plain", at=START + 60, loop=ODD[:-1]))
+    alert(store, "a", loop=ODD)
+    for variable in ("service", "loop", "model", "version"):
+        viewer = viewer.picking(variable, ODD)
+
+    shown = viewer.picking("cause", ODD, board="rejections").choosing(run=ODD).everything()
+
+    assert shown["fleet", "Runs"] == [{"value": 1}]
+    assert {row["Loop"] for rows in shown.values() for row in rows if "Loop" in row} == {ODD}
+    assert [row["Trace id"] for row in shown["rejections", "The run"]] == ["ab" * 16]
+    assert "plain" not in str(shown)
+    assert "&lt;b&gt;" in shown["fleet", "Alerts"][0]["text"]
+
+
+def test_replayed_and_late_events_count_once(store, viewer):
+    store.execute("SYSTEM STOP MERGES")
+    events = retried("run", "a", "a")
+    for delivery in (events[:3], events, events):
+        record(store, delivery)
+    store.execute("SYSTEM START MERGES")
+
+    assert viewer.value("fleet", "Runs") == 1
+    assert viewer.value("rejections", "Rejections") == 2
+    assert len(viewer.rows("rejections", "Runs that were stuck")) == 1
+    assert len(viewer.rows("rejections", "Its attempts")) == 6
+
+
+def test_every_query_reads_replacing_tables_with_final(store, viewer):
+    replacing = store.rows("SELECT name FROM system.tables WHERE database = 'vloop' AND engine LIKE 'Replacing%'")
+    for query in viewer.queries.values():
+        # Looking a run up by its id needs only its key, which every copy shares.
+        sql = query.sql.replace("SELECT loop, started_at, run_id FROM vloop.runs\n", "") + " "
+        for table in (row["name"] for row in replacing):
+            assert sql.replace("\n", " ").count(f"vloop.{table} ") == sql.count(f"vloop.{table} FINAL"), query.name
+
+
+def test_the_fleet_puts_pages_first_and_lists_a_silent_loop(store, viewer):
+    record(store, retried("1", loop="good"), retried("2", "a", "b", loop="slow"), retried("3", loop="paging"))
+    alert(store, "a", loop="paging")
+    alert(store, "b", "LoopSilent", loop="silent", severity="ticket")
+    alert(store, "c", loop="good", resolved=True)
+
+    rows = viewer.rows("fleet", "Loops, worst first")
+
+    assert [(row["Loop"], row["Runs"], row["Alerts"]) for row in rows] == [
+        ("paging", 1, "AttemptsDrift"),
+        ("silent", 0, "LoopSilent"),
+        ("slow", 1, ""),
+        ("good", 1, ""),
+    ]
+
+
+def test_drops_and_lag_are_shown(store, viewer):
+    loss = {"v": 1, "kind": "loss", "id": "1", "ts": (START + 90) * 10**9, "error": "cap", "count": 7}
+    record(store, [loss], [loss])
+    end = {"kind": "end", "loop": "loop", **dict.fromkeys(("ts", "started_at"), datetime.fromtimestamp(START, UTC))}
+    store.insert("events", [end | {"received_at": datetime.fromtimestamp(START + 40, UTC)}])
+
+    assert viewer.value("verifiers", "Events dropped") == 7
+    assert viewer.rows("verifiers", "Events dropped, by cause") == [{"time": START, "series": "cap", "Value": 7}]
+    assert viewer.rows("verifiers", "Ingest lag") == [{"time": START, "p50": 40, "worst": 40}]
+
+
+def test_a_rule_fires_once_for_an_incident_until_its_last_page_resolves(store, viewer, grafana_rules):
+    def fired():
+        found = {title: viewer.instances(rule) for title, rule in grafana_rules.items() if title != "MonitorDown"}
+        return {title: [each["loop"] for each in instances] for title, instances in found.items() if instances}
+
+    alert(store, "lead", loop=ODD)
+    alert(store, "follow", "RejectionSurge", loop=ODD, incident="lead")
+    alert(store, "lingers", "SlowConvergence", loop=ODD, severity="ticket", incident="lead")
+    alert(store, "standing", "RepeatedRejection", severity="ticket")
+    alert(store, "lead", loop=ODD, resolved=True)
+    assert fired() == {"AttemptsDrift": [ODD], "RepeatedRejection (ticket)": ["loop"]}
+
+    alert(store, "follow", "RejectionSurge", loop=ODD, incident="lead", resolved=True)
+    assert fired() == {"RepeatedRejection (ticket)": ["loop"]}
+
+
+def test_the_rule_for_a_dead_evaluator_fires_after_five_minutes(store, viewer, grafana_rules):
+    store.insert("evaluations", [{"evaluated_at": datetime.fromtimestamp(START, UTC)}])
+
+    assert not viewer.during(START, START + 299).instances(grafana_rules["MonitorDown"])
+    assert viewer.during(START, START + 301).instances(grafana_rules["MonitorDown"])

@@ -1,0 +1,56 @@
+"""Commands take the journal into the store."""
+
+import os
+
+import pytest
+
+from tests.support.delivery import T0, check, numbered, stored, stored_ids
+from vloop_otel.model.errors import StoreError
+from vloop_otel.monitor.ingest.journal import take_journal
+from vloop_otel.monitor.store.derive import refresh
+
+
+def test_waiting_events_of_a_live_writer_are_stored_and_priced(open_delivery, directory, emptied):
+    assert take_journal(emptied, directory) == 0
+    open_delivery().record(check(1, model="gpt-4o", input_tokens=1000))
+    assert [take_journal(emptied, directory) for _ in range(2)] == [1, 0]
+    (event,) = stored(emptied)
+    assert (event["service"], event["usd"] > 0) == ("shop", True)
+
+
+def test_a_run_is_abandoned_as_soon_as_its_writer_is_gone(open_delivery, directory, emptied):
+    def outcome():
+        take_journal(emptied, directory)
+        refresh(emptied, T0 / 1e9)
+        return emptied.value("SELECT outcome FROM runs FINAL WHERE run_id = 'run-9'")
+
+    delivery = open_delivery()
+    delivery.record(check(9, kind="start", attempt=0, process=delivery.process))
+    assert outcome() == "running"
+    delivery.close()
+    assert outcome() == "abandoned"
+
+
+def test_events_still_wait_after_the_store_has_failed(open_delivery, directory, emptied):
+    delivery = open_delivery()
+    for number in range(3):
+        delivery.record(check(number))
+    emptied.execute("DETACH TABLE events")
+    try:
+        with pytest.raises(StoreError):
+            take_journal(emptied, directory)
+    finally:
+        emptied.execute("ATTACH TABLE events")
+    take_journal(emptied, directory)
+    assert stored_ids(emptied) == numbered(3)
+
+
+def test_a_journal_of_a_later_release_is_left_untouched_with_one_message(open_delivery, directory, emptied, caplog):
+    open_delivery().record(check(1))
+    later = [directory / "journal" / name for name in ("later.1.v2.jsonl", "later.lock")]
+    for path in later:
+        path.write_text("another format")
+        os.utime(path, (0, 0))
+    assert [take_journal(emptied, directory) for _ in range(2)] == [1, 0]
+    assert [path.read_text() for path in later] == ["another format"] * 2
+    assert caplog.text.count("journal version 2, which need a later release") == 1

@@ -1,0 +1,166 @@
+"""One incident is one page. Each round here has a new pager, as after a restart."""
+
+import threading
+from dataclasses import replace
+
+import pytest
+
+from tests.monitor.server.services import KINDS, NOW, alert, notifier, pager
+from tests.support.waiting import wait_until
+from vloop_otel.monitor.alerts.incident import read_incidents
+from vloop_otel.monitor.alerts.state import save
+from vloop_otel.monitor.notify.outage import GRACE_S, Outage
+
+DRIFT = alert()
+OVER = replace(DRIFT, resolved_at=NOW + 60)
+
+
+@pytest.fixture
+def store(module_store):
+    yield module_store
+    for table in ("alerts", "notifications"):
+        module_store.execute(f"TRUNCATE TABLE {table}")
+
+
+def rounds(store, *seconds, **notifiers):
+    for after in seconds:
+        pager(**notifiers).page(store, NOW + after)
+
+
+@pytest.mark.parametrize("kind", ["pagerduty", "slack", "webhook"])
+def test_an_incident_is_told_once_and_resolved_once_when_its_last_alert_ends(store, service, kind):
+    mine, follower = notifier(kind, service.url), alert("AcceptanceDrop", fired_at=NOW + 60, follows=DRIFT.id)
+    save(store, [DRIFT])
+    rounds(store, 0, 30, mine=mine)
+    save(store, [follower, OVER])
+    rounds(store, 120, mine=mine)
+    assert service.statuses() == ["firing"]
+    save(store, [replace(follower, resolved_at=NOW + 180)])
+    rounds(store, 40 * 86400, 40 * 86400 + 60, mine=mine)
+    assert service.statuses() == ["firing", "resolved"]
+
+
+def test_a_ticket_that_followed_a_page_does_not_keep_its_incident_open(store, service):
+    mine = notifier("pagerduty", service.url)
+    save(store, [DRIFT, alert("SlowConvergence", severity="ticket", fired_at=NOW + 10, follows=DRIFT.id)])
+    rounds(store, 30, mine=mine)
+    save(store, [OVER])
+    rounds(store, 120, 180, mine=mine)
+    assert service.statuses() == ["firing", "resolved"]
+    assert read_incidents(store) == []
+
+
+def test_alertmanager_hears_every_round_and_for_five_minutes_after_the_end(store, service):
+    mine = notifier("alertmanager", service.url)
+    save(store, [DRIFT])
+    rounds(store, 0, 30, mine=mine)
+    save(store, [OVER])
+    rounds(store, 60, 350, 370, mine=mine)
+    assert service.statuses() == ["firing", "firing", "resolved", "resolved"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_failed_trigger_and_a_failed_resolve_are_sent_by_a_later_round(store, service, kind):
+    mine = notifier(kind, service.url)
+    save(store, [DRIFT])
+    service.replies = [(500, {}, "")] * 3
+    rounds(store, 0, 30, mine=mine)
+    save(store, [OVER])
+    service.replies = [(429, {"Retry-After": "600"}, "")]
+    rounds(store, 60, 659, mine=mine)
+    assert (service.statuses(), len(service.bodies)) == (["firing"], 5)
+    rounds(store, 660, mine=mine)
+    assert service.statuses() == ["firing", "resolved"]
+
+
+def test_a_refusal_is_tried_again_only_once_the_settings_change(store, service):
+    save(store, [DRIFT])
+    service.replies = [(400, {}, "Invalid routing key")]
+    rounds(store, 0, 60, mine=notifier("pagerduty", service.url, routing_key="wrong"))
+    assert len(service.bodies) == 1
+    rounds(store, 120, mine=notifier("pagerduty", service.url))
+    assert service.statuses() == ["firing"]
+
+
+def test_a_page_that_went_out_just_before_a_crash_is_still_resolved(store, service):
+    mine = notifier("pagerduty", service.url)
+    dying = pager(mine=mine)
+    send = dying.send
+    dying.send = lambda *args: send(*args) and 1 / 0
+    save(store, [DRIFT])
+    with pytest.raises(ZeroDivisionError):
+        dying.page(store, NOW)
+    save(store, [OVER])
+    rounds(store, 60, mine=mine)
+    assert service.statuses() == ["firing", "resolved"]
+
+
+def test_an_incident_that_was_over_before_anyone_looked_wakes_no_one(store, service):
+    save(store, [OVER])
+    rounds(store, 60, **{kind: notifier(kind, service.url) for kind in KINDS})
+    assert service.bodies == []
+
+
+def test_notifiers_take_their_own_loops_and_severities_with_pages_first(store, new_service):
+    duty, chat, waits = new_service(), new_service(), []
+    ticket = alert("CostDrift", loop="etl-daily", severity="ticket", fired_at=NOW - 60)
+    save(store, [ticket, DRIFT, alert(loop="etl-hourly")])
+    pager(waits, duty=notifier("pagerduty", duty.url), chat=notifier("slack", chat.url, loops=["etl-*"])).page(
+        store, NOW
+    )
+    assert sorted(body["payload"]["source"] for body in duty.taken) == ["etl-hourly", "migration"]
+    assert [body["text"].split(":")[0] for body in chat.taken] == [
+        "[PAGE] AttemptsDrift in etl-hourly",
+        "[TICKET] CostDrift in etl-daily",
+    ]
+    assert waits == [1]  # Slack takes one message a second
+
+
+def test_a_message_that_keeps_failing_does_not_block_the_next(store, service):
+    save(store, [DRIFT, alert(loop="other", fired_at=NOW + 1)])
+    service.replies = [(500, {}, "")] * 3
+    rounds(store, 1, 60, mine=notifier("webhook", service.url))
+    assert [body["alerts"][0]["loop"] for body in service.taken] == ["other", "migration"]
+
+
+def test_a_notifier_that_hangs_delays_no_other(store, service, new_service):
+    hung = new_service()
+    hung.answering.clear()
+    save(store, [DRIFT])
+    both = pager(hung=notifier("webhook", hung.url), well=notifier("pagerduty", service.url))
+    paging = threading.Thread(target=both.page, args=(store, NOW))
+    paging.start()
+    wait_until(lambda: service.taken and hung.bodies)
+    assert paging.is_alive()
+    hung.answering.set()
+    paging.join()
+
+
+def test_a_monitor_whose_turn_has_lapsed_sends_nothing(store, service):
+    save(store, [DRIFT])
+    pager(mine=notifier("webhook", service.url)).page(store, NOW, allowed=lambda: False)
+    assert service.bodies == []
+
+
+def test_a_long_outage_pages_once_across_restarts_and_a_short_one_never(tmp_path, service):
+    def note(after, cause):
+        Outage(tmp_path, pager(mine=notifier("pagerduty", service.url))).note(NOW + after, cause)
+
+    for after, cause in ((0, "Down."), (GRACE_S - 2, "Down."), (GRACE_S - 1, None), (GRACE_S, "Down.")):
+        note(after, cause)
+    assert service.bodies == []
+    note(2 * GRACE_S, "Down.")
+    note(3 * GRACE_S, "Down.")
+    service.replies = [(500, {}, "")] * 3
+    for after in (4, 5, 6):
+        note(after * GRACE_S, None)
+    assert service.statuses() == ["firing", "resolved"]
+    assert service.taken[0]["payload"]["class"] == "MonitorDown"
+
+
+def test_an_outage_pages_even_if_nothing_can_be_written(tmp_path, service):
+    (tmp_path / "file").touch()
+    outage = Outage(tmp_path / "file" / "vloop", pager(mine=notifier("webhook", service.url)))
+    for after, cause in ((0, "Full."), (1, "Full."), (2, "Full."), (3, None), (4, None)):
+        outage.note(NOW + after * GRACE_S, cause)
+    assert service.statuses() == ["firing", "resolved"]

@@ -1,0 +1,1 @@
+"""The journal's file format: its writer, reader and locks."""

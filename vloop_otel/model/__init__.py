@@ -1,0 +1,1 @@
+"""What every part shares: events, verdicts, dimensions, prices and the catalog."""

@@ -1,0 +1,1 @@
+"""Everything that reads the store. It never imports the runtime."""

@@ -1,0 +1,72 @@
+"""One firing of an alert."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from vloop_otel.model.catalog.alerts import BY_NAME, Severity
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alert:
+    """Times are seconds since the epoch. `summary`, `explanation` and `details` quote users' text: escape them."""
+
+    name: str
+    loop: str
+    severity: Severity
+    fired_at: float
+    since: float  # when the change is estimated to have begun
+    summary: str  # one line
+    explanation: str = ""  # a few lines of plain text
+    subject: str = ""  # a stage or a fingerprint, where a loop can have several such alerts at once
+    resolved_at: float | None = None
+    details: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    follows: str = ""  # the id of the alert that leads its incident; empty if this one leads
+
+    @property
+    def id(self) -> str:
+        """The same for every evaluator that sees the alert begin in the same minute of data."""
+        key = json.dumps([self.name, self.loop, self.subject, int(-(-self.fired_at // 60))])
+        return hashlib.sha256(key.encode()).hexdigest()[:16]
+
+    @property
+    def incident(self) -> str:
+        """Shared by all the alerts that one fault trips. Notify once for each incident."""
+        return self.follows or self.id
+
+    @property
+    def leads(self) -> bool:
+        return not self.follows
+
+    @property
+    def firing(self) -> bool:
+        return self.resolved_at is None
+
+    @property
+    def runbook(self) -> str:
+        return BY_NAME[self.name].runbook_path
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "name": self.name,
+            "loop": self.loop,
+            "subject": self.subject,
+            "severity": self.severity,
+            "fired_at": _iso(self.fired_at),
+            "resolved_at": None if self.resolved_at is None else _iso(self.resolved_at),
+            "since": _iso(self.since),
+            "summary": self.summary,
+            "explanation": self.explanation,
+            "incident": self.incident,
+            "leads": self.leads,
+            "runbook": self.runbook,
+            "details": dict(self.details),
+        }
+
+
+def _iso(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat()

@@ -1,0 +1,106 @@
+"""What evaluations have stored: alerts, the heartbeat, each loop's status and its baseline."""
+
+import json
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from itertools import pairwise
+from statistics import median_high
+from typing import Any
+
+from vloop_otel.model.units import duration, when
+from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.store import Store
+
+_REGULAR_BEATS = 10  # fewer evaluations than this are someone at a terminal, not a monitor
+_LEAST_OUTAGE_S = 300
+
+
+def firing(store: Store, now: float | None = None) -> list[Alert]:
+    """The alerts that fire, oldest first. Given the time, MonitorDown too if a regular heartbeat has stopped."""
+    alerts = _read(store, "resolved_at IS NULL")
+    down = None if now is None else monitor_down(store, now)
+    return [*alerts, down] if down else alerts
+
+
+def history(store: Store, since: float | None = None, loop: str | None = None) -> list[Alert]:
+    """Every alert that was firing at some time after `since`, oldest first."""
+    conditions = ["1" if loop is None else "loop = {loop:String}"]
+    if since is not None:
+        conditions.append("(resolved_at IS NULL OR toFloat64(resolved_at) >= {since:Float64})")
+    return _read(store, " AND ".join(conditions), loop=loop or "", since=since or 0)
+
+
+def save(store: Store, alerts: Iterable[Alert]) -> None:
+    rows = [
+        {
+            "id": alert.id,
+            **{name: getattr(alert, name) for name in _TEXTS},
+            "fired_at": moment(alert.fired_at),
+            "since": moment(alert.since),
+            "details": json.dumps(alert.details),
+            "incident": alert.incident,
+            **({} if alert.resolved_at is None else {"resolved_at": moment(alert.resolved_at)}),
+        }
+        for alert in alerts
+    ]
+    for resolved in (False, True):
+        store.insert("alerts", [row for row in rows if ("resolved_at" in row) == resolved])
+
+
+def statuses(store: Store) -> dict[str, str]:
+    """Whether each evaluated loop is "warming up" or "watching"."""
+    return {row["loop"]: row["status"] for row in store.rows("SELECT loop, status FROM loop_status FINAL")}
+
+
+def last_evaluated(store: Store) -> float | None:
+    beats = _beats(store, 1)
+    return beats[0] if beats else None
+
+
+def monitor_down(store: Store, now: float) -> Alert | None:
+    """MonitorDown, if evaluations came at a steady pace and several in a row have now been missed."""
+    beats = _beats(store, _REGULAR_BEATS)
+    if len(beats) < _REGULAR_BEATS:
+        return None
+    gaps = [later - earlier for later, earlier in pairwise(beats)]
+    pace = median_high(gaps)
+    deadline = beats[0] + max(3 * pace, _LEAST_OUTAGE_S)
+    if now <= deadline or sum(abs(gap - pace) <= pace / 4 for gap in gaps) < len(gaps) - 2:
+        return None
+    return Alert(
+        name="MonitorDown",
+        loop="",
+        severity="page",
+        fired_at=deadline,
+        since=beats[0],
+        summary=f"Alerts have not been evaluated since {when(beats[0])}",
+        explanation=f"Until then they were evaluated every {duration(pace)}. No other alert can fire meanwhile.",
+    )
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(round(seconds, 3), UTC)
+
+
+_TEXTS = ("name", "loop", "subject", "severity", "summary", "explanation")
+
+
+def _read(store: Store, where: str, **params: Any) -> list[Alert]:
+    rows = store.rows(f"SELECT * FROM alerts FINAL WHERE {where} ORDER BY fired_at, incident != id, id", **params)
+    return [
+        Alert(
+            **{name: row[name] for name in _TEXTS},
+            fired_at=row["fired_at"].timestamp(),
+            since=row["since"].timestamp(),
+            resolved_at=row["resolved_at"] and row["resolved_at"].timestamp(),
+            details=json.loads(row["details"] or "{}"),
+            follows="" if row["incident"] == row["id"] else row["incident"],
+        )
+        for row in rows
+    ]
+
+
+def _beats(store: Store, count: int) -> list[float]:
+    """The times of the latest evaluations, newest first."""
+    rows = store.rows(f"SELECT evaluated_at FROM evaluations ORDER BY evaluated_at DESC LIMIT {count}")
+    return [row["evaluated_at"].timestamp() for row in rows]

@@ -1,0 +1,57 @@
+"""What stopping at the first repeated rejection would have saved and lost."""
+
+from dataclasses import dataclass
+
+from vloop_otel.model.units import counted, percent, usd
+from vloop_otel.monitor.analysis.advice.budget import PAYOFF
+from vloop_otel.monitor.analysis.advice.finding import ENOUGH, Finding
+from vloop_otel.monitor.analysis.advice.scope import ATTEMPT_S, ATTEMPT_USD, PRICED, Scope
+from vloop_otel.monitor.analysis.intervals import share
+
+MOST_LOST = 0.05  # of accepted outputs
+
+
+@dataclass(frozen=True)
+class StopOnRepeat:
+    attempts_saved: int
+    accepted_lost: int
+    usd_saved: float | None
+    seconds_saved: float | None
+    stuck_runs: int
+    continued_runs: int  # stuck runs that went on
+    attempts: int  # these two are of all runs
+    accepted: int
+
+    def findings(self) -> list[Finding]:
+        if not self.continued_runs:
+            detail = f"{counted(self.stuck_runs, 'run')} repeated a rejection, and none went on after it."
+            return [Finding("repeats", "note", "Stopping at a repeated rejection would save nothing", detail)]
+        saved, lost = self.attempts_saved / self.attempts, self.accepted_lost / max(self.accepted, 1)
+        detail = (
+            f"It would have saved {counted(self.attempts_saved, 'attempt')} ({percent(saved)} of all"
+            f"{f', {usd(self.usd_saved)}' if self.usd_saved else ''}) and lost "
+            f"{counted(self.accepted_lost, 'accepted run')} ({percent(lost)}). "
+            f"Of {counted(self.continued_runs, 'run')} that went on after a repeat, "
+            f"{share(self.accepted_lost, self.continued_runs).as_percent()} recovered."
+        )
+        if self.continued_runs < ENOUGH:
+            return [Finding("repeats", "note", "Too few runs to judge stopping at a repeated rejection", detail)]
+        if lost <= MOST_LOST and saved >= PAYOFF * lost:
+            return [Finding("repeats", "suggestion", "Stop or escalate at the first repeated rejection", detail)]
+        return [Finding("repeats", "note", "Keep retrying after a repeated rejection", detail)]
+
+
+def stops_on_repeat(scope: Scope) -> dict[str, StopOnRepeat]:
+    found = scope.by_loop(
+        f"""SELECT loop, sum(extra) AS attempts_saved, countIf(extra > 0 AND won) AS accepted_lost,
+            sum(usd) AS usd_saved, sum(seconds) AS seconds_saved, countIf(at > 0) AS stuck_runs,
+            countIf(extra > 0) AS continued_runs, sum(made) AS attempts, countIf(won) AS accepted
+        FROM (
+            SELECT loop, attempts AS made, outcome = 'accepted' AS won, indexOf(by_attempt.repeated, true) AS at,
+                if(at > 0, attempts - by_attempt.number[at], 0) AS extra,
+                if({PRICED}, (at > 0) * arraySum(arraySlice({ATTEMPT_USD}, at + 1)), NULL) AS usd,
+                if(generate_s IS NULL, NULL, (at > 0) * arraySum(arraySlice({ATTEMPT_S}, at + 1))) AS seconds
+            {scope.runs}
+        ) GROUP BY loop"""
+    )
+    return {loop: StopOnRepeat(**rows[0]) for loop, rows in found.items()}

@@ -1,0 +1,163 @@
+"""The files that make Grafana load the data sources, dashboards, alert rules and contact points.
+
+Grafana puts the environment in place of `$NAME` everywhere in them but a rule's query and annotations.
+"""
+
+from vloop_otel.model.catalog.alerts import ALERTS, BY_NAME, AlertKind, Severity
+from vloop_otel.monitor.deploy.grafana import board, sql
+from vloop_otel.monitor.deploy.grafana.panels import Json
+from vloop_otel.monitor.deploy.options import SECRETS, Contact, RenderOptions
+from vloop_otel.monitor.deploy.runbooks import runbook_annotations
+from vloop_otel.monitor.detect.judge.rules import RULES
+
+READER = "vloop_reader"
+DASHBOARDS_PATH = "/etc/grafana/vloop"
+# Users' text must not form a mention or a link in Slack.
+SLACK_TEXT = (
+    '{{ range .Alerts }}{{ .Annotations.summary | reReplaceAll "&" "&amp;" | reReplaceAll "<" "&lt;" '
+    '| reReplaceAll ">" "&gt;" }}\n{{ end }}'
+)
+_SETTINGS: dict[Contact, Json] = {
+    "pagerduty": {
+        "integrationKey": f"${SECRETS['pagerduty']}",
+        "severity": "critical",
+        "summary": "{{ range .Alerts }}{{ .Annotations.summary }} {{ end }}",
+    },
+    "slack": {
+        "url": f"${SECRETS['slack']}",
+        "title": "{{ .Status | toUpper }}: {{ .CommonLabels.alertname }}",
+        "text": SLACK_TEXT,
+    },
+    "webhook": {"url": f"${SECRETS['webhook']}", "httpMethod": "POST"},
+}
+
+
+def datasources(options: RenderOptions) -> Json:
+    clickhouse = {
+        "name": f"vloop ClickHouse ({options.clickhouse_uid})",
+        **sql.datasource(options),
+        "jsonData": {
+            "host": "clickhouse",
+            "port": 8123,
+            "protocol": "http",
+            "secure": False,
+            "username": READER,
+            "defaultDatabase": options.database,
+        },
+        "secureJsonData": {"password": "$VLOOP_READER_PASSWORD"},
+    }
+    prometheus = {
+        "name": f"vloop Prometheus ({options.prometheus_uid})",
+        "type": "prometheus",
+        "uid": options.prometheus_uid,
+        "access": "proxy",
+        "url": "http://prometheus:9090",
+    }
+    return {"apiVersion": 1, "datasources": [clickhouse, prometheus]}
+
+
+def providers(options: RenderOptions) -> Json:
+    provider = {
+        "name": "vloop",
+        "type": "file",
+        "orgId": 1,
+        "folder": _literal(options.folder),
+        "disableDeletion": False,
+        "allowUiUpdates": False,
+        "updateIntervalSeconds": 60,
+        "options": {"path": DASHBOARDS_PATH},
+    }
+    return {"apiVersion": 1, "providers": [provider]}
+
+
+def contact_points(options: RenderOptions) -> Json | None:
+    """None where no contact is configured, since Grafana refuses a contact point without its secret."""
+    points = [
+        {
+            "orgId": 1,
+            "name": f"vloop-{severity}",
+            "receivers": [
+                {"uid": f"vloop-{severity}-{contact}", "type": contact, "settings": _SETTINGS[contact]}
+                for contact in options.contacts_for(severity)
+            ],
+        }
+        for severity in ("page", "ticket")
+        if options.contacts_for(severity)
+    ]
+    return {"apiVersion": 1, "contactPoints": points} if points else None
+
+
+def rules(options: RenderOptions) -> Json:
+    """A rule for each alert, with an instance for each incident that it leads, so that one fault pages once."""
+    relays = [_relay(kind, kind.severity, options) for kind in ALERTS if kind.name != "MonitorDown"]
+    # Routing goes by rule, so a page that can also be raised as a ticket needs two.
+    standing = sorted({rule.name for rule in RULES if rule.severity != BY_NAME[rule.name].severity})
+    relays += [_relay(BY_NAME[name], "ticket", options) for name in standing]
+    group = {"orgId": 1, "name": "vloop", "folder": _literal(options.folder), "interval": "1m"}
+    return {"apiVersion": 1, "groups": [group | {"rules": [*relays, _monitor_down(options)]}]}
+
+
+def _relay(kind: AlertKind, severity: Severity, options: RenderOptions) -> Json:
+    query = f"""
+        SELECT loop, {sql.key("loop")} AS loop_key, incident, summary, 1 AS value
+        FROM $db.alerts FINAL
+        WHERE name = '{kind.name}' AND severity = '{severity}' AND id = incident
+            AND incident GLOBAL IN (
+                SELECT incident FROM $db.alerts FINAL WHERE resolved_at IS NULL AND severity = '{severity}')"""
+    annotations = {
+        "summary": f"{kind.name} in {{{{ $labels.summary }}}}",  # which begins with the loop's name
+        "dashboard_url": f"{{{{ externalURL }}}}d/{board.uid('loop')}?var-loop={{{{ $labels.loop_key | urlquery }}}}",
+    }
+    # While the store is down, open incidents stay open, and MonitorDown alone pages.
+    states = {"for": "0s", "noDataState": "OK", "execErrState": "KeepLast"}
+    return _rule(kind, severity, query, 0, annotations, options) | states
+
+
+def _monitor_down(options: RenderOptions) -> Json:
+    query = "SELECT dateDiff('second', max(evaluated_at), $__toTime) AS value FROM $db.evaluations"
+    minutes = options.monitor_down_minutes
+    annotations = {"summary": f"Alerts have not been evaluated for {minutes} minutes, or the store cannot be read"}
+    states = {"for": "2m", "noDataState": "Alerting", "execErrState": "Alerting"}
+    return _rule(BY_NAME["MonitorDown"], "page", query, minutes * 60, annotations, options) | states
+
+
+def _rule(
+    kind: AlertKind, severity: Severity, query: str, above: int, annotations: Json, options: RenderOptions
+) -> Json:
+    (target,) = sql.rows(query)
+    model = {"refId": "A", **target, "rawSql": sql.in_database(target["rawSql"], options)}
+    threshold = {
+        "type": "threshold",
+        "expression": "A",
+        "conditions": [{"evaluator": {"type": "gt", "params": [above]}}],
+    }
+    rule = {
+        "uid": f"vloop-{kind.name.lower()}-{severity}",
+        "title": kind.name if severity == kind.severity else f"{kind.name} ({severity})",
+        "condition": "B",
+        "labels": {"severity": severity, "source": "vloop"},
+        "annotations": annotations | {"description": kind.description, **runbook_annotations(kind, options)},
+        "data": [
+            {
+                "refId": "A",
+                "datasourceUid": options.clickhouse_uid,
+                "relativeTimeRange": {"from": 600, "to": 0},
+                "model": model,
+            },
+            {
+                "refId": "B",
+                "datasourceUid": "__expr__",
+                "relativeTimeRange": {"from": 0, "to": 0},
+                "model": {"refId": "B", **threshold},
+            },
+        ],
+    }
+    if options.contacts_for(severity):
+        # Set on the rule, since provisioning a policy would replace the organisation's whole tree.
+        grouping = ["alertname", "grafana_folder", "incident"]
+        rule["notification_settings"] = {"receiver": f"vloop-{severity}", "group_by": grouping}
+    return rule
+
+
+def _literal(text: str) -> str:
+    return text.replace("$", "$$")

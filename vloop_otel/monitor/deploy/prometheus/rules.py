@@ -1,0 +1,84 @@
+"""A rule file, and the promtool test that goes with it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from vloop_otel.model.catalog.alerts import AlertKind
+from vloop_otel.monitor.deploy.options import RenderOptions
+from vloop_otel.monitor.deploy.runbooks import runbook_annotations
+
+Json = dict[str, Any]
+VALUE = '{{ $value | printf "%.2f" }}'
+PERCENT = "{{ $value | humanizePercentage }}"
+
+
+@dataclass(frozen=True)
+class Rule:
+    kind: AlertKind
+    expr: str
+    labels: Mapping[str, str]
+    summary: str  # `{value}` and `{LABEL}` stand for the alert's value and labels
+    value: str = VALUE
+    wait: str | None = None
+
+    def to_json(self, options: RenderOptions) -> Json:
+        labels = {name: f"{{{{ $labels.{name} }}}}" for name in ("loop", "stage", "notifier", "cause")}
+        return {
+            "alert": self.kind.name,
+            "expr": self.expr,
+            **({"for": self.wait} if self.wait else {}),
+            "labels": dict(self.labels),
+            "annotations": self._annotations(options, value=self.value, **labels),
+        }
+
+    def fired(self, options: RenderOptions, value: str = "", **labels: str) -> Json:
+        """The alert as a test expects it."""
+        return {
+            "exp_labels": {**labels, **self.labels},
+            "exp_annotations": self._annotations(options, value=value, **labels),
+        }
+
+    def _annotations(self, options: RenderOptions, **fields: str) -> dict[str, str]:
+        summary = self.summary.format(**fields)
+        return {"summary": summary, "description": self.kind.description, **runbook_annotations(self.kind, options)}
+
+
+@dataclass(frozen=True)
+class Case:
+    """Series, and what fires at some moments. A check with no alerts says that the rule is quiet."""
+
+    name: str
+    series: Mapping[str, str]
+    checks: list[Json]
+
+
+@dataclass(frozen=True)
+class RuleFile:
+    name: str
+    purpose: str
+    rules: list[Rule]
+    cases: list[Case]
+    records: Mapping[str, str] = field(default_factory=dict)
+    test_step: str = "1m"
+
+    def to_json(self, options: RenderOptions) -> Json:
+        records = [{"record": name, "expr": expr} for name, expr in self.records.items()]
+        rules = [*records, *(rule.to_json(options) for rule in self.rules)]
+        return {"groups": [{"name": f"vloop-{self.name}", "interval": "1m", "rules": rules}]}
+
+    def test(self) -> Json:
+        tests = [
+            {
+                "name": case.name,
+                "interval": self.test_step,
+                "input_series": [{"series": name, "values": values} for name, values in case.series.items()],
+                "alert_rule_test": case.checks,
+            }
+            for case in self.cases
+        ]
+        return {"rule_files": [f"../{self.name}.rules.yaml"], "evaluation_interval": self.test_step, "tests": tests}
+
+
+def check(rule: Rule, minute: int, alerts: Iterable[Json] = ()) -> Json:
+    return {"eval_time": f"{minute}m", "alertname": rule.kind.name, "exp_alerts": list(alerts)}

@@ -1,0 +1,1 @@
+"""Reads rollups into arrays."""

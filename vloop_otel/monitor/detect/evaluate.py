@@ -1,0 +1,190 @@
+"""Runs the detectors on a store: live, over stored history, or to accept a new normal."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
+
+from vloop_otel.model.units import DAY, HOUR, MINUTE
+from vloop_otel.monitor.alerts import state
+from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.detect.data.frame import down
+from vloop_otel.monitor.detect.data.source import History, Source
+from vloop_otel.monitor.detect.judge.schedule import LOOKBACK_S, Normal
+from vloop_otel.monitor.detect.options import OptionsFor
+from vloop_otel.monitor.detect.replay import Replay, acceptable
+from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.selection import Selection
+
+# History that is new to the detectors is replayed for at most this long, shared among the loops that have some.
+_CATCH_UP_S, _LEAST_CATCH_UP_S = 150 * DAY, 2 * HOUR
+_JUST_NOW_S = 10 * MINUTE
+_BATCH_LOOPS, _BATCH_HOURS = 125, 6000  # what is read at once: loops, and hours of them by the minute
+
+
+@dataclass(frozen=True)
+class _Work:
+    loop: str
+    since: float
+    hours: float  # how many active hours are to be replayed, at most
+    seen: int = 0
+
+
+def evaluate(store: Store, options_for: OptionsFor, now: float) -> list[Alert]:
+    """Bring the stored alerts up to `now`. Returns those that fire and those that have just resolved."""
+    began, now = time.monotonic(), round(now, 3)
+    previous, firing = state.last_evaluated(store), state.firing(store)
+    known = state.history(store, min([now, *(alert.since for alert in firing)]) - 2 * LOOKBACK_S)
+    work = _due(store, now, {alert.loop for alert in firing})
+    changed, baselines, statuses = [], [], []
+    unchanged = set(known)
+    for item, replay in _replays(store, now, work, options_for, known):
+        changed += [alert for alert in replay.alerts if alert not in unchanged]
+        baselines += [
+            {"loop": item.loop, "hour": int(hour), "mean_attempts": mean} for hour, mean in replay.baselines.items()
+        ]
+        if replay.baseline_runs is not None:
+            statuses.append((item, replay.baseline_runs))
+    if outage := state.monitor_down(store, now):
+        changed.append(replace(outage, resolved_at=now))
+
+    state.save(store, changed)
+    store.insert("baselines", baselines)
+    store.insert(
+        "loop_status",
+        [
+            {
+                "loop": item.loop,
+                "evaluated_at": state.moment(now),
+                "status": "watching" if runs else "warming up",
+                "baseline_runs": int(runs),
+                "seen": item.seen,
+            }
+            for item, runs in statuses
+        ],
+    )
+    alerts = {alert.id: alert for alert in (*known, *changed)}
+    was_firing, recently = {alert.id for alert in firing}, now - _JUST_NOW_S if previous is None else previous
+    current = [a for a in alerts.values() if a.resolved_at is None or a.resolved_at > recently or a.id in was_firing]
+    beat = {"duration_s": time.monotonic() - began, "loops": len(work), "firing": sum(a.firing for a in current)}
+    store.insert("evaluations", [{"evaluated_at": state.moment(now), **beat}])
+    return _in_order(current)
+
+
+def backtest(
+    store: Store,
+    options_for: OptionsFor,
+    *,
+    loop: str | None = None,
+    since: float | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> list[Alert]:
+    """The alerts that evaluations would have raised, each from its past alone. Writes nothing.
+
+    The replay ends with the store's last run. Given `since`, it starts three weeks before that time, and leaves out
+    the alerts that had resolved by then.
+    """
+    last = store.value(
+        "SELECT toUInt32(max(slot)) FROM runs_1m FINAL WHERE slot >= (SELECT max(slot) FROM runs_1h FINAL)"
+    )
+    selection = Selection(loop)
+    rows = store.rows(
+        f"SELECT loop, toUInt32(min(slot)) AS since, uniqExact(slot) AS hours {selection.rollup('runs')} "
+        "GROUP BY loop ORDER BY loop",
+        **selection.params,
+    )
+    # When the monitor itself was down is a matter of record, not of replay.
+    alerts = state.history(store, since, "") if loop is None else []
+    work = [_Work(row["loop"], max(row["since"], (since or 0) - LOOKBACK_S), row["hours"]) for row in rows]
+    for done, (_, replay) in enumerate(_replays(store, (last or 0) + MINUTE, work, options_for, []), 1):
+        alerts += [a for a in replay.alerts if since is None or a.resolved_at is None or a.resolved_at >= since]
+        if progress:
+            progress(done, len(work))
+    return _in_order(alerts)
+
+
+def accept(store: Store, loop: str, now: float, since: float | None = None) -> tuple[Normal, list[Alert]]:
+    """Make a loop's runs after `since` its baseline, and resolve the alerts that compared it with the old one.
+
+    By default the new baseline starts where the latest firing change began, but at most a day ago.
+    """
+    now = round(now, 3)
+    ended = [a for a in state.firing(store) if a.loop == loop and a.fired_at <= now and acceptable(a)]
+    if since is None:
+        since = max([now - DAY, *(alert.since for alert in ended if alert.leads)])
+    store.insert("normals", [{"loop": loop, "accepted_at": state.moment(now), "since": state.moment(since)}])
+    ended = [replace(alert, resolved_at=now) for alert in ended]
+    state.save(store, ended)
+    return Normal(now, since), ended
+
+
+def _due(store: Store, now: float, alerting: set[str]) -> list[_Work]:
+    """The loops that have something to judge, and from when: their last evaluation, or the oldest late event."""
+    rows = store.rows(
+        f"""
+        SELECT loop, max(revision) AS newest, toUInt32(max(slot)) AS latest, toUInt32(any(evaluated_at)) AS evaluated,
+               toUInt32(minIf(slot, revision > seen)) AS changed
+        FROM (
+            SELECT toString(loop) AS loop, slot, revision FROM runs_1h
+            WHERE slot >= {max(down(now, DAY) - LOOKBACK_S, 0):.0f} AND slot < {now:.3f}
+        ) AS hours
+        LEFT JOIN (SELECT toString(loop) AS loop, evaluated_at, seen FROM loop_status FINAL) AS status USING loop
+        GROUP BY loop ORDER BY loop
+        """
+    )
+    behind = sum(0 < row["changed"] < now - _LEAST_CATCH_UP_S for row in rows)
+    oldest = now - max(_CATCH_UP_S / max(behind, 1), _LEAST_CATCH_UP_S)
+    work = []
+    for row in rows:
+        evaluated = min(row["evaluated"] or now, now)
+        since = min(evaluated, max(row["changed"], min(oldest, row["latest"]))) if row["changed"] else evaluated
+        work.append(_Work(row["loop"], down(since, HOUR), max(row["latest"] - since, 0) / HOUR + 2, row["newest"]))
+    return work + [_Work(loop, now, 0) for loop in sorted(alerting - {row["loop"] for row in rows})]
+
+
+def _replays(
+    store: Store, now: float, work: Sequence[_Work], options_for: OptionsFor, known: Sequence[Alert]
+) -> Iterator[tuple[_Work, Replay]]:
+    alerts, normals = defaultdict(list), defaultdict(list)
+    for alert in known:
+        alerts[alert.loop].append(alert)
+    for row in store.rows("SELECT * FROM normals FINAL"):
+        normals[row["loop"]].append(Normal(row["accepted_at"].timestamp(), row["since"].timestamp()))
+
+    def read(batch: list[_Work]) -> list[tuple[_Work, Replay]]:
+        source = Source(store, now)
+        replays = [Replay(History(source, w.loop), options_for(w.loop), alerts[w.loop], normals[w.loop]) for w in batch]
+        oldest = down(min(item.since for item in batch), DAY) - LOOKBACK_S
+        source.read_ahead([replay.history for replay in replays], HOUR, oldest)
+        needs: dict[float, list[History]] = defaultdict(list)
+        for item, replay in zip(batch, replays, strict=True):
+            if len(replay.history.hours(item.since)):
+                needs[replay.minutes_needed(item.since)].append(replay.history)
+        for start, histories in needs.items():
+            source.read_ahead(histories, MINUTE, start)
+        return list(zip(batch, replays, strict=True))
+
+    # The store reads the next batch while this one is judged.
+    with ThreadPoolExecutor(1) as reader:
+        reads = chain((reader.submit(read, batch) for batch in _batches(work)), [None])
+        for current, _ in pairwise(reads):
+            for item, replay in current.result() if current else ():
+                replay.run(item.since)
+                yield item, replay
+
+
+def _batches(work: Sequence[_Work]) -> Iterator[list[_Work]]:
+    batch: list[_Work] = []
+    for item in sorted(work, key=lambda item: down(item.since, DAY)):
+        batch.append(item)
+        if len(batch) >= _BATCH_LOOPS or sum(each.hours for each in batch) >= _BATCH_HOURS:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _in_order(alerts: Sequence[Alert]) -> list[Alert]:
+    return sorted(alerts, key=lambda alert: (alert.fired_at, alert.loop, not alert.leads, alert.name, alert.subject))

@@ -1,0 +1,1 @@
+"""Says what changed, and what accounts for it."""

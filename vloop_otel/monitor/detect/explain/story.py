@@ -1,0 +1,204 @@
+"""Writes an alert: what changed, since when, what accounts for it, what it costs and where to look."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from vloop_otel.model.units import DAY, HOUR, percent, usd, when
+from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.detect.data.frame import Array
+from vloop_otel.monitor.detect.data.source import History
+from vloop_otel.monitor.detect.explain.attribution import Culprit, culprits, grown, leading_stage, unseen_reasons
+from vloop_otel.monitor.detect.judge.firing import Suspect
+from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, SEGMENTS, UNACCEPTED, Limit, Rule
+from vloop_otel.monitor.detect.judge.signals import UNNAMED
+from vloop_otel.monitor.detect.judge.watch import Watch
+
+_QUOTED_LENGTH = 120
+_HEADLINE_RISE = 0.2  # of runs
+
+
+def explain(history: History, watch: Watch, suspect: Suspect, examples: list[dict[str, str]], time: float) -> Alert:
+    rule, value, frame = suspect.signal.rule, suspect.signal.value, watch.frame
+    story = _Story(history, watch, suspect)
+    summary = story.change()
+    if story.before.any() and rule.table != "stages":
+        story.causes()
+        story.reasons()
+        story.price()
+    if examples:
+        shown = (f"{run['run_id']}" + f" (trace {run['trace_id']})" * bool(run["trace_id"]) for run in examples)
+        story.lines.append(f"Example runs: {', '.join(map(_one_line, shown))}.")
+    test = {
+        "rule": rule.id,
+        "value": value,
+        "seen": suspect.seen,
+        "size": suspect.size,
+        "expected": suspect.expected,
+        "share": suspect.size / float(frame.runs @ story.after),
+        "ceiling": watch.ceiling,
+    }
+    alert = Alert(
+        name=rule.name,
+        loop=history.loop,
+        subject=rule.subject(value),
+        severity=rule.severity,
+        fired_at=float(time),
+        since=story.since,
+        summary=f"{_one_line(history.loop)}: {summary}{story.headline}",
+        details={**story.details, "examples": examples, "test": test},
+    )
+    return replace(alert, explanation="\n".join([*story.lines, f"Runbook: {alert.runbook}"]))
+
+
+class _Story:
+    def __init__(self, history: History, watch: Watch, suspect: Suspect) -> None:
+        self.history, self.watch, self.suspect = history, watch, suspect
+        self.frame, self.rule = watch.frame, suspect.signal.rule
+        bins = np.arange(len(self.frame))
+        self.after = (bins >= suspect.first) & (bins <= suspect.last)
+        self.before = watch.calm & (bins < suspect.first)
+        self.since = round(float(self.frame.start[suspect.first]), 3)
+        self.lines: list[str] = []
+        self.headline = ""  # the likeliest cause, for the summary
+        self.details: dict[str, Any] = {}
+        rows = self.frame.tables["runs"]
+        rows["all_attempts"] = rows["runs"] * rows["attempts"]
+
+    def change(self) -> str:
+        """Add the figure before and after, and return it in short."""
+        rule, value = self.rule, self.suspect.signal.value
+        if rule.key == "fingerprint":
+            self.details["fingerprint"], self.details["template"] = value, self._templates([value])[value]
+        figure = rule.figure.format(_quoted(self.details.get("template", value) or "verify"))
+        (old, old_runs), (new, new_runs) = self._figure(self.before), self._figure(self.after)
+        self.details |= {"before": old, "before_runs": old_runs, "after": new, "after_runs": new_runs}
+        now = f"{_shown(rule, new)} over {new_runs:,} runs since {when(self.since)}"
+        if isinstance(rule.test, Limit) or old is None:
+            self.lines.append(f"{figure[0].upper()}{figure[1:]}: {now}.")
+            counted = f"{self.suspect.seen * self.suspect.size:,.0f} of {self.suspect.size:,.0f}"
+            return f"{figure}: {counted if rule.family.bounded else _shown(rule, new)}"
+        line = f"{figure[0].upper()}{figure[1:]}: {_shown(rule, old)} over {old_runs:,} runs before, {now}."
+        if rule is ATTEMPTS and self.watch.attempts.rhythm.error:
+            line += f" The usual figure for these hours is {self.watch.mean_attempts(self.suspect.expected):.2f}."
+        self.lines.append(line)
+        if rule.key in SEGMENTS and new is not None and new < old * (1 + self.watch.options.min_shift):
+            # The loop as a whole has hardly moved, so its own figures would make no sense as a headline.
+            levels = (self.watch.mean_attempts(share) for share in (self.suspect.expected, self.suspect.seen))
+            return "mean attempts rose from {:.2f} to {:.2f} in a part of the runs".format(*levels)
+        return f"{figure} rose from {_shown(rule, old)} to {_shown(rule, new)}"
+
+    def causes(self) -> None:
+        frame, sides = self.frame, (self.before, self.after)
+        blamed = culprits(self.watch, self.suspect, *sides)
+        self.details["culprits"] = [asdict(culprit) for culprit in blamed]
+        self.lines += [self._blame(culprit) for culprit in blamed]
+        if blamed:
+            self.headline = f" ({blamed[0].dimension} {_one_line(blamed[0].value)})"
+        if stage := leading_stage(frame, *sides):
+            self.details["stage"] = asdict(stage)
+            self.lines.append(
+                f"Stage {_quoted(stage.value)} gives most of the extra rejections: "
+                f"{stage.before:.2f} a run before, {stage.after:.2f} now."
+            )
+        if self.rule is UNACCEPTED:
+            outcomes = [item for item in grown(frame, "runs", "runs", "outcome", *sides) if item.value != "accepted"]
+            self.details["outcomes"] = [asdict(outcome) for outcome in outcomes]
+            self.lines += [
+                f"Outcome {o.value}: {percent(o.before)} of runs before, {percent(o.after)} now." for o in outcomes
+            ]
+
+    def reasons(self) -> None:
+        reasons = grown(self.frame, "reasons", "runs", "fingerprint", self.before, self.after)
+        # One fault can have many causes, such as a different missing table in each run.
+        named = any(reason.value not in UNNAMED for reason in reasons)
+        rare = [] if named else unseen_reasons(self.frame, self.before, self.after)
+        unseen = [reason.value for reason in rare if reason.value not in UNNAMED]
+        templates = self._templates([*(reason.value for reason in reasons), *unseen[:2]])
+        self.details["reasons"] = [
+            {"fingerprint": r.value, "template": templates[r.value], "before": r.before, "after": r.after}
+            for r in reasons
+        ]
+        for reason in reasons:
+            text = "none given" if reason.value in UNNAMED else _quoted(templates[reason.value])
+            was = f"up from {percent(reason.before)}" if reason.before else "and not seen before"
+            self.lines.append(f"Reason that grew: {text}, in {percent(reason.after)} of runs, {was}.")
+        if unseen:
+            self.details["unseen_reasons"] = {"count": len(unseen), "examples": [templates[v] for v in unseen[:2]]}
+            such_as = " and ".join(_quoted(templates[value]) for value in unseen[:2])
+            self.lines.append(f"Reasons not seen before: {len(unseen)}, such as {such_as}.")
+        leading = reasons and reasons[0].value not in UNNAMED and reasons[0].after - reasons[0].before >= _HEADLINE_RISE
+        if leading and not self.headline and self.rule.key != "fingerprint":
+            self.headline = f" (more of {_quoted(templates[reasons[0].value], 60)})"
+
+    def price(self) -> None:
+        """Add what the change costs in a day at the recent rate of runs."""
+        frame, last = self.frame, self.suspect.last
+        recent = (frame.start >= frame.start[last] // HOUR * HOUR - DAY) & (np.arange(len(frame)) <= last)
+        span = frame.end[last] - frame.start[recent][0]
+        daily = span >= HOUR  # a short burst says nothing of a daily rate
+        runs = float(frame.runs @ recent * DAY / span) if daily else 1000
+        extra = {}
+        for column in ("all_attempts", "usd"):
+            sums = frame.sums("runs", column)
+            old, new = (float(sums @ bins / (frame.runs @ bins)) for bins in (self.before, self.after))
+            extra[column] = (new - old) * runs if old else None
+        unit = "a_day" if daily else "per_1000_runs"
+        self.details |= {f"extra_attempts_{unit}": extra["all_attempts"], f"extra_usd_{unit}": extra["usd"]}
+        parts = [usd(extra["usd"])] if (extra["usd"] or 0) > 0 else []
+        parts += [f"{extra['all_attempts']:,.0f} attempts"] if (extra["all_attempts"] or 0) >= 1 else []
+        if parts:
+            per = f"a day, at {runs:,.0f} runs a day" if daily else "for every 1,000 runs"
+            self.lines.append(f"Extra cost: about {' and '.join(parts)} {per}.")
+
+    def _blame(self, culprit: Culprit) -> str:
+        name = f"{culprit.dimension} {_quoted(culprit.value)}"
+        if culprit.how == "mix":
+            return f"More runs now use {name}, which has always done worse."
+        line = f"It came with {name}, which is new" if culprit.how == "new" else f"It is in {name} alone"
+        if self.rule.table == "runs":
+            (old, _), (new, runs) = (self._figure(bins, culprit) for bins in (self.before, self.after))
+            was = f"{_shown(self.rule, old)} before, " if culprit.how == "rose" else ""
+            line += f": {was}{_shown(self.rule, new)} over its {runs:,} runs"
+        return line + "."
+
+    def _figure(self, bins: Array, part: Culprit | None = None) -> tuple[float | None, int]:
+        """The rule's figure as a user counts it, and the number of runs, in some bins."""
+        rule, value = self.rule, self.suspect.signal.value
+        if rule.count == ATTEMPTS.count:
+            rule = replace(ATTEMPTS, count="all_attempts")
+        runs = self.frame.runs
+        if part:
+            rule, value = replace(rule, key=part.dimension, per=rule.per or "runs"), part.value
+            runs = self.watch.signal(replace(rule, count="runs"), value).count
+        signal = self.watch.signal(rule, value)
+        size = signal.size @ bins
+        return float(signal.count @ bins / size) if size else None, int(runs @ bins)
+
+    def _templates(self, fingerprints: list[str]) -> dict[str, str]:
+        if not any(fingerprints):
+            return dict.fromkeys(fingerprints, "")
+        rows = self.history.source.store.rows(
+            "SELECT fingerprint, min(template) AS text FROM reasons_1h WHERE loop = {loop:String} "
+            f"AND slot >= {self.since // HOUR * HOUR:.0f} AND slot < {np.ceil(self.frame.end[self.suspect.last]):.0f} "
+            "AND fingerprint IN {fingerprints:Array(String)} GROUP BY fingerprint",
+            loop=self.history.loop,
+            fingerprints=fingerprints,
+        )
+        return {name: name for name in fingerprints} | {row["fingerprint"]: row["text"] for row in rows if row["text"]}
+
+
+def _shown(rule: Rule, value: float | None) -> str:
+    if rule.count == "usd":
+        return usd(value)
+    return percent(value) if value is None or (rule.family.bounded and rule.count != ATTEMPTS.count) else f"{value:.2f}"
+
+
+def _one_line(text: str, length: int = _QUOTED_LENGTH) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def _quoted(text: str, length: int = _QUOTED_LENGTH) -> str:
+    return f'"{_one_line(text, length)}"'

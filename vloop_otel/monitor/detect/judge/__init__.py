@@ -1,0 +1,1 @@
+"""The rules, and when each fires and resolves."""

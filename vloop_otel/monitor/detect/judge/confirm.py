@@ -1,0 +1,113 @@
+"""Looks at the single runs behind an alert that is about to fire, for what rollups cannot show."""
+
+import numpy as np
+
+from vloop_otel.monitor.detect.data.source import LONGEST_RUN_S, History
+from vloop_otel.monitor.detect.judge.firing import Suspect
+from vloop_otel.monitor.detect.judge.rules import SEGMENTS, Limit
+from vloop_otel.monitor.detect.judge.watch import Watch
+from vloop_otel.monitor.store.engine import Row
+
+_EXAMPLES = 3
+_USUAL_RUNS = 5000  # how much of the baseline is read to learn which tasks are always there
+_TASKS = 500
+_LEAST_EARLIER_RUNS = 50
+
+
+class Sample:
+    """The runs of a suspect window, by task, beside the newest runs of the baseline."""
+
+    def __init__(self, history: History, watch: Watch, suspect: Suspect) -> None:
+        self._history, self._watch, self._suspect = history, watch, suspect
+        frame, self._rule = watch.frame, suspect.signal.rule
+        self._start, self._end = frame.start[suspect.first], min(frame.end[suspect.last], history.source.now)
+        usual = watch.calm & (frame.end <= self._start)
+        usual &= (frame.runs * usual)[::-1].cumsum()[::-1] - frame.runs < _USUAL_RUNS
+        self._usual_runs = float(frame.runs @ usual)
+        self._oldest, usual_end = (frame.start[usual][0], frame.end[usual][-1]) if usual.any() else (self._start, 0)
+        self._tasks = self._query(
+            """any(task) AS name, countIf(recent) AS runs, sumIf(hit, recent) AS hits, countIf(NOT recent) AS usual,
+            quantileExactIf(0.1)(began, recent) AS early, maxIf(began, recent) AS late,
+            minIf(ended, recent) AS first_end, maxIf((hit, ended, run_id, trace_id), recent) AS worst""",
+            f"""AND (recent OR ended >= {self._oldest * 1000:.0f} AND ended < {usual_end * 1000:.0f})
+            GROUP BY task, if(task = '' AND recent, run_id, '') HAVING runs > 0
+            ORDER BY runs DESC, worst DESC LIMIT {_TASKS}""",
+        )
+
+    @property
+    def examples(self) -> list[dict[str, str]]:
+        """The runs that show the fault most, each of another task."""
+        worst = sorted(((*row["worst"], row["name"]) for row in self._tasks), reverse=True)[:_EXAMPLES]
+        return [{"run_id": run, "trace_id": trace, "task": task} for hit, _, run, trace, task in worst if hit]
+
+    def confirms(self) -> bool:
+        rule = self._rule
+        if self._tasks and rule.count == "passed":
+            # Of runs launched side by side, those that pass at once end first.
+            return bool(max(row["late"] for row in self._tasks) >= min(row["first_end"] for row in self._tasks))
+        if not self._tasks or rule.table == "stages" or not rule.family.bounded:
+            return True
+        return (rule.severity != "page" or self._spans_tasks()) and self._holds_by_start()
+
+    def _spans_tasks(self) -> bool:
+        """Whether the rise is still there when no task counts for much more than it usually does."""
+        suspect = self._suspect
+        runs, hits, usual = (np.array([row[key] for row in self._tasks], float) for key in ("runs", "hits", "usual"))
+        in_window = self._watch.frame.runs[suspect.first : suspect.last + 1].sum()
+        # Some loops run every task several times, and some run the same few tasks for ever.
+        typical = np.median(runs) if len(runs) >= 5 else 1
+        allowed = 2 * np.maximum(typical, usual / max(self._usual_runs, 1) * in_window) + 1
+        surplus = np.maximum(1 - allowed / runs, 0)
+        if not surplus.any() or (self._watch.warming_up and suspect.first == 0):
+            return True
+        return self._still_high(suspect.seen * suspect.size - hits @ surplus, suspect.size - runs @ surplus)
+
+    def _holds_by_start(self) -> bool:
+        """Whether the rise is still there among all the runs that began together.
+
+        Of runs launched side by side, those with the most attempts end last, so the tail of any batch looks bad.
+        """
+        early, late = np.quantile([row["early"] for row in self._tasks], 0.1), max(row["late"] for row in self._tasks)
+        if early >= self._start * 1000:
+            return True
+        together, before = f"began BETWEEN {early:.0f} AND {late}", f"began < {early:.0f}"
+        (found,) = self._query(
+            f"""countIf({together}) AS runs, sumIf(hit, {together}) AS hits,
+            countIf({together} AND NOT recent) AS quick,
+            countIf({before}) AS earlier, sumIf(hit, {before}) AS earlier_hits""",
+            f"AND ended >= {min(self._oldest * 1000, early):.0f}",
+        )
+        if found["quick"] < found["runs"] / 5:
+            return True
+        if isinstance(self._rule.test, Limit):
+            return self._still_high(found["hits"], found["runs"])
+        # A young baseline may itself be only the quick runs of a batch.
+        return found["earlier"] >= _LEAST_EARLIER_RUNS and self._still_high(
+            found["hits"], found["runs"], found["earlier_hits"] / found["earlier"]
+        )
+
+    def _still_high(self, count: float, size: float, least_expected: float = 0) -> bool:
+        watch, suspect, rule = self._watch, self._suspect, self._rule
+        sizes, expected = np.array(max(size, 1)), max(suspect.expected, least_expected)
+        return bool(
+            count >= rule.least
+            and count / sizes >= watch.bar(rule, expected)
+            and suspect.baseline.above(count / sizes, sizes, expected)
+            >= 0.8 * watch.threshold(rule, suspect.first, suspect.last)
+        )
+
+    def _query(self, columns: str, rest: str) -> list[Row]:
+        rule = self._rule
+        return self._history.source.store.rows(
+            f"""
+            WITH toUnixTimestamp64Milli(started_at) AS began, toUnixTimestamp64Milli(ended_at) AS ended,
+                 ended >= {self._start * 1000:.0f} AS recent, toFloat64({rule.hit}) AS hit
+            SELECT {columns} FROM runs FINAL
+            WHERE loop = {{loop:String}} AND outcome != 'running' AND ended < {self._end * 1000:.0f}
+              AND started_at BETWEEN {max(self._oldest - LONGEST_RUN_S, 0):.0f} AND {np.ceil(self._end):.0f}
+              AND {f"{rule.key} = {{value:String}}" if rule.key in SEGMENTS else "1"} {rest}
+            """,
+            loop=self._history.loop,
+            value=self._suspect.signal.value,
+            ceiling=self._watch.ceiling,
+        )

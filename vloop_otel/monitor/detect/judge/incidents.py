@@ -1,0 +1,35 @@
+"""Decides whether an alert is one more sign of a fault that has already paged."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.detect.judge.firing import Suspect
+from vloop_otel.monitor.detect.judge.watch import Watch
+
+_SEPARATE = 20  # the evidence needed that a figure rose later than the incident began
+
+
+def incident_of(watch: Watch, suspect: Suspect, alerts: Sequence[Alert]) -> str:
+    """The open incident that this is a part of, or "" if it is a new fault."""
+    pages = [alert for alert in alerts if alert.firing and alert.severity == "page"]
+    signal = suspect.signal
+    if signal.rule.key == "fingerprint":
+        for page in pages:
+            if page.subject == signal.value:
+                return page.incident
+    if not pages:
+        return ""
+    open_incidents = {page.incident for page in pages}
+    leader = max((a for a in alerts if a.id in open_incidents), key=lambda a: a.fired_at, default=pages[-1])
+    if watch.frame.start[suspect.first] <= leader.fired_at:
+        return leader.incident
+    if leader.name == signal.rule.name and not leader.firing:  # a relapse, while a follower has yet to resolve
+        return ""
+    # A figure that stayed near normal through the incident, and only then rose, has a cause of its own.
+    began = min(int(watch.windows.floor(leader.since)[suspect.last - watch.windows.ticks[0]]), suspect.first)
+    meanwhile, size = signal.over(began, suspect.first - 1)
+    evidence = suspect.baseline.apart(suspect.seen, np.array(suspect.size), meanwhile, np.maximum(size, 1e-9))
+    separate = meanwhile - suspect.expected < (suspect.seen - suspect.expected) / 4 and evidence >= _SEPARATE
+    return "" if separate else leader.incident

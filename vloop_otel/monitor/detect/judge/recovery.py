@@ -1,0 +1,84 @@
+"""Finds the moment at which a firing alert's figure is back to normal."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from vloop_otel.model.units import DAY, MINUTE
+from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.detect.data.frame import Array
+from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, BY_ID, SEGMENTS, Limit
+from vloop_otel.monitor.detect.judge.signals import Signal
+from vloop_otel.monitor.detect.judge.watch import Watch
+from vloop_otel.monitor.detect.stats.baseline import Baseline
+
+_LEAST_SIZE, _LONG = 20, 1200
+_RUNGS = 4  # the window this many steps longer holds about four times the runs
+_NO_SIGN, _FAIRLY_SURE, _SURE = 1, 6, 16  # in evidence: about 1, 2.5 and 4 standard deviations
+
+
+def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
+    """For each tick, whether some window of runs since the alert fired shows a recovery."""
+    tested, windows, frame = alert.details["test"], watch.windows, watch.frame
+    rule = BY_ID.get(tested["rule"])
+    if rule is None:  # stored by a version that had other rules
+        return np.ones(len(windows.ticks), bool)
+    if rule.count == ATTEMPTS.count and watch.warming_up:
+        watch.count_attempts_to(tested["ceiling"])
+    signal, floor = watch.signal(rule, tested["value"]), windows.floor(alert.fired_at)
+    first, last = np.broadcast_arrays(np.minimum(windows.after(alert.fired_at), windows.ticks + 1), windows.ticks)
+    leader_recovered = any(other.id == alert.follows and not other.firing for other in earlier)
+    hold = 0 if leader_recovered and not isinstance(rule.test, Limit) else _hold(alert, rule.hold_s, earlier)
+    lasted = frame.end[last] - frame.start[np.minimum(first, last)] >= hold
+    baseline = watch.baseline(signal) or Baseline(watch.family(rule), tested["expected"])
+    seen, size = signal.over(first, last)
+
+    if isinstance(rule.test, Limit):
+        calm = baseline.level if rule.test.calm is None else rule.test.calm
+        recovered = (seen <= baseline.level) & (size >= _LEAST_SIZE) & (baseline.below(seen, size, calm) >= _SURE)
+    else:
+        expected = watch.expected(signal, baseline, first, last)
+        bar = watch.bar(rule, expected)
+        under = (seen < bar) & (size >= _LEAST_SIZE)
+        # The fault's level is taken from just before the window, since it may have eased after it fired. The runs
+        # that it fired on were picked for being bad, so only half of their rise is believed.
+        longer = first[np.minimum(np.arange(len(first)) + _RUNGS, len(first) - 1)]
+        lately, weight = signal.over(longer, first - 1)
+        at_firing = tested["size"] * (longer == floor)
+        count = (tested["seen"] + tested["expected"]) / 2 * at_firing + lately * weight
+        weight = np.maximum(at_firing + weight, 1e-9)
+        fault, needed = count / weight, watch.threshold(rule, first, last)
+        dropped = baseline.apart(fault, weight, seen, np.maximum(size, 1e-9)) >= needed
+        mostly_gone = baseline.below(seen, size, np.maximum(bar, (2 * expected + fault) / 3)) >= _FAIRLY_SURE
+        recovered = under & (dropped & mostly_gone | (baseline.below(seen, size, bar) >= np.maximum(needed, _SURE)))
+        # Or the rise was chance, or an error of the baseline: many runs later, there is no sign of it.
+        doubted = under & (size >= np.where(first == floor, _LONG / 4, _LONG)) & (size >= 3 * tested["size"])
+        if leader_recovered:
+            doubted = under & (size >= min(tested["size"], 5 * _LEAST_SIZE))
+        recovered[doubted] |= baseline.above(seen[doubted], size[doubted], expected[doubted]) < _NO_SIGN
+    if rule.key and rule.per:
+        recovered |= _withdrawn(watch, signal, tested["share"], first, last)
+    return np.asarray((recovered & lasted).any(axis=0))
+
+
+def _withdrawn(watch: Watch, signal: Signal, share: float, first: Array, last: Array) -> Array:
+    """Where a model, version or stage that the alert was about no longer runs, as after a rollback."""
+    runs = watch.windows.runs[last + 1] - watch.windows.runs[first]
+    gone = (signal.over(first, last)[1] == 0) & (runs * min(share, 1) >= 2 * _LEAST_SIZE)
+    if signal.rule.key in SEGMENTS and gone.any() and not watch.warming_up:  # its successor may have the same fault
+        whole = watch.signal(ATTEMPTS, "")
+        seen, size = whole.over(first, last)
+        expected = watch.expected(whole, watch.attempts, first, last)
+        gone &= watch.attempts.below(seen, size, watch.bar(ATTEMPTS, expected)) >= _FAIRLY_SURE
+    return np.asarray(gone)
+
+
+def _hold(alert: Alert, least: float, earlier: Sequence[Alert]) -> float:
+    """How long a recovery must last. A fault that has come back once must stay away for longer than it did then."""
+    pauses = [
+        alert.fired_at - other.resolved_at
+        for other in earlier
+        if (other.name, other.subject) == (alert.name, alert.subject) and other.resolved_at is not None
+    ]
+    pause = min(pauses, default=np.inf)
+    return max(least, 2 * pause + 15 * MINUTE if pause < DAY / 4 else 0)

@@ -1,0 +1,79 @@
+"""Which runs make up a loop's baseline at a given moment, and when it is next learned.
+
+The answer depends only on what came before that moment, so it is the same whenever and wherever it is worked out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vloop_otel.model.units import DAY, HOUR
+from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.detect.data.frame import Array, Bins, down
+
+LOOKBACK_S = 21 * DAY
+WARM_RUNS = 200
+# The newest runs stay out of the baseline, so that it does not follow a change that has not been noticed yet.
+_GUARD_S, _GUARD_RUNS, _GUARD_SHARE = 2 * DAY, 500, 0.2
+# Until a loop has this much, its hours are too few to show its noise, and the baseline is learned from minutes.
+_GROWN_RUNS, _GROWN_HOURS, _GROWN_HOURS_IF_SPARSE = 1500, 8, 48
+INSTANT = 0.0005  # times are kept to the millisecond, so this much before a bin's end is inside the bin
+
+
+@dataclass(frozen=True)
+class Normal:
+    """A user's `vloop accept`."""
+
+    accepted_at: float
+    since: float
+
+
+class Schedule:
+    """The baseline's extent at time `now`, given the alerts and accepted levels known by then."""
+
+    def __init__(self, now: float, alerts: Sequence[Alert], normals: Sequence[Normal]) -> None:
+        accepted = [normal for normal in normals if normal.accepted_at <= now]
+        self.accepted_since = max((normal.since for normal in accepted), default=-np.inf)
+        forgiven = {normal.accepted_at for normal in accepted}
+        self.alerts = [alert for alert in alerts if alert.resolved_at not in forgiven]
+        pages = [alert for alert in self.alerts if alert.severity == "page"]
+        self.incidents = [(alert.since, alert.resolved_at) for alert in pages if alert.resolved_at is not None]
+        # While a page fires, the baseline stays as it was when the page began.
+        self._moment = min([now, *(alert.fired_at - INSTANT for alert in pages if alert.firing)])
+        self._fault = min((alert.since for alert in pages if alert.firing), default=np.inf)
+        self.start = max(down(self._moment, DAY) - LOOKBACK_S, self.accepted_since)
+        self.until = min([down(now, DAY) + DAY, *(n.accepted_at for n in normals if n.accepted_at > now)])
+        self._grown_at = np.inf
+
+    def is_young(self, hours: Bins) -> bool:
+        """Whether the baseline needs minutes. Call this first, with the loop's hours."""
+        usable = (hours.start >= self.start) & ~hours.touching(self.incidents)
+        count = np.arange(1, np.count_nonzero(usable) + 1)
+        enough = (hours.runs[usable].cumsum() >= _GROWN_RUNS) & (count >= _GROWN_HOURS)
+        self._grown_at = min(hours.end[usable][enough | (count >= _GROWN_HOURS_IF_SPARSE)][:1], default=np.inf)
+        self._change_at(self._grown_at)
+        return self._moment < self._grown_at
+
+    def pool(self, bins: Bins) -> Array:
+        """Which bins the baseline is learned from, past incidents included. None, while the loop is warming up."""
+        calm = ~bins.touching(self.incidents)
+        runs = (bins.runs * calm).cumsum()
+        if self._moment >= self._grown_at:
+            cut = max(self._grown_at, down(self._moment, DAY))
+            latest = cut - HOUR
+        else:
+            # A young loop is learned again each time its runs have grown by half.
+            crossings = runs.searchsorted(WARM_RUNS * 1.5 ** np.arange(40))
+            cuts = bins.end[crossings[crossings < len(bins)]]
+            self._change_at(min(cuts[cuts > self._moment], default=np.inf))
+            latest = cut = max(cuts[cuts <= self._moment], default=-np.inf)
+        total = runs[bins.end <= cut].max(initial=0)
+        newest = total - runs[bins.end <= cut - _GUARD_S].max(initial=0)
+        guard = min(_GUARD_SHARE * total, max(newest, _GUARD_RUNS))
+        pool = (runs - bins.runs / 2 <= total - guard) & (bins.end <= min(latest, self._fault))
+        return np.asarray(pool & (bins.runs @ (pool & calm) >= WARM_RUNS / 4))
+
+    def _change_at(self, time: float) -> None:
+        if self._fault == np.inf and time > self._moment:
+            self.until = min(self.until, float(time))

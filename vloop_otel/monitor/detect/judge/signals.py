@@ -1,0 +1,68 @@
+"""A rule's ratio, bin by bin."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vloop_otel.monitor.detect.data.frame import Array, Frame, running
+from vloop_otel.monitor.detect.judge.rules import SEGMENTS, Rule
+from vloop_otel.reasons.fingerprint import fingerprint
+
+UNNAMED = ("", fingerprint("").id)  # no model, or a rejection without a reason: nothing to point at
+_CHUNK = 256  # values of a key that are summed at once
+
+
+class Signal:
+    """`count / size` for one value of a rule's key."""
+
+    def __init__(self, rule: Rule, value: str, size: Array, count: Array) -> None:
+        self.rule, self.value, self.size, self.count = rule, value, size, count
+        self._sizes, self._counts = running(size), running(count)
+
+    def over(self, first: Array | int, last: Array | int) -> tuple[Array, Array]:
+        """The ratio and its size from bin `first` to bin `last`."""
+        size = self._sizes[last + 1] - self._sizes[first]
+        return (self._counts[last + 1] - self._counts[first]) / np.maximum(size, 1e-9), size
+
+
+@dataclass(frozen=True)
+class Signals:
+    """Several values of a key, one to a row, with running totals. Rows that share a size have one row of it."""
+
+    values: list[str]
+    size: Array
+    count: Array
+    sizes: Array
+    counts: Array
+
+    @classmethod
+    def of(cls, frame: Frame, rule: Rule, values: list[str]) -> "Signals":
+        def by_bin(column: str) -> Array:
+            if rule.key is None:
+                return frame.sums(rule.table, column)[None]
+            codes = [frame.names[rule.key].code(value) for value in values]
+            return frame.sums_by(rule.table, column, rule.key, np.array(codes))
+
+        size, count = by_bin(rule.per) if rule.per else frame.runs[None], by_bin(rule.count)
+        return cls(values, size, count, running(size), running(count))
+
+    def one(self, rule: Rule, row: int) -> Signal:
+        return Signal(rule, self.values[row], self.size[row % len(self.size)], self.count[row])
+
+
+def worth_testing(frame: Frame, rule: Rule, first_bin: int) -> list[list[str]]:
+    """The values of a rule's key whose count has grown since a bin and is large enough to fire, some at a time."""
+    rows = frame.tables[rule.table]
+    fresh = slice(frame.bin_of[rule.table].searchsorted(first_bin), None)
+    counted = rows[rule.count][fresh] > 0
+    if not counted.any():
+        return []
+    if rule.key is None:
+        return [[""]]
+    keys, texts = rows[rule.key], frame.names[rule.key].texts
+    if rule.key in SEGMENTS and keys.min() == keys.max():
+        return []
+    enough = np.bincount(keys, rows[rule.count]) >= rule.least
+    codes = np.flatnonzero(enough & (np.bincount(keys[fresh], counted, len(enough)) > 0))
+    values = [texts[code] for code in codes if texts[code] not in UNNAMED or rule.key == "stage"]
+    return [values[at : at + _CHUNK] for at in range(0, len(values), _CHUNK)]

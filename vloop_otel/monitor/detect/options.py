@@ -1,0 +1,44 @@
+"""What a user can set about a loop's alerts."""
+
+from collections.abc import Callable
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from vloop_otel.model.catalog.alerts import BY_NAME
+
+
+class AlertOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    false_pages_per_month: float = Field(
+        default=0.1, gt=0, le=30, description="The budget of a healthy loop. A larger one pages sooner."
+    )
+    min_shift: float = Field(
+        default=0.1, ge=0, le=10, description="The smallest rise of mean attempts that matters; 0.1 is 10%."
+    )
+    min_cost_shift: float = Field(
+        default=0.25, ge=0, le=100, description="The smallest rise of cost per accepted output that matters."
+    )
+    slow_attempts: float = Field(
+        default=3, ge=1, description="SlowConvergence fires when accepted runs take more attempts than this."
+    )
+    stuck_share: float = Field(
+        default=0.3, gt=0, le=1, description="A standing share of stuck runs above this is a ticket."
+    )
+    disabled: tuple[str, ...] = Field(default=(), description="Names of alerts that never fire.")
+
+    @field_validator("disabled")
+    @classmethod
+    def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            if name not in BY_NAME:
+                raise ValueError(f"there is no alert named {name!r}; the alerts are {', '.join(BY_NAME)}")
+        return names
+
+
+OptionsFor = Callable[[str], AlertOptions]
+
+
+def defaults(loop: str) -> AlertOptions:
+    """The options of a loop for which nothing is set."""
+    return AlertOptions()

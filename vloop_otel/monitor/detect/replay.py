@@ -1,0 +1,146 @@
+"""Steps through one loop's history, firing and resolving alerts. Live evaluation and backtests both run this."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from vloop_otel.model.units import DAY, HOUR
+from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.detect.data.frame import Array, Bins, down
+from vloop_otel.monitor.detect.data.source import History
+from vloop_otel.monitor.detect.explain.story import explain
+from vloop_otel.monitor.detect.judge import silence
+from vloop_otel.monitor.detect.judge.confirm import Sample
+from vloop_otel.monitor.detect.judge.firing import Suspect, Trip, as_mean_attempts, trips
+from vloop_otel.monitor.detect.judge.incidents import incident_of
+from vloop_otel.monitor.detect.judge.recovery import recoveries
+from vloop_otel.monitor.detect.judge.rules import BY_ID, RETRIED, RULES, UNACCEPTED, Rise, Rule
+from vloop_otel.monitor.detect.judge.schedule import INSTANT, LOOKBACK_S, Normal, Schedule
+from vloop_otel.monitor.detect.judge.watch import Watch
+from vloop_otel.monitor.detect.options import AlertOptions
+from vloop_otel.monitor.detect.stats.caps import Attempts, freed_by_higher_cap, lost_to_lower_cap
+from vloop_otel.monitor.detect.stats.windows import minutes_from
+
+
+@dataclass
+class Replay:
+    history: History
+    options: AlertOptions
+    alerts: list[Alert] = field(default_factory=list)  # those already known; `run` brings the list up to date
+    normals: Sequence[Normal] = ()
+    baselines: dict[float, float] = field(default_factory=dict)  # expected mean attempts, by hour
+    baseline_runs: float | None = None  # at the last runs replayed; zero while warming up
+
+    def minutes_needed(self, since: float) -> float:
+        """From when `run(since)` will read minutes, so that they can be read for many loops at once."""
+        schedule = Schedule(self._resume(since), self.alerts, self.normals)
+        return schedule.start if schedule.is_young(self.history.hours(schedule.start)) else minutes_from(since)
+
+    def run(self, since: float) -> None:
+        """Judge the runs that ended from the hour of `since` up to the source's time."""
+        now, time = self.history.source.now, self._resume(since)
+        oldest = min([time, *(alert.since for alert in self.alerts if alert.firing)])
+        hours = self.history.hours(down(oldest, DAY) - LOOKBACK_S)
+        while (time := max(time, min(hours.start[hours.end > time][:1], default=now))) < now:
+            self._close(hours, time)
+            time = self._step(time)
+        if silence.NAME not in self.options.disabled:
+            known = {(alert.name, alert.since) for alert in self.alerts}
+            found = silence.silences(self.history.loop, hours, since, now)
+            self.alerts += [alert for alert in found if (alert.name, alert.since) not in known]
+        self._close(hours, now)
+
+    def _resume(self, since: float) -> float:
+        """Where to go on. What has fired or resolved stands, so the time before it is not judged again."""
+        events = (alert.resolved_at or alert.fired_at for alert in self.alerts if alert.name != silence.NAME)
+        return max(down(since, HOUR), max(events, default=0) - INSTANT)
+
+    def _close(self, hours: Bins, time: float) -> None:
+        """Resolve what has ended by this time without a recovery: accepted, disabled, or for want of runs."""
+        for place, alert in enumerate(self.alerts):
+            if alert.firing:
+                ends = [silence.ended_by_silence(alert, hours)]
+                ends += [n.accepted_at for n in self.normals if n.accepted_at >= alert.fired_at and acceptable(alert)]
+                ends += [self.history.source.now] * (alert.name in self.options.disabled)
+                if min(ends) <= time:
+                    self.alerts[place] = replace(alert, resolved_at=min(ends))
+
+    def _step(self, time: float) -> float:
+        """Go on under one baseline until an alert fires or resolves, or the baseline changes. Returns the time."""
+        schedule, now = Schedule(time, self.alerts, self.normals), self.history.source.now
+        young = schedule.is_young(self.history.hours(schedule.start))
+        frame = self.history.frame(schedule.start, schedule.start if young else minutes_from(time), schedule.until)
+        pool = schedule.pool(frame)
+        stop = schedule.until
+        if not ((frame.end > time) & (frame.start < stop)).any():
+            return stop
+        watch = Watch(frame, schedule, pool, young, time, self.options)
+        ends = frame.end[watch.windows.ticks]
+        for tick, event in sorted(self._events(watch, ends > time), key=lambda found: found[0]):
+            if self._apply(watch, event, round(float(min(ends[tick], now)), 3)):
+                stop = float(min(ends[tick], now)) - INSTANT  # others may fire on the same runs
+                break
+        self.baseline_runs = 0 if watch.warming_up else watch.before.total
+        if not watch.warming_up:
+            starts = frame.start[watch.windows.ticks]
+            hours = np.unique(starts[starts < stop] // HOUR * HOUR)
+            means = np.asarray(watch.mean_attempts(watch.attempts.expected(hours)))
+            self.baselines.update(zip(hours.tolist(), means.tolist(), strict=True))
+        return stop
+
+    def _events(self, watch: Watch, due: Array) -> Iterator[tuple[int, Alert | Trip]]:
+        """Each recovery and each trip, with its tick."""
+        for alert in self.alerts:
+            if alert.firing and alert.name != silence.NAME:
+                recovered = np.flatnonzero(recoveries(watch, alert, self.alerts) & due)
+                yield from ((int(tick), alert) for tick in recovered[:1])
+        for rule in RULES:
+            taken = {alert.subject for alert in self.alerts if alert.firing and alert.name == rule.name}
+            # An alert that names the cause says more than one about stuck runs in general.
+            if rule.name not in self.options.disabled and not (rule.key is None and taken - {"standing"}):
+                found = trips(watch, rule, self._floor(watch, rule), taken)
+                yield from ((trip.tick, trip) for trip in found if due[trip.tick])
+
+    def _floor(self, watch: Watch, rule: Rule) -> float:
+        """Runs before this time were a part of something that is over, and count for nothing new."""
+        relative = isinstance(rule.test, Rise)
+        over = (a for a in watch.schedule.alerts if a.name == rule.name or (relative and a.severity == "page"))
+        return max([-np.inf, *(alert.resolved_at for alert in over if alert.resolved_at is not None)])
+
+    def _apply(self, watch: Watch, event: Alert | Trip, time: float) -> bool:
+        if isinstance(event, Alert):
+            self.alerts[self.alerts.index(event)] = replace(event, resolved_at=time)
+            return True
+        suspect = event.suspect(watch)
+        if _due_to_cap(watch, suspect):
+            return False
+        runs = Sample(self.history, watch, suspect)
+        if not runs.confirms():
+            return False
+        shown = as_mean_attempts(watch, suspect) if suspect.signal.rule is RETRIED else suspect
+        alert = explain(self.history, watch, shown, runs.examples, time)
+        if any(alert.id == known.id for known in self.alerts):
+            return False
+        self.alerts.append(replace(alert, follows=incident_of(watch, suspect, self.alerts)))
+        return True
+
+
+def acceptable(alert: Alert) -> bool:
+    """Whether a new baseline ends this alert. One that rests on a fixed limit would only fire again."""
+    rule = BY_ID.get(alert.details.get("test", {}).get("rule"))
+    return rule is None or isinstance(rule.test, Rise)
+
+
+def _due_to_cap(watch: Watch, suspect: Suspect) -> bool:
+    """Whether a changed `max_attempts` is enough to explain a rise. Attempts themselves are counted to a ceiling."""
+    rule = suspect.signal.rule
+    if not isinstance(rule.test, Rise) or not (rule is UNACCEPTED or rule.count == "stuck" or rule.table == "reasons"):
+        return False
+    bins = np.arange(len(watch.frame))
+    after = Attempts(watch.frame, (bins >= suspect.first) & (bins <= suspect.last))
+    allowance = (lost_to_lower_cap if rule is UNACCEPTED else freed_by_higher_cap)(watch.before, after)
+    if not allowance:
+        return False
+    evidence = suspect.baseline.above(np.array(suspect.seen), np.array(suspect.size), suspect.expected + allowance)
+    return bool(evidence < watch.threshold(rule, suspect.first, suspect.last))

@@ -1,0 +1,101 @@
+"""How much more a loop's figures vary than those of independent runs would.
+
+Runs near each other are alike: they come in batches of related tasks, and the mix of work wanders. The candidate
+models below differ in how alike neighbouring runs are and how far that reaches. The baseline's variation at several
+scales weighs them, and each window is judged by the worst model that is still plausible. So a short history, which
+rules out little, is cautious, and a long calm one is nearly as quick as a test on independent runs.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vloop_otel.monitor.detect.data.frame import Array, running
+
+_SIZES = np.append(2.0 ** np.arange(0, 14), 4.0 ** np.arange(7, 16))
+# A model has a quick part, of any strength and reach (in runs), and a weak slow part that lasts about half a day.
+_STRENGTH = np.geomspace(2e-5, 0.7, 26)
+_REACH = 3.0 ** np.arange(1, 16)
+_SLOW_STRENGTH = np.array([0, 0.001, 0.004, 0.016])
+# A model this far below certainty, in log probability, could not cause a false page.
+_IMPLAUSIBLE = 12
+
+
+@dataclass(frozen=True)
+class Noise:
+    factors: Array = field(default_factory=lambda: np.ones(len(_SIZES)))
+    likely_factors: Array = field(default_factory=lambda: np.ones(len(_SIZES)))
+
+    def dispersion(self, size: Array | float) -> Array:
+        """The variance of a mean over so many runs, as a multiple of that of independent runs."""
+        return np.asarray(np.interp(size, _SIZES, self.factors))
+
+    def independent(self, size: Array | float) -> Array:
+        """How many independent runs so many runs are most likely worth."""
+        return np.asarray(size / np.interp(size, _SIZES, self.likely_factors))
+
+
+def measure_noise(residual: Array, size: Array, day: float) -> Noise:
+    """`residual` is each bin's sum of deviations, scaled so that one run has variance one. A day has `day` runs."""
+    scales, energy, freedom = _energies(residual, size, 2 * day)
+    longest = min(size.sum() / 3, 2 * day)
+    reach, slow_reach = _REACH[: max(int(_REACH.searchsorted(longest)), 3)], np.array([min(day / 2, longest)])
+
+    def between_neighbours(reach: Array) -> Array:
+        return np.asarray(2 * scales[:, None] * (_likeness(scales, reach) - _likeness(2 * scales, reach)))
+
+    # The axes are scale, slow strength, strength and reach.
+    quick = _STRENGTH[:, None] * between_neighbours(reach)[:, None, None, :]
+    expected = 1 + quick + (_SLOW_STRENGTH * between_neighbours(slow_reach))[:, :, None, None]
+    misfit = np.einsum("s,sabc->abc", freedom / 2, np.log(expected) + energy[:, None, None, None] / expected)
+    # A few hundred runs cannot rule out batches. To suspect them there would make a loop's first day blind.
+    suspicion = min(max(size.sum() / 750, 1), 2)
+    belief = _log_prior(_STRENGTH[:, None] / suspicion, reach) - misfit
+    belief += _log_prior(_SLOW_STRENGTH, slow_reach)[:, None, None]
+    belief -= belief.max()
+    belief -= np.log(np.exp(belief).sum())
+
+    plausible = belief > -_IMPLAUSIBLE
+    slow, strength, shape = np.nonzero(plausible)
+    others, likeness = _SIZES[:, None] - 1, _likeness(_SIZES, reach)
+    quick = (others * likeness)[:, shape] * _STRENGTH[strength]
+    factors = 1 + quick + others * _likeness(_SIZES, slow_reach) * _SLOW_STRENGTH[slow]
+    # Batches vary in length, and the rare long one is what would page. That matters less the more a window holds.
+    tail = quick * (_STRENGTH / (_STRENGTH + 0.02))[strength] * (likeness**0.3)[:, shape] * 0.8
+    # Each model stands for its near neighbours too, so it counts for a few times its own probability.
+    weight = 1 + np.minimum(belief[plausible] + 2, 0) / _IMPLAUSIBLE
+    likely = np.einsum("sm,m->s", factors, np.exp(belief[plausible]))
+    return Noise(np.maximum(((factors + tail) * weight).max(axis=1), 1), np.maximum(likely, 1))
+
+
+def _log_prior(strength: Array, reach: Array) -> Array:
+    """Strong likeness over a long reach is believed only when the data shows it."""
+    return np.asarray(-4 * np.log1p(strength / (0.4 / np.maximum(reach, 9) + 0.0002)))
+
+
+def _likeness(size: Array, reach: Array) -> Array:
+    """The share of an exponentially fading correlation that is left in a mean over so many runs."""
+    span = size[:, None] / reach
+    return np.asarray(2 * (span + np.expm1(-span)) / span**2)
+
+
+def _energies(residual: Array, size: Array, longest: float) -> Array:
+    """For growing blocks of runs: their size, the variance between neighbours, and its degrees of freedom.
+
+    Neighbours are compared, and not each block with the mean, so that a step or a trend does not pass for noise.
+    """
+    sizes, sums = running(size), running(residual)
+    found: list[tuple[float, float, float]] = []
+    scale = max(sizes[-1] / len(size), 3)
+    while scale <= min(sizes[-1] / 4, longest) or not found:
+        edges = sizes.searchsorted(np.arange(0, sizes[-1] + 0.5, scale) - 0.5)
+        wide = edges[1:] > edges[:-1]
+        left, right = edges[:-1][wide], edges[1:][wide]
+        if len(left) < 2:
+            break
+        counts = sizes[right] - sizes[left]
+        means = (sums[right] - sums[left]) / counts
+        steps = (means[1:] - means[:-1]) ** 2 / (1 / counts[1:] + 1 / counts[:-1])
+        found.append((counts.sum() / len(counts), steps.sum() / len(steps), len(steps) * 2 / 3))
+        scale *= 3
+    return np.array(found).reshape(-1, 3).T

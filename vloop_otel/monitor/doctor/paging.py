@@ -1,0 +1,74 @@
+"""The way from stored runs to a person."""
+
+from collections.abc import Iterator
+
+from vloop_otel.model.errors import InputError
+from vloop_otel.model.units import duration, listed
+from vloop_otel.monitor.alerts.incident import Links
+from vloop_otel.monitor.alerts.state import last_evaluated, monitor_down, statuses
+from vloop_otel.monitor.doctor.finding import Finding
+from vloop_otel.monitor.notify.ledger import read_notifications
+from vloop_otel.monitor.notify.options import VARIABLE, PagerDutyOptions, SlackOptions
+from vloop_otel.monitor.notify.services import Alertmanager, build_notifiers
+from vloop_otel.monitor.settings import Settings
+from vloop_otel.monitor.store import Store
+
+_START = "Start `vloop serve`, or run `vloop check` from cron."
+_STALE_S = 3600
+
+
+def notifiers(settings: Settings) -> Iterator[Finding]:
+    """Only Alertmanager can be tried without telling someone: it takes an empty list of alerts."""
+    for name, options in settings.notifiers.items():
+        try:
+            (notifier,) = build_notifiers({name: options}, Links())
+        except InputError as error:
+            yield Finding("paging", "problem", str(error))
+            continue
+        secret = options.routing_key if isinstance(options, PagerDutyOptions) else options.url
+        if isinstance(options, PagerDutyOptions | SlackOptions) and not VARIABLE.search(secret):
+            mend = 'Put it in an environment variable, and write "${NAME}" in its place.'
+            yield Finding("paging", "warning", f"The secret of {name} is written in the settings file.", mend)
+        if not isinstance(notifier, Alertmanager):
+            yield Finding("paging", "ok", f"{name} is set, and `vloop test-page {name}` tries it.")
+        elif (reply := notifier.post([])).status == "sent":
+            yield Finding("paging", "ok", f"{name} at {notifier.host} takes alerts.")
+        else:
+            mend = f"Start Alertmanager, or correct notifiers.{name}.url."
+            yield Finding("paging", "problem", f"{name}: {reply.error}", mend)
+
+
+def evaluation(store: Store, settings: Settings, now: float) -> Iterator[Finding]:
+    evaluated_at, loops = last_evaluated(store), statuses(store)
+    if evaluated_at is None:
+        yield Finding("alerts", "warning", "Alerts have never been evaluated.", _START)
+    else:
+        message = f"Alerts were last evaluated {duration(max(now - evaluated_at, 1))} ago."
+        if monitor_down(store, now):
+            yield Finding("alerts", "problem", message, f"The monitor has stopped; its log says why. {_START}")
+        elif now - evaluated_at > _STALE_S:
+            yield Finding("alerts", "warning", message, _START)
+        else:
+            yield Finding("alerts", "ok", message)
+    if young := [loop for loop, status in loops.items() if status != "watching"]:
+        mend = "Wait for more runs, or load earlier ones with `vloop import`."
+        yield Finding(
+            "alerts", "warning", f"Too few runs for a baseline, so no drift alerts yet: {listed(young)}.", mend
+        )
+    takers = settings.notifiers.values()
+    if takers and (unheard := [loop for loop in loops if not any(each.wants(loop, "page") for each in takers)]):
+        mend = 'Add them to a notifier\'s `loops`, and "page" to its `severities`.'
+        yield Finding("paging", "warning", f"No notifier takes the pages of {listed(unheard)}.", mend)
+
+
+def deliveries(store: Store, settings: Settings, now: float) -> Iterator[Finding]:
+    known = read_notifications(store, now)
+    failed = {each.notifier: each for each in known if each.status in ("failed", "refused")}
+    for name, last in failed.items():
+        # One that is not in the file was given with --alertmanager, or has been removed and is owed nothing.
+        if name in settings.notifiers or last.tried_at > now - _STALE_S:
+            message = f"{name} has not been told of incident {last.incident}: {last.error}"
+            yield Finding("paging", "problem", message, "Mend that, and try it with `vloop test-page`.")
+    if not settings.notifiers and not known:
+        mend = "Add one to vloop.toml, unless `vloop serve` has --alertmanager, or Prometheus or Grafana pages for it."
+        yield Finding("paging", "warning", "No notifier is set, so a page would reach no one.", mend)

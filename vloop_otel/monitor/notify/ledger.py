@@ -1,0 +1,48 @@
+"""What each notifier has been told. It is stored, so that a restart neither pages again nor forgets."""
+
+import time
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, Self
+
+from vloop_otel.monitor.store import Store
+
+Action = Literal["trigger", "resolve"]
+Status = Literal["sending", "sent", "failed", "refused"]
+
+REPEAT_RESOLVED_S = 300  # how long Alertmanager wants to hear that an alert has resolved
+
+_CURRENT = """
+SELECT * REPLACE (toUnixTimestamp(tried_at) AS tried_at, toUnixTimestamp(retry_at) AS retry_at) FROM (
+    SELECT * FROM notifications FINAL
+    WHERE action = 'trigger' OR status IN ('sending', 'failed') OR tried_at >= toDateTime({since:UInt32})
+)
+"""
+
+
+@dataclass(frozen=True)
+class Notification:
+    """One row of the table `notifications`, whose migration describes the fields."""
+
+    incident: str
+    notifier: str
+    action: Action = "trigger"
+    status: Status = "sending"
+    failures: int = 0
+    error: str = ""
+    target: str = ""
+    tried_at: int = 0
+    retry_at: int = 0
+    revision: int = 0
+
+    def revised(self, **changes: Any) -> Self:
+        # Above the last revision even if this machine's clock is behind that of its writer.
+        return replace(self, **changes, revision=max(self.revision + 1, time.time_ns()))
+
+
+def read_notifications(store: Store, now: float) -> list[Notification]:
+    """All but those of incidents whose end was told some time ago."""
+    return [Notification(**row) for row in store.rows(_CURRENT, since=max(int(now) - REPEAT_RESOLVED_S, 0))]
+
+
+def write_notifications(store: Store, notifications: list[Notification]) -> None:
+    store.insert("notifications", [asdict(notification) for notification in notifications])

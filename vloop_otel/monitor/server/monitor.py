@@ -1,0 +1,157 @@
+"""One round of the monitor: take in, count, evaluate, notify, expire. `vloop check` runs one; `vloop serve` many."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from vloop_otel.model.errors import InputError, StoreError, StoreUnavailableError
+from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.detect.evaluate import evaluate
+from vloop_otel.monitor.ingest.journal import take_journal
+from vloop_otel.monitor.notify.outage import Outage
+from vloop_otel.monitor.notify.pager import Pager
+from vloop_otel.monitor.notify.turn import LEASE_S, turn
+from vloop_otel.monitor.settings import Settings
+from vloop_otel.monitor.store import Store, open_store
+from vloop_otel.monitor.store.derive import refresh
+from vloop_otel.monitor.store.migrate import migrate
+from vloop_otel.monitor.store.remote import open_remote
+from vloop_otel.monitor.store.retention import expire
+
+log = logging.getLogger("vloop_otel")
+
+INTERVAL_S = 60.0
+RECONNECT_S = 5.0
+
+
+class Monitor:
+    def __init__(
+        self,
+        settings: Settings,
+        pager: Pager,
+        directory: Path,
+        url: str | None = None,
+        *,
+        share: bool = False,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.settings, self.pager, self.clock = settings, pager, clock
+        # A server's schema is brought up to date by the first round that reaches it, so it may be down now.
+        self.store: Store = open_remote(url) if url else open_store(directory, share=share)
+        self.ready = not url
+        self.evaluated = threading.Event()  # the first round has got as far as it can before notifying
+        self.updates = 0  # grows whenever this process may have changed a stored figure
+        self.failures = 0  # rounds in which a step failed
+        self.error: Exception | None = None  # why the latest round could not evaluate
+        self.duration_s: float | None = None
+        self._directory = directory
+        self._outage = Outage(directory, pager)
+        self._counting = threading.Lock()
+        self._faults: dict[str, str] = {}
+        self._firing: dict[str, Alert] = {}
+
+    def catch_up(self) -> None:
+        """Count what has arrived."""
+        with self._counting:
+            if not self.ready:
+                migrate(self.store)
+                self.ready = True
+            with self._contained("take in the journal"):  # what arrives over OTLP is still worth evaluating
+                take_journal(self.store, self._directory)
+            refresh(self.store, self.clock(), abandon_after=self.settings.abandon_after_s)
+            self.updates += 1
+
+    def round(self) -> None:
+        """Raises if alerts could not be evaluated."""
+        began = time.monotonic()
+        try:
+            self._evaluate_and_page()
+        except Exception as error:
+            self.error = error
+            self._note_outage(_cause(error))
+            raise
+        else:
+            self.error = None
+            self._note_outage(None)
+        finally:
+            self.failures += bool(self.error or self._faults)
+            self.updates += 1
+            self.duration_s = time.monotonic() - began
+            self.evaluated.set()
+
+    def run(self, interval_s: float = INTERVAL_S) -> None:
+        """Rounds until `stop`, whatever fails."""
+        said = None
+        while not self.pager.stopping.is_set():
+            began, pause = time.monotonic(), interval_s
+            try:
+                self.round()
+            except Exception as error:
+                if isinstance(error, StoreUnavailableError):
+                    pause = min(pause, RECONNECT_S)
+                if said is not type(error):
+                    log.error("Alerts cannot be evaluated: %s", error, exc_info=not _expected(error))
+                said = type(error)
+            else:
+                if said:
+                    log.info("Alerts are being evaluated again.")
+                said = None
+            self.pager.stopping.wait(max(began + pause - time.monotonic(), pause / 10))
+
+    def stop(self) -> None:
+        self.pager.stopping.set()
+
+    def _evaluate_and_page(self) -> None:
+        self.catch_up()
+        with turn(self.store, self._directory, LEASE_S + 10, self.pager.stopping) as held:
+            if not held:
+                log.info("Another monitor is evaluating this store, so this round was left to it.")
+                return
+            try:
+                self._log_changes(evaluate(self.store, self.settings.alerts_for, self.clock()))
+            finally:
+                self.evaluated.set()
+                self.pager.page(self.store, self.clock(), held)
+            with self._contained("apply retention"):
+                keep = self.settings.retention
+                expire(self.store, self.clock(), events_days=keep.events_days, rollups_days=keep.rollups_days)
+
+    def _log_changes(self, alerts: list[Alert]) -> None:
+        before, self._firing = self._firing, {alert.id: alert for alert in alerts if alert.firing}
+        for alert in (before | self._firing).values():
+            if alert.id not in before:
+                log.info("%s fires (%s). %s", alert.name, alert.severity, alert.summary)
+            elif alert.id not in self._firing:
+                log.info("%s has resolved. %s", alert.name, alert.summary)
+
+    def _note_outage(self, cause: str | None) -> None:
+        if self.pager.notifiers and "MonitorDown" not in self.settings.alerts.disabled:
+            self._outage.note(self.clock(), cause)
+
+    @contextmanager
+    def _contained(self, step: str) -> Iterator[None]:
+        """For a step that evaluation can do without. A fault is logged when it begins or changes."""
+        try:
+            yield
+        except StoreUnavailableError:
+            raise
+        except Exception as error:
+            if self._faults.get(step) != str(error):
+                log.error("Cannot %s: %s", step, error, exc_info=not _expected(error))
+            self._faults[step] = str(error)
+        else:
+            self._faults.pop(step, None)
+
+
+def _expected(error: Exception) -> bool:
+    return isinstance(error, InputError | StoreError | OSError)
+
+
+def _cause(error: Exception) -> str:
+    """For a page. The error's own words stay in the log, since a driver's may hold an address or a query."""
+    if isinstance(error, StoreUnavailableError):
+        return "The store cannot be reached."
+    return f"Evaluation fails with {type(error).__name__}. The monitor's log has the details."

@@ -1,0 +1,140 @@
+"""Keeps `runs` and the rollups true to the events.
+
+Nothing is added up as it arrives, since a second delivery would count twice. An insert only marks the stretch of
+time in which its runs started, and `refresh` derives that stretch again from its distinct events. So replay, late
+events and a crash half way all end in the same figures.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache, partial
+from importlib.resources import files
+from string import Template
+
+from vloop_otel.model.units import HOUR, MINUTE
+from vloop_otel.monitor.store.connection import Store
+from vloop_otel.monitor.store.engine import Row
+from vloop_otel.monitor.store.retention import horizon
+from vloop_otel.monitor.store.rollups import BY_HOUR, BY_MINUTE, OPEN_RUNS
+
+ABANDON_AFTER_S = 3600
+
+# These bound the memory and the SQL text of one pass.
+_WORKERS = 2
+_BATCH_EVENTS = 150_000
+_BATCH_STRETCHES = 100
+_LISTED_LOOPS = 200
+
+_MARKS = """
+SELECT toString(id) AS mark, max(first) AS first, max(last) AS last, argMax(loops, events) AS names,
+    max(events) AS size, max(made_at) + {settle:UInt32} <= now() AS settled
+FROM marks GROUP BY id HAVING sum(open) > 0
+"""
+_OVERDUE = """
+SELECT toUnixTimestamp(started) AS first, first AS last, groupUniqArray(loop) AS names, sum(runs) AS size
+FROM open_runs FINAL
+WHERE toUnixTimestamp(quiet_since) + {abandon_after:UInt32} < {now:UInt32}
+    OR process != '' AND process IN (SELECT process FROM events WHERE loop = '' AND kind = 'exit')
+GROUP BY started
+"""
+
+
+@dataclass
+class _Batch:
+    stretches: list[tuple[int, int]] = field(default_factory=list)  # whole minutes, the end left out
+    loops: set[str] = field(default_factory=set)
+    events: int = 0
+
+    def add(self, start: int, end: int, loops: list[str], events: int) -> None:
+        if self.stretches and start <= self.stretches[-1][1] + 10 * MINUTE:
+            self.stretches[-1] = (self.stretches[-1][0], max(end, self.stretches[-1][1]))
+        else:
+            self.stretches.append((start, end))
+        self.loops.update(loops)
+        self.events += events
+
+    def scope(self, column: str, grain: int = MINUTE) -> str:
+        times = " OR ".join(
+            f"{column} >= toDateTime({start - start % grain}) AND {column} < toDateTime({end + -end % grain})"
+            for start, end in self.stretches
+        )
+        return f"({times})" + (" AND loop IN {loops:Array(String)}" if len(self.loops) <= _LISTED_LOOPS else "")
+
+    def rollup_scope(self, grain: int) -> str:
+        start = self.stretches[0][0]
+        return f"{self.scope('started', grain)} AND slot >= toDateTime({start - start % grain})"
+
+
+def refresh(
+    store: Store,
+    now: float | None = None,
+    *,
+    abandon_after: int = ABANDON_AFTER_S,
+    progress: Callable[[float, float], None] = lambda done, total: None,
+) -> None:
+    """Bring the derived tables up to date. A run with no event for `abandon_after` seconds becomes abandoned."""
+    limits = {"now": int(time.time() if now is None else now), "abandon_after": abandon_after}
+    with store.deriving():
+        marks = store.rows(_MARKS, settle=store.settle_s)
+        work = marks + store.rows(_OVERDUE, **limits)
+        if not work:
+            return
+        batches = list(_batches(work, horizon(store)))
+        with ThreadPoolExecutor(_WORKERS) as pool:
+            # Two batches may share an hour, so all minutes come first.
+            for done, _ in enumerate(pool.map(partial(_derive_minutes, store, limits), batches), 1):
+                progress(done, len(batches) * 1.1)
+            for done, _ in enumerate(pool.map(partial(_derive_hours, store), batches), 1):
+                progress(len(batches) + done * 0.1, len(batches) * 1.1)
+        # A young mark stays open for another pass: its events may not have reached this replica yet.
+        store.insert("marks", [{"id": mark["mark"], "open": -1} for mark in marks if mark["settled"]])
+
+
+def _batches(work: list[Row], earliest: int) -> Iterator[_Batch]:
+    """Share the marked minutes out, each to one batch. Before `earliest` the events are gone and the rollups final."""
+    hours: dict[int, list[Row]] = {}
+    for mark in work:
+        if mark["first"] >= earliest:
+            hours.setdefault(mark["first"] // HOUR, []).append(mark)
+    batch = _Batch()
+    for _, marks in sorted(hours.items()):
+        first, last = min(mark["first"] for mark in marks) // MINUTE, max(mark["last"] for mark in marks) // MINUTE
+        loops = [name for mark in marks for name in mark["names"]]
+        each = sum(mark["size"] for mark in marks) // (last - first + 1) + 1
+        step = max(_BATCH_EVENTS // each, 1)
+        for minute in range(first, last + 1, step):
+            end = min(minute + step, last + 1)
+            batch.add(minute * MINUTE, end * MINUTE, loops, each * (end - minute))
+            if batch.events >= _BATCH_EVENTS or len(batch.stretches) >= _BATCH_STRETCHES:
+                yield batch
+                batch = _Batch()
+    if batch.stretches:
+        yield batch
+
+
+def _derive_minutes(store: Store, limits: dict[str, int], batch: _Batch) -> None:
+    params, runs = {**limits, **_params(store, batch)}, batch.scope("started_at")
+    if store.value(f"SELECT count() FROM events WHERE {runs} AND resumed", **params):
+        store.execute(_statement("renumber").substitute(scope=runs), **params)
+    store.execute(_statement("runs").substitute(scope=runs), **params)
+    for rollup in BY_MINUTE:
+        store.execute(rollup.rewrite(runs, batch.rollup_scope(MINUTE)), **params)
+    store.execute(OPEN_RUNS.rewrite(runs, batch.scope("started")), **params)
+
+
+def _derive_hours(store: Store, batch: _Batch) -> None:
+    params, hours = _params(store, batch), batch.rollup_scope(HOUR)
+    for rollup in BY_HOUR:
+        store.execute(rollup.rewrite(hours, hours), **params)
+
+
+def _params(store: Store, batch: _Batch) -> dict[str, object]:
+    revision = store.value("SELECT toUnixTimestamp64Nano(now64(9))")  # one clock for all who share the store
+    return {"loops": sorted(batch.loops)[:_LISTED_LOOPS], "revision": revision}
+
+
+@cache
+def _statement(name: str) -> Template:
+    return Template((files(__package__) / "sql" / f"{name}.sql").read_text(encoding="utf-8"))

@@ -1,0 +1,79 @@
+"""The embedded store: chdb in a folder that one process holds at a time."""
+
+import importlib.util
+import logging
+import time
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import clickhouse_connect
+from clickhouse_connect.driver import Client
+from filelock import FileLock, Timeout
+
+from vloop_otel.model.errors import InputError
+from vloop_otel.monitor.store import relay
+from vloop_otel.monitor.store.connection import Store
+from vloop_otel.monitor.store.engine import SETTINGS, ClientEngine
+
+DATABASE = "vloop"
+SHARED_SETTLE_S = 5
+
+log = logging.getLogger("vloop_otel")
+
+
+def open_embedded(directory: Path, *, share: bool) -> Store:
+    directory = directory.resolve()
+    folder, address = directory / "store", directory / "store.relay"
+    if "?" in str(folder):
+        raise InputError(f"Embedded ClickHouse cannot open a path with '?' in it: {folder}. Choose another VLOOP_DIR.")
+    try:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        lock = FileLock(directory / "store.lock", thread_local=False)
+        holder = _take_or_join(lock, address, join=not share)
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep the store in {directory}: {error.strerror}. Choose another VLOOP_DIR."
+        ) from error
+
+    opened = partial(
+        Store, description=str(folder), embedded=True, deriving=lambda: FileLock(directory / "derive.lock")
+    )
+    if holder:
+        return opened(holder, settle_s=SHARED_SETTLE_S)
+    with ExitStack() as held:
+        held.callback(lock.release)
+        if importlib.util.find_spec("chdb") is None:
+            raise ModuleNotFoundError(name="chdb")
+        engine = ClientEngine(partial(_connect, folder))
+        if share:
+            held.callback(relay.offer(engine, address))
+        return opened(engine, settle_s=SHARED_SETTLE_S if share else 0, release=held.pop_all().close)
+
+
+def _take_or_join(lock: FileLock, address: Path, *, join: bool) -> relay.RelayEngine | None:
+    """Take the folder, or return the way to a server that holds it. Another command is waited for."""
+    waited = 0
+    while True:
+        try:
+            lock.acquire(timeout=0)
+            return None
+        except Timeout:
+            holder = relay.reach(address)
+        if holder and join:
+            return holder
+        if holder:
+            holder.close()
+            raise InputError(f"Another `vloop serve` holds the store in {address.parent}. Stop it, or set VLOOP_DIR.")
+        waited += 1
+        if waited == 30:
+            log.warning("Waiting for another vloop command to finish with %s", address.parent)
+        time.sleep(0.1)
+
+
+def _connect(folder: Path) -> Client:
+    client = clickhouse_connect.get_client(interface="chdb", path=str(folder), settings=SETTINGS)
+    client.command(f"CREATE DATABASE IF NOT EXISTS {DATABASE}")
+    client.database = DATABASE
+    return client

@@ -1,0 +1,106 @@
+"""ClickHouse through clickhouse-connect, with a client for each thread that is at work."""
+
+import queue
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any, Protocol
+
+import pyarrow as pa
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
+
+from vloop_otel.model.errors import StoreError, StoreUnavailableError
+
+Params = dict[str, Any]
+Row = dict[str, Any]
+
+# Our SQL counts on these, and servers differ in their defaults.
+SETTINGS: dict[str, Any] = {
+    "async_insert": 0,  # an acknowledged insert is on disk
+    "insert_deduplicate": 0,  # keys remove duplicates; a skipped block could also skip its mark
+    "optimize_on_insert": 0,  # readers use FINAL anyway, and merging rows on the way in doubles the cost
+    "distributed_foreground_insert": 1,
+    "prefer_global_in_and_join": 1,
+    "do_not_merge_across_partitions_select_final": 1,  # every partition key is a part of its table's sort key
+    "max_partitions_per_insert_block": 0,
+    "max_query_size": 16 * 2**20,
+    "output_format_arrow_string_as_string": 1,
+    "output_format_arrow_compression_method": "none",
+}
+
+
+class Engine(Protocol):
+    def rows(self, sql: str, params: Params) -> list[Row]: ...
+    def table(self, sql: str, params: Params) -> pa.Table: ...
+    def execute(self, sql: str, params: Params) -> None: ...
+    def insert(self, name: str, table: pa.Table) -> None: ...
+    def read_only(self, sql: str, output_format: str) -> bytes: ...
+    def close(self) -> None: ...
+
+
+class ClientEngine:
+    def __init__(self, connect: Callable[[], Client]) -> None:
+        self._connect = connect
+        self._idle: queue.SimpleQueue[Client] = queue.SimpleQueue()
+
+    def rows(self, sql: str, params: Params) -> list[Row]:
+        with self._client() as client:
+            rows = client.query(sql, params or None, tz_mode="aware").named_results()
+            return [{k: v.astimezone(UTC) if isinstance(v, datetime) else v for k, v in row.items()} for row in rows]
+
+    def table(self, sql: str, params: Params) -> pa.Table:
+        with self._client() as client:
+            data = client.raw_query(sql, params or None, fmt="ArrowStream")
+        return pa.ipc.open_stream(data).read_all() if data else pa.table({})
+
+    def execute(self, sql: str, params: Params) -> None:
+        with self._client() as client:
+            client.command(sql, params or None)
+
+    def insert(self, name: str, table: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        with self._client() as client:
+            client.raw_insert(name, table.column_names, sink.getvalue().to_pybytes(), fmt="ArrowStream")
+
+    def read_only(self, sql: str, output_format: str) -> bytes:
+        # A client of its own, since nothing can lift `readonly` from an embedded session.
+        with _translated(), self._connect() as client:
+            client.set_client_setting("final", 1)
+            client.set_client_setting("output_format_json_quote_64bit_integers", 0)
+            client.set_client_setting("date_time_output_format", "iso")
+            client.set_client_setting("readonly", 1)
+            return client.raw_query(sql, fmt=output_format)
+
+    def close(self) -> None:
+        while not self._idle.empty():
+            self._idle.get().close()
+
+    @contextmanager
+    def _client(self) -> Iterator[Client]:
+        with _translated():
+            try:
+                client = self._idle.get_nowait()
+            except queue.Empty:
+                client = self._connect()
+            try:
+                yield client
+            finally:
+                self._idle.put(client)
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except (OperationalError, OSError) as error:
+        cause: BaseException = error
+        while inner := cause.__cause__ or cause.__context__:  # the outer ones repeat the whole request
+            cause = inner
+        raise StoreUnavailableError(
+            f"The store cannot be reached ({cause}). `vloop doctor` checks the path."
+        ) from error
+    except ClickHouseError as error:
+        raise StoreError(str(error)) from error

@@ -1,0 +1,49 @@
+"""Numbered migrations. Every statement can be run twice, so an interrupted or concurrent upgrade is harmless."""
+
+import re
+from importlib.resources import files
+
+from vloop_otel.model.errors import InputError
+from vloop_otel.monitor.store.cluster import on_cluster
+from vloop_otel.monitor.store.connection import Store
+
+_LEDGER = """
+CREATE TABLE IF NOT EXISTS migrations
+(
+    version UInt32,
+    applied_at DateTime('UTC') DEFAULT now()
+)
+ENGINE = ReplacingMergeTree
+ORDER BY version
+"""
+
+
+def migrations() -> dict[int, list[str]]:
+    """The statements of each schema version, in order."""
+    found = {}
+    for file in sorted((files(__package__) / "migrations").iterdir(), key=lambda file: file.name):
+        text = re.sub(r"\s*--.*", "", file.read_text(encoding="utf-8"))
+        found[int(file.name[:4])] = [statement.strip() for statement in text.split(";") if statement.strip()]
+    return found
+
+
+def migrate(store: Store) -> None:
+    known = migrations()
+    applied: set[int] = set()
+    if store.value("SELECT count() FROM system.tables WHERE database = currentDatabase() AND name = 'migrations'"):
+        applied = {row["version"] for row in store.rows("SELECT version FROM migrations")}
+    if max(applied, default=0) > max(known):
+        raise InputError(
+            f"The store at {store.description} has schema version {max(applied)}, and this vloop knows versions up to "
+            f"{max(known)}. It was left untouched. Upgrade with: pip install --upgrade vloop-otel"
+        )
+    if not applied:
+        _run(store, [_LEDGER.strip()])
+    for version in sorted(known.keys() - applied):
+        _run(store, known[version])
+        store.insert("migrations", [{"version": version}])
+
+
+def _run(store: Store, statements: list[str]) -> None:
+    for statement in on_cluster(statements, store.cluster) if store.cluster else statements:
+        store.execute(statement)

@@ -1,0 +1,37 @@
+"""Writes events. Writing one twice is harmless."""
+
+from collections.abc import Sequence
+from typing import Any, cast, get_type_hints
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vloop_otel.model.events import NULLABLE, Event
+from vloop_otel.monitor.store.connection import Store
+
+_TYPES = {int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_TIME = pa.timestamp("ns", "UTC")
+
+SCHEMA = pa.schema(
+    (name, _TIME if name in ("ts", "started_at") else _TYPES.get(hint, pa.string()))
+    for name, hint in get_type_hints(Event).items()
+)
+_DEFAULTS: dict[Any, object] = {pa.string(): "", pa.int64(): 0, pa.bool_(): False}
+
+
+def write_events(store: Store, events: Sequence[Event]) -> None:
+    """Store well-typed events. Fields that this version does not know are left out."""
+    if events:
+        present = set().union(*events)
+        schema = pa.schema(field for field in SCHEMA if field.name in present)
+        write_table(store, pa.Table.from_struct_array(pa.array(cast(Any, events), pa.struct(schema))))
+
+
+def write_table(store: Store, events: pa.Table) -> None:
+    """Store events given as columns of `SCHEMA`. An absent column or a null is the field's default."""
+    columns = {name: events[name] for name in events.column_names}
+    for name, column in columns.items():
+        if column.null_count and name not in NULLABLE and column.type in _DEFAULTS:
+            columns[name] = column.fill_null(_DEFAULTS[column.type])
+    columns["started_at"] = pc.coalesce(columns.get("started_at", columns["ts"]), columns["ts"])
+    store.insert("events", pa.table(columns))

@@ -1,0 +1,1 @@
+"""Attempt logs into the store, and runs out of it."""

@@ -1,0 +1,105 @@
+"""The fields of the import format, and which of a file's columns hold them."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from vloop_otel.model.errors import InputError
+from vloop_otel.monitor.transfer.importing.ledger import shown
+from vloop_otel.monitor.transfer.importing.options import ImportOptions
+
+DEFAULT_STAGE = "verify"
+REQUIRED = ("run_id", "loop", "attempt", "accepted")
+# Ours are prefixed, since logs have a `template` or an `outcome` of their own that means something else.
+FIELDS = (
+    *REQUIRED,
+    *("reason", "ts", "model", "task", "version", "variant", "stage", "candidate_sha"),
+    *("cost_usd", "input_tokens", "output_tokens", "duration_s", "max_attempts", "service", "trace_id", "correct"),
+    *("vloop_fingerprint", "vloop_template", "vloop_signature", "vloop_started_at"),
+    *("vloop_outcome", "vloop_returned_rejected", "vloop_candidates", "vloop_checks"),
+)
+_SYNONYMS = {
+    "ts": "timestamp",
+    "input_tokens": "prompt_tokens",
+    "output_tokens": "completion_tokens",
+    "duration_s": "duration_seconds",
+}
+_LISTED = 12
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def listed(names: Iterable[str]) -> str:
+    names = list(names)
+    return ", ".join(map(shown, names[:_LISTED])) + f" and {len(names) - _LISTED} more" * (len(names) > _LISTED)
+
+
+def parse_mapping(pairs: Sequence[str]) -> dict[str, str]:
+    """`--map` values as field to column, or to "" for none. A pair that only makes sense reversed is read so."""
+    fields = {_plain(field): field for field in FIELDS}
+    mapping: dict[str, str] = {}
+    for pair in (one for text in pairs for one in (text.split(",") if text.count("=") > 1 else [text])):
+        name, sign, column = (side.strip() for side in pair.partition("="))
+        if not name or not sign:
+            raise InputError(f"--map {shown(pair)} must be FIELD=COLUMN, as in --map run_id=job.")
+        if _plain(name) not in fields and _plain(column) in fields:
+            name, column = column, name
+        if _plain(name) not in fields:
+            near = difflib.get_close_matches(name.lower(), FIELDS, 1)
+            advice = f"Did you mean {near[0]}?" if near else f"The fields are {', '.join(FIELDS)}."
+            raise InputError(f"--map {shown(pair)}: {shown(name)} is not a field. {advice}")
+        if mapping.setdefault(fields[_plain(name)], column) != column:
+            raise InputError(f"--map gives {fields[_plain(name)]} two columns. Keep one.")
+    return mapping
+
+
+def match(names: Iterable[str], mapping: Mapping[str, str]) -> dict[str, list[str]]:
+    """The columns that answer to each field, whatever their case, spaces and punctuation."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(_plain(name), []).append(name)
+    found = {}
+    for field, column in mapping.items():
+        if column and (alike := spellings.get(_plain(column))):
+            found[field] = [name for name in alike if name.strip() == column] or alike
+    # A log whose verdict is called `correct` holds no labels.
+    unwanted = {"correct"} if _plain(mapping.get("accepted", "")) == "correct" else set()
+    unwanted |= {field for field, column in mapping.items() if not column}
+    for field in (field for field in FIELDS if field not in unwanted):
+        for spelling in (field, _SYNONYMS.get(field)):
+            if spelling and field not in found and (alike := spellings.get(_plain(spelling))):
+                found[field] = alike
+    return found
+
+
+def one_each(file: str, found: Mapping[str, list[str]]) -> dict[str, str]:
+    for field, names in found.items():
+        if len(names) > 1:
+            raise InputError(
+                f"{file}: the columns {listed(names)} could each be {field}. "
+                f"Rename one, or choose with --map {field}=COLUMN."
+            )
+    return {field: names[0] for field, names in found.items()}
+
+
+def holds_only_labels(fields: Collection[str]) -> bool:
+    return "correct" in fields and "accepted" not in fields and "attempt" not in fields
+
+
+def require(where: str, fields: Collection[str], names: Collection[str], options: ImportOptions) -> None:
+    """Refuse a file that lacks a column altogether."""
+    has = f"The columns are {listed(names)}." if names else "It has no columns."
+    for field, column in options.mapping.items():
+        if column and field not in fields:
+            raise InputError(f"{where}: --map {field}={column} names a column that is not there. {has}")
+    needed = ["run_id"] if holds_only_labels(fields) else REQUIRED
+    if missing := [field for field in needed if field not in fields and not (field == "loop" and options.loop)]:
+        near = difflib.get_close_matches(missing[0], [name for name in names if name not in fields], 1)
+        raise InputError(
+            f"{where}: no column for {', '.join(missing)}. {has}\n"
+            f"Say which holds it, as in --map {missing[0]}={near[0] if near else 'COLUMN'}"
+            + (", or name the loop with --loop NAME." if "loop" in missing else ".")
+        )

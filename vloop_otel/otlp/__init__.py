@@ -1,0 +1,1 @@
+"""Events to and from OTLP, and where they are sent."""

@@ -1,0 +1,84 @@
+"""Finds our events in an OTLP logs request. `otlp_protobuf` and `otlp_json` walk its two encodings."""
+
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from vloop_otel.model.events import ATTRIBUTE_PREFIX, Event
+from vloop_otel.model.validation import CHECKS, MAX_NAME, MalformedEventError, NewerEventError, complete, refuse_newer
+
+MAX_RECORDS: Final = 100_000
+MAX_ATTRIBUTES: Final = 512
+
+FIELDS: Final = {ATTRIBUTE_PREFIX + name: name for name in CHECKS}
+KIND: Final = ATTRIBUTE_PREFIX + "kind"
+
+# An attribute becomes a field and its value, or one of these two, so that a record is read by one call of dict().
+NOT_OURS: Final = ("", None)
+FAULT: Final = "!"
+
+
+class BadRequestError(Exception):
+    """The body is not an OTLP logs request."""
+
+
+class TooLargeError(Exception):
+    """The request is over a limit; smaller ones would pass."""
+
+
+def checked(name: str, value: object) -> tuple[str, object]:
+    try:
+        value = None if value is None else CHECKS[name](value)
+    except MalformedEventError as error:
+        return FAULT, str(error)
+    return NOT_OURS if value is None else (name, value)
+
+
+@dataclass
+class Decoded:
+    events: list[Event] = field(default_factory=list)
+    ignored: int = 0  # records that are not ours
+    rejected: int = 0
+    problem: str = ""  # why the first was rejected
+    newer: NewerEventError | None = None
+    _parts: int = 0
+
+    def expect(self, parts: int) -> None:
+        """Count records, scopes and resources before they are read."""
+        self._parts += parts
+        if self._parts > MAX_RECORDS:
+            raise TooLargeError(f"A request may hold {MAX_RECORDS:,} records, scopes and resources in all.")
+
+    def reject(self, problem: str, records: int = 1) -> None:
+        self.rejected += records
+        self.problem = self.problem or problem
+
+    def keep(self, events: list[Event], problem: str) -> None:
+        """Reject all but these, for this reason."""
+        if len(events) < len(self.events):
+            self.reject(problem, len(self.events) - len(events))
+            self.events = events
+
+    def add(self, fields: dict[str, Any], service: str) -> None:
+        """Take one record's attributes, each of which has been through `checked`."""
+        if "kind" not in fields and FAULT not in fields:
+            self.ignored += 1
+            return
+        fields.pop("", None)
+        if "service" not in fields:
+            fields["service"] = service[:MAX_NAME]
+        try:
+            refuse_newer(fields.get("v"))
+            if FAULT in fields:
+                raise MalformedEventError(fields[FAULT])
+            self.events.append(complete(fields))
+        except NewerEventError as error:
+            self.newer = error
+        except MalformedEventError as error:
+            self.reject(f"the attribute {ATTRIBUTE_PREFIX}{error}")
+
+
+def fill_from_record(fields: dict[str, Any], ts: object, trace_id: object, span_id: object) -> None:
+    """A sender other than our shipper may give these only in the record's own fields."""
+    for name, value in (("ts", ts), ("trace_id", trace_id), ("span_id", span_id)):
+        if value and name not in fields:
+            fields.update([checked(name, value)])

@@ -1,0 +1,91 @@
+"""OTLP logs in JSON. Protobuf's own JSON parser is not used: it reads the specification's hex ids as base64."""
+
+from contextlib import suppress
+from typing import Any, Final
+
+import orjson
+
+from vloop_otel.otlp.decode import (
+    FIELDS,
+    KIND,
+    MAX_ATTRIBUTES,
+    BadRequestError,
+    Decoded,
+    TooLargeError,
+    checked,
+    fill_from_record,
+)
+
+_MAX_CONTAINERS: Final = 1_000_000  # an empty object takes three bytes to send and seventy to hold
+
+
+def decode_json(body: bytes) -> Decoded:
+    if body.count(b"{") + body.count(b"[") > _MAX_CONTAINERS:
+        raise TooLargeError(f"A request may hold {_MAX_CONTAINERS:,} JSON objects and arrays.")
+    try:
+        request = orjson.loads(body.removeprefix(b"\xef\xbb\xbf") or b"{}")
+    except orjson.JSONDecodeError as error:
+        raise BadRequestError(f"The body is not JSON: {error}.") from error
+    if not isinstance(request, dict):
+        raise BadRequestError("The body must be a JSON object with the key resourceLogs.")
+    decoded = Decoded()
+    for resource in _counted(decoded, request, "resourceLogs"):
+        service = _service(resource.get("resource"))
+        for scope in _counted(decoded, resource, "scopeLogs"):
+            for record in _counted(decoded, scope, "logRecords"):
+                _take(decoded, record, service)
+    return decoded
+
+
+def _counted(decoded: Decoded, parent: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    items = parent.get(key)
+    if items is None:
+        return []
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise BadRequestError(f"{key} must be an array of objects.")
+    decoded.expect(len(items))
+    return items
+
+
+def _attributes(owner: object) -> dict[str, object]:
+    pairs = owner.get("attributes") if isinstance(owner, dict) else None
+    if not isinstance(pairs, list):
+        return {}
+    return {pair["key"]: pair.get("value") for pair in pairs if type(pair) is dict and type(pair.get("key")) is str}
+
+
+def _service(resource: object) -> str:
+    name = _value(_attributes(resource).get("service.name"))
+    return name if isinstance(name, str) else ""
+
+
+def _take(decoded: Decoded, record: dict[str, Any], service: str) -> None:
+    attributes = _attributes(record)
+    if KIND not in attributes:
+        decoded.ignored += 1
+    elif len(attributes) > MAX_ATTRIBUTES:
+        decoded.reject(f"an event may have {MAX_ATTRIBUTES} attributes")
+    else:
+        fields = dict(checked(FIELDS[key], _value(value)) for key, value in attributes.items() if key in FIELDS)
+        ids = (str(record.get(key) or "").lower() for key in ("traceId", "spanId"))
+        fill_from_record(fields, _number(record.get("timeUnixNano"), int), *ids)
+        decoded.add(fields, service)
+
+
+def _value(any_value: object) -> object:
+    """The scalar inside an AnyValue. Anything else comes back as it is, for the field's check to refuse."""
+    if type(any_value) is not dict:
+        return None if any_value is None else [any_value]
+    for key, value in any_value.items():
+        if key in ("stringValue", "boolValue"):
+            return value
+        if key in ("intValue", "doubleValue"):
+            return _number(value, int if key == "intValue" else float)
+    return any_value or None
+
+
+def _number(value: object, kind: type[int] | type[float]) -> object:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return kind(value)
+    return value

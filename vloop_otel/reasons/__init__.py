@@ -1,0 +1,1 @@
+"""A rejection's text: its fingerprint, its signature, and what is scrubbed from it."""

@@ -1,0 +1,96 @@
+"""Spans, for drill-down. Nothing is counted from them, so a tracer that fails costs no event."""
+
+from types import MethodType
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.trace import Span, StatusCode, Tracer, get_current_span, set_span_in_context
+
+from vloop_otel.model.events import Event
+from vloop_otel.runtime.faults import contain
+
+# By event field, those that most spans lack. Attempts and cost have no name in the GenAI conventions.
+_RARER = {
+    "task": "vloop.task",
+    "version": "vloop.version",
+    "variant": "vloop.variant",
+    "returned_rejected": "vloop.returned_rejected",
+    "stale": "vloop.stale",
+    "usd": "vloop.usd",
+    "provider": "gen_ai.provider.name",
+    "score": "gen_ai.evaluation.score.value",
+}
+_RARER_FIELDS = frozenset(_RARER)
+_TOKENS = {
+    "input_tokens": "gen_ai.usage.input_tokens",
+    "output_tokens": "gen_ai.usage.output_tokens",
+    "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "cache_write_tokens": "gen_ai.usage.cache_creation.input_tokens",
+}
+
+
+def start(tracer: Tracer | None, name: str, parent: Context, at: int, event: Event) -> tuple[Span | None, Context]:
+    """A new span, and the context in which it is current. Its ids go into `event`."""
+    try:
+        if tracer is None:
+            span, context = None, parent
+            identity = get_current_span(parent).get_span_context()
+        else:
+            span = tracer.start_span(name, parent, start_time=at)
+            context = set_span_in_context(span, parent)
+            identity = span.get_span_context()
+        if trace_id := identity[0]:  # by position, since the properties are slow
+            event["trace_id"], event["span_id"] = trace_id.to_bytes(16).hex(), identity[1].to_bytes(8).hex()
+    except Exception as error:
+        contain("a span could not be started", error)
+        return None, parent
+    return span, context
+
+
+def end(span: Any, event: Any, at: int, tokens: bool = False) -> None:
+    """End a span with an event's fields. Leave `tokens` out where a span beneath has them, or backends sum both."""
+    if span is None:
+        return
+    try:
+        if span.is_recording():
+            attributes = {"vloop.run_id": event["run_id"], "vloop.loop": event["loop"]}
+            if "attempt" in event:
+                attributes["vloop.attempt"] = event["attempt"]
+            if "model" in event:
+                attributes["gen_ai.request.model"] = event["model"]
+            if "stage" in event:
+                attributes["gen_ai.evaluation.name"] = event["stage"]
+                attributes["gen_ai.evaluation.score.label"] = event["verdict"]
+                if explanation := event.get("reason") or event.get("template"):
+                    attributes["gen_ai.evaluation.explanation"] = explanation
+            elif "outcome" in event:
+                attributes["vloop.outcome"] = event["outcome"]
+            if not _RARER_FIELDS.isdisjoint(event):
+                attributes |= {_RARER[field]: event[field] for field in _RARER_FIELDS.intersection(event)}
+            if tokens:
+                attributes |= {name: event[field] for field, name in _TOKENS.items() if field in event}
+            if "error" in event and "error" in (event.get("verdict"), event.get("outcome")):
+                attributes["error.type"] = event["error"]
+                span.set_status(StatusCode.ERROR, event["error"])  # the type alone: a message may quote a prompt
+            _set(span, attributes)
+        span.end(at)
+    except Exception as error:
+        contain("a span could not be ended", error)
+
+
+def _set(span: Any, attributes: dict[str, object]) -> None:
+    """`set_attributes`, less the SDK's cleaning of values, which ours do not need and which is a tenth of our cost.
+
+    The method is called after all if it is not the SDK's own (a subclass, or a patch that redacts), if a limit might
+    apply, or if the SDK is built otherwise.
+    """
+    method = span.set_attributes
+    try:
+        if type(method) is MethodType and method.__func__.__globals__["__name__"] == "opentelemetry.sdk.trace":
+            held = span._attributes
+            if held.max_value_len is None and len(held._dict) + len(attributes) <= held.maxlen:
+                held._dict |= attributes
+                return
+    except (AttributeError, KeyError, TypeError):
+        pass
+    method(attributes)

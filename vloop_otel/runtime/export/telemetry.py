@@ -1,0 +1,104 @@
+"""Where one configuration sends things: events to the journal, spans to a tracer, counts to metrics."""
+
+import re
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from opentelemetry import metrics as otel_metrics
+from opentelemetry import trace
+
+from vloop_otel.model.events import Event
+from vloop_otel.model.pricing import Rates, is_priceable
+from vloop_otel.runtime.export.metrics import Metrics, for_provider
+from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.privacy import Privacy
+
+if TYPE_CHECKING:
+    from vloop_otel.runtime.shipping.delivery import Delivery
+
+_RELEASE_DATE = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
+
+
+class Listener(NamedTuple):
+    record: Callable[[Event], None]
+    stuck: Callable[[str], None]  # takes the run's id
+
+
+listeners: list[Listener] = []  # open `testing.capture()` blocks; while there is one, the journal gets nothing
+
+
+@dataclass(slots=True, kw_only=True)
+class Telemetry:
+    service: str = ""
+    delivery: "Delivery | None" = None
+    now: Callable[[], int] = time.time_ns  # nanoseconds since the epoch
+    privacy: Privacy = field(default_factory=Privacy)
+    prices: Mapping[str, Rates] = field(default_factory=dict)
+    # Until these are set, each run looks whether the program has installed global providers by now.
+    tracer: trace.Tracer | None = None
+    metrics: list[Metrics] | None = None
+
+    def find_providers(self) -> None:
+        try:
+            if self.tracer is None:
+                tracers = trace.get_tracer_provider()
+                if not isinstance(tracers, trace.ProxyTracerProvider):
+                    self.tracer = tracer_of(tracers)
+            if self.metrics is None:
+                meters = otel_metrics.get_meter_provider()
+                if not type(meters).__module__.startswith("opentelemetry.metrics"):  # the API's are placeholders
+                    self.metrics = [for_provider(meters)]
+        except Exception as error:
+            contain("the global OpenTelemetry providers could not be used", error)
+
+    def price(self, event: Event, declared_model: str) -> None:
+        """Apply the user's own prices. A response names a dated release where the user names the model."""
+        if self.prices and is_priceable(event):
+            model = event["model"]
+            rates = self.prices.get(model) or self.prices.get(_RELEASE_DATE.sub("", model))
+            if rates := rates or self.prices.get(declared_model):
+                event["usd"] = rates.cost(event)
+
+    def record(self, event: Event, counted: Event | None = None) -> None:
+        """Send an event to the journal and the metrics, which get `counted` instead where they need more."""
+        if listeners:
+            for listener in tuple(listeners):
+                listener.record(event)
+        elif self.delivery is not None:
+            self.delivery.record(event)
+        for each in self.metrics or ():
+            each.take(counted or event)
+
+
+def reading(clock: Callable[[], float]) -> Callable[[], int]:
+    """The user's clock, in nanoseconds. Raises now if it gives no time; a later failure is contained."""
+    _nanoseconds(clock())
+
+    def now() -> int:
+        try:
+            return _nanoseconds(clock())
+        except Exception as error:
+            contain("the clock callback failed", error, "The system's clock was used instead.")
+            return time.time_ns()
+
+    return now
+
+
+def _nanoseconds(seconds: float) -> int:
+    if not 0 <= seconds < 9e9:
+        raise ValueError(f"{seconds!r} is not a time in seconds since 1970")
+    return round(seconds * 1e6) * 1000  # a float of this size holds no more than microseconds
+
+
+def tracer_of(provider: trace.TracerProvider) -> trace.Tracer:
+    if hasattr(provider, "add_span_processor"):
+        from vloop_otel.runtime.usage import llm_spans  # needs the SDK, which such a provider has loaded
+
+        llm_spans.watch(provider)
+    return provider.get_tracer("vloop_otel")
+
+
+def silent() -> Telemetry:
+    return Telemetry(tracer=trace.NoOpTracer(), metrics=[])

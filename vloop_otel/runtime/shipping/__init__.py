@@ -1,0 +1,1 @@
+"""Takes events from the journal to an endpoint."""

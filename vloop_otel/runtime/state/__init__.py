@@ -1,0 +1,1 @@
+"""A run in progress: its attempts, candidates and steps."""

@@ -1,0 +1,147 @@
+"""A generate call: one event for each candidate that it makes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from opentelemetry.context import Context
+
+from vloop_otel.model.events import Event
+from vloop_otel.model.verdicts import rejection
+from vloop_otel.runtime.context import NOTHING, Scope
+from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.options import StepOptions, ask
+from vloop_otel.runtime.state.candidates import Candidate
+from vloop_otel.runtime.state.checks import record_check
+from vloop_otel.runtime.state.recording import new_id
+from vloop_otel.runtime.state.steps import Step, record_spend
+from vloop_otel.runtime.usage.responses import PLAIN, chunk_text, response_texts
+from vloop_otel.runtime.usage.spend import add
+
+_MOST_STREAMED = 4_000_000  # characters kept of a stream; a longer one gets no hash
+
+
+class Generation(Step):
+    follows_streams = True
+
+    _context = ""
+    _pieces: list[str] | None = None
+    _size = 0
+    _last_chunk: object = None
+
+    def __init__(
+        self, around: Scope, options: StepOptions, parent: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self.begin(around, options, parent, args, kwargs)
+        recording = self.recording
+        # Inside another step, such as a judge's, it is a model call of that step and makes no candidate.
+        if self.host is None:
+            with recording.lock:
+                self.attempt = recording.attempt_for_step(generating=True)
+            self._made: list[Candidate] = []
+        if recording.telemetry.privacy.content == "full":
+            self._context = recording.telemetry.privacy.call(args, kwargs)
+
+    def yielded(self, item: object) -> None:
+        try:
+            if self._pieces is None:
+                self._pieces = []
+            if self.options.candidates and self.host is None:
+                self.spend().result(item, batch=True)
+                self._make(item, self.recording.telemetry.now())  # its check may come before the next one
+                return
+            self.read_chunk(item)
+            self._last_chunk = item
+            if self._size <= _MOST_STREAMED and (text := chunk_text(item)):
+                self._pieces.append(text)
+                self._size += len(text)
+        except Exception as error:
+            contain("a chunk of a stream could not be read", error)
+
+    def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
+        if self._last_chunk is not None:
+            self.read_chunk(self._last_chunk)  # LiteLLM fills in its usage after handing it out
+        parts = self.spent(result)
+        if self.host is not None:
+            for part in parts:
+                add(self.host.spend().read, part)
+            return event
+        if parts:
+            event.update(parts[0])
+        if self._context:
+            event["context"] = self._context
+        # A stream that is closed early is a candidate: the consumer had read enough.
+        if error is None or (isinstance(error, GeneratorExit) and self._pieces is not None):
+            if not self._made:
+                for value in (result,) if type(result) is str else self._values(result):
+                    self._make(value, now)
+            self._record_candidates(event, now)
+        elif self.rejects(error):
+            event = self._refused(event, error, now)
+        else:
+            self._failed(event, error, now)
+        if len(parts) > 1:
+            record_spend(self.recording, parts[1:], self.attempt.number)
+        return event
+
+    def _refused(self, event: Event, error: BaseException, now: int) -> Event:
+        """A candidate that we never see, and its rejection."""
+        self._make(NOTHING, now)
+        self._record_candidates(event, now)
+        check = self.recording.base.copy()
+        check["stage"], check["verdict"] = "generate", "rejected"
+        check.update(self.recording.telemetry.privacy.reason(rejection(error)))
+        record_check(self.recording, self.attempt, check, self._made[-1], now)
+        return event | check
+
+    def _failed(self, event: Event, error: BaseException, now: int) -> None:
+        recording = self.recording
+        self._record_candidates(recording.base.copy(), now)  # those that it yielded first
+        self.attempt.failure = self.failure(event, error)
+        event["kind"], event["id"], event["attempt"] = "generate", new_id(), self.attempt.number
+        with recording.lock:
+            event["ts"] = recording.stamp(now)
+        recording.telemetry.record(event)
+
+    def _values(self, result: object) -> list[object]:
+        """The candidates in a result; always at least one, since the call's time and spend need an event."""
+        if result is NOTHING:
+            return ["".join(self._pieces) if self._pieces and self._size <= _MOST_STREAMED else NOTHING]
+        split, batch = self.options.candidates, result
+        try:
+            if callable(split):
+                batch = ask("candidates", split, result)
+                return (list(batch) if isinstance(batch, Iterable) else []) or [result]
+            if split and isinstance(batch, list | tuple | set | frozenset):
+                return list(batch) or [NOTHING]
+            if not isinstance(result, PLAIN) and len(texts := response_texts(result)) > 1:  # asked for with n=
+                return list(texts)
+            if split and isinstance(batch, Mapping):
+                return list(batch.values()) or [NOTHING]
+        except Exception as error:
+            contain("the candidates in a result could not be read", error, "The result counts as one.")
+        return [result]
+
+    def _make(self, value: object, now: int) -> None:
+        candidate = Candidate(new_id(), value, now)
+        self._made.append(candidate)
+        with self.recording.lock:
+            self.recording.attempts.add(self.attempt, candidate)
+
+    def _record_candidates(self, event: Event, now: int) -> None:
+        """The first candidate's event is the one given, which has the call's time and spend."""
+        recording = self.recording
+        privacy = recording.telemetry.privacy
+        for candidate in self._made:
+            if "id" in event:
+                model, event = event.get("model"), {**recording.base, "sibling": True}
+                if model:
+                    event["model"] = model
+            event["kind"], event["attempt"] = "generate", self.attempt.number
+            event["id"] = event["candidate"] = candidate.id
+            if candidate.sha:
+                event["candidate_sha"] = candidate.sha
+            if privacy.content == "full" and candidate.value is not NOTHING:
+                event["content"] = privacy.text(candidate.value if candidate.text is None else candidate.text)
+            with recording.lock:
+                event["ts"] = recording.stamp(now)
+            recording.telemetry.record(event)

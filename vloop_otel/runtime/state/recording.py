@@ -1,0 +1,239 @@
+"""One run as this process records it: its identity, its attempts, its start and its end."""
+
+import itertools
+import os
+import threading
+from typing import Any
+
+from opentelemetry.context import Context, get_current
+from opentelemetry.trace import get_current_span, set_span_in_context
+
+from vloop_otel.model.events import EVENT_VERSION, Event, Outcome, StepVerdict
+from vloop_otel.runtime.context import NOTHING, Scope, current
+from vloop_otel.runtime.export import spans
+from vloop_otel.runtime.export.telemetry import Telemetry, listeners
+from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.options import LoopOptions, text_option
+from vloop_otel.runtime.privacy import NAME_LIMIT
+from vloop_otel.runtime.state.attempts import Attempt, Attempts
+
+# By name, since their libraries may be absent: asyncio's, concurrent.futures', trio's and gevent's.
+_CANCELLATIONS = frozenset({"CancelledError", "Cancelled", "GreenletExit", "KeyboardInterrupt", "GeneratorExit"})
+# How LangGraph and pydantic-ai stop to wait for a person.
+_PAUSES = frozenset({"GraphInterrupt", "ApprovalRequired"})
+_MOST_FAILURES = 16
+_MOST_ATTEMPTS = 2**31 - 1  # some frameworks spell "no limit" as sys.maxsize
+
+_process = os.urandom(5).hex()
+_serial = itertools.count()
+
+
+def _after_fork() -> None:
+    global _process
+    _process = os.urandom(5).hex()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def new_id() -> str:
+    """An event id that no other process makes."""
+    return f"{_process}{next(_serial)}"
+
+
+class Recording(Scope):
+    __slots__ = (
+        "_counted_stuck",
+        "_details",
+        "_failures",
+        "_last_item",
+        "_process",
+        "_span",
+        "attempts",
+        "base",
+        "enclosing",
+        "ended",
+        "ends",
+        "handle",
+        "lock",
+        "marked",
+        "options",
+        "telemetry",
+        "ts",
+    )
+
+    def __init__(self, telemetry: Telemetry, options: LoopOptions) -> None:
+        self.telemetry = telemetry
+        self.options = options
+        self.lock = threading.RLock()  # a generator that is collected finishes its step wherever the thread was
+        self.attempts = Attempts(options.required_passes)
+        self.base: Event = {
+            "v": EVENT_VERSION,
+            "service": telemetry.service,
+            "loop": options.name,
+            "run_id": os.urandom(16).hex(),
+        }
+        self.ts = 0  # of the latest event
+        self.marked: Outcome | None = None
+        self.ends = True  # false for a part of a run that another process will end
+        self.ended = False
+        self.handle: Any = None  # a weak reference to the user's `Run`, once they have asked for it
+        self._details: Event = {}
+        self._failures: tuple[tuple[BaseException, StepVerdict], ...] = ()
+        self._last_item: object = NOTHING
+        self._counted_stuck = False
+        self._process = _process
+
+    @property
+    def recording(self) -> "Recording":  # type: ignore[override]
+        return self
+
+    def start(self, args: tuple[Any, ...], kwargs: dict[str, Any], parent: Context | None = None) -> None:
+        """Open the run's span and, unless this is a resumed part, record its start."""
+        telemetry, base, around = self.telemetry, self.base, current.get()
+        self.enclosing = around.spender if around is not None else None
+        now = telemetry.now()
+        base.setdefault("started_at", now)
+        if telemetry.tracer is None or telemetry.metrics is None:
+            telemetry.find_providers()
+        parent = get_current() if parent is None else parent
+        self._span, self.otel = spans.start(telemetry.tracer, f"loop {base['loop']}", parent, now, base)
+        self._describe(args, kwargs)
+        if "resumed" in base:
+            self._counted_stuck = self.attempts.stuck
+            return
+        if around is not None:
+            self._details["parent_run_id"] = around.recording.base["run_id"]
+        event = base | self._details
+        event["kind"], event["id"], event["ts"] = "start", new_id(), self.stamp(now)
+        if telemetry.delivery is not None:
+            event["process"] = telemetry.delivery.process
+        telemetry.record(event)
+
+    def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        options, details = self.options, self._details
+        if options.max_attempts is not None:
+            details["max_attempts"] = min(options.max_attempts, _MOST_ATTEMPTS)
+        if options.version is not None and (version := text_option("version", options.version, args, kwargs)):
+            details["version"] = version
+        if options.variant is not None and (variant := text_option("variant", options.variant, args, kwargs)):
+            details["variant"] = variant
+        if options.task is not None and (task := text_option("task", options.task, args, kwargs, self._task)):
+            details["task"] = task
+
+    def _task(self, value: object) -> str:
+        return self.telemetry.privacy.text(str(value), NAME_LIMIT)
+
+    def context_here(self) -> Context:
+        """The current OpenTelemetry context, baggage and all, with the run's span as its span."""
+        return set_span_in_context(get_current_span(self.otel), get_current())
+
+    def stamp(self, now: int) -> int:
+        """The time for the next event. The store orders steps by it, so it rises even if the clock does not."""
+        self.ts = now if now > self.ts else self.ts + 1
+        return self.ts
+
+    def notice_fork(self) -> None:
+        """In a forked child, this copy sees only a part of the run."""
+        if self._process is not _process:
+            self._process, self.lock = _process, threading.RLock()
+            self.base["resumed"] = True
+
+    def attempt_for_step(self, *, generating: bool) -> Attempt:
+        attempt = self.attempts.for_step(generating=generating)
+        if self.attempts.stuck:
+            self._count_stuck()
+        return attempt
+
+    def classify(self, error: BaseException) -> StepVerdict:
+        """What an exception that is no rejection means: an error, a cancellation or a pause."""
+        if isinstance(error, self.options.pauses):
+            return "paused"
+        if isinstance(error, BaseExceptionGroup):
+            kinds = {self.classify(each) for each in error.exceptions}
+            return "error" if "error" in kinds else "paused" if "paused" in kinds else "cancelled"
+        names = {kind.__name__ for kind in type(error).__mro__}
+        return "paused" if names & _PAUSES else "cancelled" if names & _CANCELLATIONS else "error"
+
+    def step_failed(self, error: BaseException, verdict: StepVerdict) -> None:
+        if not self.ended:
+            self._failures = (*self._failures[-_MOST_FAILURES:], (error, verdict))
+
+    def yielded(self, item: object) -> None:
+        self._last_item = item
+
+    def finish(self, result: object, error: BaseException | None) -> None:
+        try:
+            self.notice_fork()
+            with self.lock:
+                if self.ended:
+                    return
+                self.ended = True
+                now = self.telemetry.now()
+                event = self.base | self._details
+                event["kind"], event["id"], event["ts"] = "end", new_id(), self.stamp(now)
+                self._conclude(event, self._last_item if result is NOTHING else result, error)
+                self._failures, self._last_item = (), NOTHING
+            shown = self.base
+            if self.ends:
+                shown = event.copy()
+                shown["attempt"] = self.attempts.last.number
+                self.telemetry.record(event, shown)
+            spans.end(self._span, shown, now)
+            if self.attempts.stuck:
+                self._count_stuck()
+        except Exception as fault:
+            contain("the end of a run could not be recorded", fault)
+
+    def _conclude(self, event: Event, result: object, error: BaseException | None) -> None:
+        standing = self.attempts.close()
+        if error is not None and not self._is_return(error, standing):
+            event["error"] = type(error).__name__
+        else:
+            event["returned"], error = True, None
+            if result is not NOTHING and result is not None and self.attempts.is_rejected(result):
+                event["returned_rejected"] = True
+        event["outcome"] = self.marked or self._outcome(standing, error)
+
+    def _is_return(self, error: BaseException, standing: StepVerdict) -> bool:
+        if isinstance(error, GeneratorExit):
+            return standing == "accepted"  # the consumer had what it came for
+        return isinstance(error, SystemExit) and not error.code and not self._blamed(error)
+
+    def _outcome(self, standing: StepVerdict, error: BaseException | None) -> Outcome:
+        if error is None:
+            if standing != "unknown":
+                return "accepted" if standing == "accepted" else "exhausted"
+            last = self.attempts.last
+            if last.failure is None or (last.candidates and last.failure != "paused"):
+                return "unverified"
+            return "paused" if last.failure == "paused" else "error"
+        verdict = self.classify(error)
+        if verdict == "error" and (blamed := self._blamed(error)):
+            # A timeout cancels the step from within the run, which then fails.
+            verdict = "error" if blamed == "cancelled" and not isinstance(error, SystemExit) else blamed
+        elif verdict == "error" and standing == "rejected":
+            return "exhausted"
+        return _ENDINGS[verdict]
+
+    def _blamed(self, error: BaseException | None, depth: int = 8) -> StepVerdict | None:
+        """How the step ended whose own exception this is, or was raised from."""
+        if error is None or depth == 0:
+            return None
+        for failure, verdict in self._failures:
+            if failure is error:
+                return verdict
+        inner = error.exceptions if isinstance(error, BaseExceptionGroup) else (error.__cause__ or error.__context__,)
+        return next(filter(None, (self._blamed(each, depth - 1) for each in inner)), None)
+
+    def _count_stuck(self) -> None:
+        if not self._counted_stuck:
+            self._counted_stuck = True
+            for listener in tuple(listeners):
+                listener.stuck(self.base["run_id"])
+            for metrics in self.telemetry.metrics or ():
+                metrics.stuck(self.base["loop"])
+
+
+_ENDINGS: dict[StepVerdict, Outcome] = {"error": "error", "cancelled": "cancelled", "paused": "paused"}

@@ -1,0 +1,165 @@
+"""What a generate call and a check have in common: a span, a duration, spend, and a way to fail."""
+
+from time import perf_counter, time_ns
+from typing import Any
+
+from opentelemetry.context import Context
+
+from vloop_otel.model.events import Event, StepVerdict
+from vloop_otel.runtime.context import NOTHING, Scope
+from vloop_otel.runtime.export import spans
+from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.options import StepOptions, ask, text_option
+from vloop_otel.runtime.state.attempts import Attempt
+from vloop_otel.runtime.state.recording import Recording, new_id
+from vloop_otel.runtime.state.watch import Watch
+from vloop_otel.runtime.usage.responses import may_hold_usage, stated_usage
+from vloop_otel.runtime.usage.spend import Spend, add, amount, has_tokens, usage_fields
+
+
+class Step(Scope):
+    """The defaults below spare each step the time to set them."""
+
+    attempt: Attempt
+    done = False
+    host: "Step | None" = None  # the step that this one runs inside
+    _spend: Spend | None = None
+
+    def begin(
+        self, around: Scope, options: StepOptions, parent: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        recording = self.recording = around.recording
+        self.options = options
+        if around is not recording:
+            self.host, self.watch = around.step, around.watch
+        event = self._event = recording.base.copy()
+        if (model := options.model) is not None and (
+            type(model) is str or (model := text_option("model", model, args, kwargs))
+        ):
+            event["model"] = model
+        telemetry = recording.telemetry
+        started = self._started = telemetry.now()
+        if options.took is not NOTHING:
+            started = max(0, started - int((options.took or 0) * 1e9))
+        self._span, self.otel = spans.start(telemetry.tracer, options.span_name, parent, started, event)
+        self._began = perf_counter()  # since the system's clock may be set back
+
+    @property
+    def step(self) -> "Step | None":  # type: ignore[override]
+        return None if self.done else self
+
+    def spend(self) -> Spend:
+        """Made when it is first needed, which for most checks is never."""
+        if self._spend is None:
+            with self.recording.lock:
+                if self._spend is None:
+                    enclosing = self.host or self.watch or self.recording.enclosing
+                    self._spend = Spend(enclosing.spend() if enclosing is not None else None)
+        return self._spend
+
+    def finish(self, result: object, error: BaseException | None) -> None:
+        if self.done:
+            return
+        self.done = True
+        try:
+            clock, event = self.recording.telemetry.now, self._event
+            now = clock()
+            if (took := self.options.took) is NOTHING:
+                event["duration_s"] = (
+                    perf_counter() - self._began if clock is time_ns else max(0, now - self._started) / 1e9
+                )
+            elif took is not None:
+                event["duration_s"] = took
+            shown = self.conclude(event, result, error, now)
+            spans.end(self._span, shown, now, self._spend is not None and not self._spend.spans)
+            if self.watch is not None and "kind" in shown:
+                self.watch.saw(shown)
+        except Exception as fault:
+            contain("a step could not be recorded", fault)
+
+    def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
+        """Complete and record the step's events, and return the fields for its span."""
+        raise NotImplementedError
+
+    def echoes(self, result: object) -> bool:
+        """Whether it handed back what it was given, so that a response's tokens are not its own."""
+        return False
+
+    def rejects(self, error: BaseException) -> bool:
+        """A pause is no rejection, even under `rejects=Exception`."""
+        return isinstance(error, self.options.rejects) and self.recording.classify(error) != "paused"
+
+    def failure(self, event: Event, error: BaseException) -> StepVerdict:
+        verdict = "cancelled" if isinstance(error, SystemExit) else self.recording.classify(error)
+        event["verdict"], event["error"] = verdict, type(error).__name__
+        self.recording.step_failed(error, verdict)
+        return verdict
+
+    def read_chunk(self, chunk: object) -> None:
+        if self.options.usage is None:
+            try:
+                self.spend().chunk(chunk)
+            except Exception as error:
+                contain("a chunk of a stream could not be read", error)
+
+    def spent(self, result: object) -> list[Event]:
+        """What the step spent, by model, with the user's own prices applied."""
+        options = self.options
+        if not options.priced and self._spend is None and (type(result) is str or not may_hold_usage(result)):
+            return []
+        usd, duration = options.usd, self._event.get("duration_s")
+        try:
+            if options.usage is not None:
+                if not callable(options.usage):
+                    state(self.spend(), options.usage)
+                elif result is not NOTHING:
+                    state(self.spend(), ask("usage", options.usage, result))
+            elif may_hold_usage(result) and not self.echoes(result):
+                self.spend().result(result, batch=bool(options.candidates))
+            if callable(usd):
+                usd = None if result is NOTHING else amount(ask("usd", usd, result))
+        except Exception as error:
+            contain("usage could not be read", error, "Report it with vloop.usage().")
+        fixed = None if usd is None or callable(usd) else float(usd)
+        if options.usd_per_hour is not None and duration is not None:
+            fixed = (fixed or 0.0) + options.usd_per_hour * duration / 3600
+        parts = [] if self._spend is None else self._spend.parts()
+        for part in parts:
+            if has_tokens(part):
+                self.spend().recorded_tokens()
+            if model := self._event.get("model", ""):
+                part.setdefault("model", model)
+            if usd is not None:  # the price of the whole call, its tokens included
+                part.setdefault("usd", 0.0)
+            self.recording.telemetry.price(part, model)
+        if fixed is not None:
+            if parts and "usd" in parts[0]:
+                parts[0]["usd"] += fixed
+            else:
+                parts.insert(0, {"usd": fixed})
+        return parts
+
+
+def state(spend: Spend, given: object) -> None:
+    """Add usage that the user or an adapter hands over."""
+    if isinstance(given, Watch):
+        given.hand_over(spend)
+    elif (usage := stated_usage(given)) is not None:
+        add(spend.stated, usage_fields(usage))
+        if spend.enclosing is not None:
+            spend.enclosing.paid_elsewhere(given)
+    elif given is not None and not hasattr(given, "usage") and not hasattr(given, "usage_metadata"):
+        contain("usage was given in a form that is not known", advice="Pass a provider's response or a vloop.Usage.")
+
+
+def record_spend(recording: Recording, parts: list[Event], attempt: int, stage: str | None = None) -> None:
+    """Record spend that has no step's event to go on. With a stage it counts as verification."""
+    for part in parts:
+        with recording.lock:
+            ts = recording.stamp(recording.telemetry.now())
+        event: Event = {**recording.base, **part, "kind": "usage", "id": new_id(), "ts": ts}
+        if attempt:
+            event["attempt"] = attempt
+        if stage is not None:
+            event["stage"] = stage
+        recording.telemetry.record(event)

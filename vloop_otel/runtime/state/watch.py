@@ -1,0 +1,73 @@
+"""A stretch of a framework's code whose meaning an adapter learns only afterwards."""
+
+from typing import Self
+
+from vloop_otel.model.events import Event
+from vloop_otel.runtime.context import Scope, Tokens, enter, leave
+from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.state.recording import Recording
+from vloop_otel.runtime.usage.responses import Usage
+from vloop_otel.runtime.usage.spend import Spend, add, usage_fields
+
+
+class Watch(Scope):
+    """Gathers spend for a step that will be recorded later, and counts the decorated steps that ran meanwhile.
+
+    In its `with` block the run is current. `vloop.usage()` and LLM spans outside any step go to the watch, which
+    `run.generated`, `run.checked` or `run.spent` then takes as `usage=`.
+    """
+
+    __slots__ = ("_spend", "_tokens", "checks", "failures", "generates", "recording", "rejections")
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.generates = self.checks = 0
+        self.rejections = 0  # at gating stages
+        self.failures = 0  # steps that raised
+        self._spend = Spend(recording.enclosing.spend() if recording.enclosing is not None else None)
+        self._tokens: list[Tokens] = []
+
+    def __enter__(self) -> Self:
+        self.otel = self.recording.context_here()
+        self._tokens.append(enter(self, self.otel))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        leave(self._tokens.pop())
+
+    @property
+    def watch(self) -> Self:  # type: ignore[override]
+        return self
+
+    def spend(self) -> Spend:
+        return self._spend
+
+    def read(self, response: object) -> None:
+        """Add what the framework reports: a response or a `vloop.Usage`. Anything else is ignored."""
+        try:
+            with self.recording.lock:
+                if isinstance(response, Usage):
+                    add(self._spend.read, usage_fields(response))
+                else:
+                    self._spend.result(response, batch=True)
+        except Exception as error:
+            contain("usage could not be read", error)
+
+    def saw(self, event: Event) -> None:
+        """Count a decorated step that has ended, by the event that sums it up."""
+        with self.recording.lock:
+            self.generates += event["kind"] == "generate" or event.get("stage") == "generate"
+            self.checks += event["kind"] == "check"
+            self.rejections += event.get("verdict") == "rejected" and "advisory" not in event
+            self.failures += "error" in event
+
+    def hand_over(self, spend: Spend) -> None:
+        """Move what was gathered to a step's spend."""
+        with self.recording.lock:
+            own = self._spend
+            if own.tokens_inside:  # the framework reports those same calls
+                own.read = []
+            for part in own.parts():
+                add(spend.stated, part)
+            spend.spans = own.spans
+            own.stated, own.read, own.spans = [], [], []

@@ -1,0 +1,248 @@
+"""The user's handle on a run, for a loop with no function to decorate and for frameworks that offer hooks."""
+
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from types import TracebackType
+from typing import Self
+
+from opentelemetry.context import Context
+
+from vloop_otel.model.events import VerifierKind
+from vloop_otel.runtime import config
+from vloop_otel.runtime.context import NOTHING, Tokens, current, enter, leave
+from vloop_otel.runtime.export.telemetry import silent
+from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.options import Exceptions, LoopOptions, StepOptions
+from vloop_otel.runtime.privacy import clean_name
+from vloop_otel.runtime.state import carrier as carriers
+from vloop_otel.runtime.state.checks import Check
+from vloop_otel.runtime.state.generation import Generation
+from vloop_otel.runtime.state.recording import Recording
+from vloop_otel.runtime.state.steps import record_spend, state
+from vloop_otel.runtime.state.watch import Watch
+from vloop_otel.runtime.usage.spend import Spend, amount, has_tokens
+
+
+class Run:
+    """One execution of a loop. Get one from `vloop.run`, `vloop.resume` or `vloop.current_run`.
+
+    Its methods may be called from any thread, and do not raise.
+    """
+
+    def __init__(self, recording: Recording, *, started: bool = False, parent: Context | None = None) -> None:
+        self._recording = recording
+        self._started = started
+        self._parent = parent
+        self._tokens: list[Tokens] = []
+        recording.handle = weakref.ref(self)
+
+    @property
+    def id(self) -> str:
+        """What `vloop.label` takes, and the store's `run_id`."""
+        return self._recording.base["run_id"]
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self._recording.options.name!r}>"
+
+    def __enter__(self) -> Self:
+        recording = self._open()
+        self._tokens.append(enter(recording, recording.otel))
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        leave(self._tokens.pop())
+        self.end(error=error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def start(self) -> Self:
+        """Open the run without making it current. `end` closes it."""
+        self._open()
+        return self
+
+    def end(self, result: object = NOTHING, *, error: BaseException | None = None) -> None:
+        """End the run with what it returned or raised. Only the first call counts."""
+        self._open().finish(result, error)
+
+    @contextmanager
+    def active(self) -> Iterator[Self]:
+        """Make the run and its span current for a block, without ending it afterwards."""
+        recording = self._open()
+        tokens = enter(recording, recording.context_here())
+        try:
+            yield self
+        finally:
+            leave(tokens)
+
+    def watch(self) -> Watch:
+        """For adapters: a `with` block like `active`, which gathers the spend of a step that is recorded after it."""
+        return Watch(self._open())
+
+    def attempt(self) -> AbstractContextManager[None]:
+        """Have the next step open a new attempt. As a `with` block, all the steps inside it are one attempt."""
+        recording = self._open()
+        with recording.lock:
+            recording.attempts.over = True
+        return _holding(recording)
+
+    def escalate(self) -> None:
+        """Say that the loop hands the task over. The run's outcome will be `escalated`."""
+        self._recording.marked = "escalated"
+
+    def pause(self) -> None:
+        """Say that the run stops to wait for a person. Its outcome will be `paused`, until a resumed part ends it."""
+        self._recording.marked = "paused"
+
+    def carrier(self) -> dict[str, str]:
+        """What `vloop.resume` needs to go on with this run in another process. It survives JSON and HTTP headers."""
+        return carriers.write(self._open())
+
+    def generated(
+        self,
+        candidate: object = NOTHING,
+        *,
+        model: str | None = None,
+        usage: object = None,
+        duration_s: float | None = None,
+        error: BaseException | None = None,
+    ) -> None:
+        """Record a generate call that is over. `usage` is a provider's response or a `vloop.Usage`."""
+        try:
+            recording = self._open()
+            options = StepOptions(
+                phase="generate", name=recording.options.name, model=_name(model), took=amount(duration_s)
+            )
+            step = Generation(recording, options, recording.otel, (), {})
+            self._state(step.spend(), usage)
+            step.finish(candidate, error)
+        except Exception as fault:
+            contain("a step could not be recorded", fault)
+
+    def checked(
+        self,
+        verdict: object = None,
+        *,
+        stage: str = "verify",
+        candidate: object = NOTHING,
+        kind: VerifierKind = "code",
+        gate: bool = True,
+        model: str | None = None,
+        usage: object = None,
+        duration_s: float | None = None,
+        error: BaseException | None = None,
+    ) -> None:
+        """Record a check that is over. `verdict` is anything that a verifier may return; `error` means it crashed."""
+        try:
+            recording = self._open()
+            stage, model = _name(stage) or "verify", _name(model)
+            options = StepOptions(
+                phase="verify", name=stage, kind=kind, gate=gate, model=model, took=amount(duration_s)
+            )
+            arguments = () if candidate is NOTHING else (candidate,)
+            step = Check(recording, options, recording.otel, arguments, {})
+            self._state(step.spend(), usage)
+            step.finish(verdict, error)
+        except Exception as fault:
+            contain("a step could not be recorded", fault)
+
+    def spent(self, usage: object, *, model: str | None = None) -> None:
+        """Record spend that is no attempt, such as a round of tool calls. It counts as generation."""
+        try:
+            recording, name = self._open(), _name(model) or ""
+            spend = Spend(recording.enclosing.spend() if recording.enclosing is not None else None)
+            self._state(spend, usage)
+            for part in spend.stated:
+                if name:
+                    part.setdefault("model", name)
+                recording.telemetry.price(part, name)
+            if any(map(has_tokens, spend.stated)):
+                spend.recorded_tokens()
+            with recording.lock:
+                attempts = recording.attempts
+                attempt = recording.attempt_for_step(generating=False) if attempts.held else attempts.last
+            record_spend(recording, spend.stated, attempt.number)
+        except Exception as fault:
+            contain("usage could not be read", fault, "Pass a provider's response or a vloop.Usage.")
+
+    def _open(self) -> Recording:
+        recording = self._recording
+        recording.notice_fork()
+        with recording.lock:
+            if not self._started:
+                self._started = True
+                recording.start((), {}, self._parent)
+        return recording
+
+    @staticmethod
+    def _state(spend: Spend, usage: object) -> None:
+        try:
+            state(spend, usage)
+        except Exception as fault:
+            contain("usage could not be read", fault, "Pass a provider's response or a vloop.Usage.")
+        if spend.stated and spend.enclosing is not None:  # the same call's span may have started under that step
+            spend.enclosing.trusts_spans = False
+
+
+def _name(value: object) -> str | None:
+    """A name that comes from a framework at run time is mended, not refused."""
+    return "".join(filter(str.isprintable, clean_name(value))).strip() or None if value else None
+
+
+@contextmanager
+def _holding(recording: Recording) -> Iterator[None]:
+    with recording.lock:
+        recording.attempts.held += 1
+    try:
+        yield
+    finally:
+        with recording.lock:
+            recording.attempts.held -= 1
+
+
+def run(
+    name: str,
+    *,
+    max_attempts: int | None = None,
+    required_passes: int = 1,
+    version: str | int | None = None,
+    variant: str | int | None = None,
+    task: object = None,
+    pauses: Exceptions = (),
+) -> Run:
+    """A run of the loop `name`, for a `with` block. It takes the options of `vloop.loop`."""
+    options = LoopOptions(name, max_attempts, required_passes, version, variant, task, pauses)
+    return Run(Recording(config.active(), options))
+
+
+def resume(carrier: Mapping[str, str], *, ends: bool | None = None) -> Run:
+    """Go on with a run of another process, from its `run.carrier()`.
+
+    The part records the run's end if `ends` is true, and by default if the run was paused. Otherwise the process
+    that began the run ends it.
+    """
+    try:
+        recording, parent = carriers.read(config.active(), carrier, ends)
+    except Exception as error:
+        advice = "Give vloop.resume() what run.carrier() returned. The steps of this part are not counted."
+        contain("a carrier could not be read", error, advice)
+        recording, parent = Recording(silent(), LoopOptions("unknown")), None
+        recording.base["resumed"], recording.ends = True, False
+    return Run(recording, parent=parent)
+
+
+def current_run() -> Run | None:
+    """The innermost run that is current here, or None outside any."""
+    scope = current.get()
+    if scope is None:
+        return None
+    handle: Run | None = scope.recording.handle and scope.recording.handle()
+    return handle or Run(scope.recording, started=True)
