@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.support.traffic import DAY, HOUR, MONDAY, Runs, arrivals, play, write
 from vloop_otel.monitor.detect.evaluate import backtest
-from vloop_otel.monitor.detect.options import defaults
+from vloop_otel.monitor.settings.alerts import defaults
 from vloop_otel.monitor.store import open_store
 from vloop_otel.monitor.store.derive import refresh
 

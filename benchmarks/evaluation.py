@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from vloop_otel.monitor.detect.evaluate import evaluate
-from vloop_otel.monitor.detect.options import defaults
+from vloop_otel.monitor.settings.alerts import defaults
 from vloop_otel.monitor.store import Store, open_store
 
 HOUR, DAY = 3600, 86400

@@ -30,9 +30,9 @@ AlertmanagerOption = Annotated[
 def pager_for(settings: "Settings", alertmanagers: list[str] | None, own_url: str | None = None) -> "Pager":
     """The notifiers of vloop.toml and of --alertmanager, which takes the place of the one named `alertmanager`."""
     from vloop_otel.monitor.alerts.incident import Links
-    from vloop_otel.monitor.notify.options import AlertmanagerOptions, web_address
     from vloop_otel.monitor.notify.pager import Pager
     from vloop_otel.monitor.notify.services import build_notifiers
+    from vloop_otel.monitor.settings.notifiers import AlertmanagerOptions, web_address
 
     options = dict(settings.notifiers)
     for number, url in enumerate(alertmanagers or (), 1):

@@ -15,8 +15,8 @@ def play(directory: Path, *, now: float | None = None, days: float = 7) -> None:
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("VLOOP_", "OTEL_", "PROMETHEUS_"))}
     with subprocess.Popen(command, env=environment) as application:
         from vloop_otel.monitor.detect.evaluate import evaluate
-        from vloop_otel.monitor.detect.options import defaults
         from vloop_otel.monitor.ingest.journal import take_journal
+        from vloop_otel.monitor.settings.alerts import defaults
         from vloop_otel.monitor.store import open_store
         from vloop_otel.monitor.store.derive import refresh
 

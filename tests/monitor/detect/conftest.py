@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import traffic
 from vloop_otel.monitor.detect.evaluate import backtest
-from vloop_otel.monitor.detect.options import defaults
+from vloop_otel.monitor.settings.alerts import defaults
 from vloop_otel.monitor.store import open_store
 from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.monitor.store.write import write_events

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.traffic import DAY, HOUR, MONDAY, arrivals, play
-from vloop_otel.monitor.detect.options import AlertOptions
+from vloop_otel.monitor.settings.alerts import AlertOptions
 
 
 def loops():

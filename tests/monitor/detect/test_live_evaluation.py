@@ -10,7 +10,7 @@ from tests.support.series import attempts_series
 from tests.support.traffic import DAY, HOUR, MONDAY, Runs, arrivals, play
 from vloop_otel.monitor.alerts import state
 from vloop_otel.monitor.detect.evaluate import accept, backtest, evaluate
-from vloop_otel.monitor.detect.options import AlertOptions, defaults
+from vloop_otel.monitor.settings.alerts import AlertOptions, defaults
 from vloop_otel.monitor.store.derive import refresh
 
 

@@ -7,9 +7,9 @@ import pytest
 
 from tests.support.needs import ROOT
 from vloop_otel.model.errors import InputError
-from vloop_otel.monitor.detect.options import AlertOptions
-from vloop_otel.monitor.notify.options import AlertmanagerOptions, PagerDutyOptions
 from vloop_otel.monitor.settings import Retention, Settings, load_settings
+from vloop_otel.monitor.settings.alerts import AlertOptions
+from vloop_otel.monitor.settings.notifiers import AlertmanagerOptions, PagerDutyOptions
 
 SAMPLE = """\
 # Réglages de l'équipe

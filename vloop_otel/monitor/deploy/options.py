@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from vloop_otel.monitor.detect.options import AlertOptions
+from vloop_otel.monitor.settings.alerts import AlertOptions
 
 Contact = Literal["pagerduty", "slack", "webhook"]
 

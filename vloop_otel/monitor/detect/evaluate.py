@@ -13,8 +13,8 @@ from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import down
 from vloop_otel.monitor.detect.data.source import History, Source
 from vloop_otel.monitor.detect.judge.schedule import LOOKBACK_S, Normal
-from vloop_otel.monitor.detect.options import OptionsFor
 from vloop_otel.monitor.detect.replay import Replay, acceptable
+from vloop_otel.monitor.settings.alerts import OptionsFor
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.selection import Selection
 

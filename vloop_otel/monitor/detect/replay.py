@@ -18,9 +18,9 @@ from vloop_otel.monitor.detect.judge.recovery import recoveries
 from vloop_otel.monitor.detect.judge.rules import BY_ID, RETRIED, RULES, UNACCEPTED, Rise, Rule
 from vloop_otel.monitor.detect.judge.schedule import INSTANT, LOOKBACK_S, Normal, Schedule
 from vloop_otel.monitor.detect.judge.watch import Watch
-from vloop_otel.monitor.detect.options import AlertOptions
 from vloop_otel.monitor.detect.stats.caps import Attempts, freed_by_higher_cap, lost_to_lower_cap
 from vloop_otel.monitor.detect.stats.windows import minutes_from
+from vloop_otel.monitor.settings.alerts import AlertOptions
 
 
 @dataclass

@@ -8,9 +8,9 @@ from vloop_otel.monitor.alerts.incident import Links
 from vloop_otel.monitor.alerts.state import last_evaluated, monitor_down, statuses
 from vloop_otel.monitor.doctor.finding import Finding
 from vloop_otel.monitor.notify.ledger import read_notifications
-from vloop_otel.monitor.notify.options import VARIABLE, PagerDutyOptions, SlackOptions
 from vloop_otel.monitor.notify.services import Alertmanager, build_notifiers
 from vloop_otel.monitor.settings import Settings
+from vloop_otel.monitor.settings.notifiers import VARIABLE, PagerDutyOptions, SlackOptions
 from vloop_otel.monitor.store import Store
 
 _START = "Start `vloop serve`, or run `vloop check` from cron."

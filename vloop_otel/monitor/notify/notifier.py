@@ -13,7 +13,7 @@ import httpx
 
 from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.alerts.incident import Incident, Links
-from vloop_otel.monitor.notify.options import VARIABLE, NotifierOptions, expand, web_address
+from vloop_otel.monitor.settings.notifiers import VARIABLE, NotifierOptions, expand, web_address
 from vloop_otel.otlp.retry_after import retry_after
 
 TIMEOUT_S = 10.0

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 from vloop_otel.model.units import duration, iso
 from vloop_otel.monitor.alerts.incident import Incident, Links
 from vloop_otel.monitor.notify.notifier import Notifier, cut
-from vloop_otel.monitor.notify.options import AlertmanagerOptions, NotifierOptions, PagerDutyOptions
+from vloop_otel.monitor.settings.notifiers import AlertmanagerOptions, NotifierOptions, PagerDutyOptions
 
 _MAX_DESCRIPTION = 16_000
 

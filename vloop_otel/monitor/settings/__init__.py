@@ -9,9 +9,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import DAY, parse_duration
-from vloop_otel.monitor.detect.options import AlertOptions
-from vloop_otel.monitor.notify.options import NotifierOptions, WebAddress
+from vloop_otel.monitor.settings.alerts import AlertOptions
 from vloop_otel.monitor.settings.file import read_settings
+from vloop_otel.monitor.settings.notifiers import NotifierOptions, WebAddress
 
 
 def _seconds(value: object) -> int:

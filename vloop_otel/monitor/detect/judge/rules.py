@@ -7,8 +7,8 @@ import numpy as np
 
 from vloop_otel.model.catalog.alerts import BY_NAME, Severity
 from vloop_otel.model.units import DAY, HOUR
-from vloop_otel.monitor.detect.options import AlertOptions
 from vloop_otel.monitor.detect.stats.baseline import Family, Values
+from vloop_otel.monitor.settings.alerts import AlertOptions
 
 SEGMENTS = ("model", "version", "variant", "service")
 

@@ -11,10 +11,10 @@ from vloop_otel.monitor.detect.data.frame import Array, Frame, down
 from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, SEGMENTS, Limit, Rise, Rule
 from vloop_otel.monitor.detect.judge.schedule import Schedule
 from vloop_otel.monitor.detect.judge.signals import Signal, Signals, worth_testing
-from vloop_otel.monitor.detect.options import AlertOptions
 from vloop_otel.monitor.detect.stats.baseline import Baseline, Family, Values, fit
 from vloop_otel.monitor.detect.stats.caps import Attempts
 from vloop_otel.monitor.detect.stats.windows import LONGEST_S, Windows
+from vloop_otel.monitor.settings.alerts import AlertOptions
 
 _MONTH = 30 * DAY
 # Overlapping windows give a healthy loop more chances to page than separate ones would. Set by simulation.
