@@ -5,7 +5,7 @@ default: empty text, zero, false, or unknown for the fields in `NULLABLE`. In OT
 `vloop.<field>`; in the store it is the column of that name.
 """
 
-from typing import Final, Literal, TypedDict, get_args
+from typing import Final, Literal, NamedTuple, TypedDict, get_args
 
 EVENT_VERSION: Final = 1
 ATTRIBUTE_PREFIX: Final = "vloop."
@@ -100,3 +100,39 @@ class Event(TypedDict, total=False):
 
 
 NULLABLE: Final = frozenset({"duration_s", "input_tokens", "output_tokens", "usd", "score"})
+
+MAX_TIME: Final = 4_102_444_800 * 10**9  # the year 2100; ClickHouse's DateTime ends soon after
+MAX_COUNT: Final = 2**32 - 1
+
+
+class Range(NamedTuple):
+    """The values that a numeric field may have in the store, both ends included."""
+
+    least: float
+    most: float
+
+    def sql(self, value: str) -> str:
+        """The condition that `value` is in the range. It is false for NaN."""
+        return f"{value} BETWEEN {self.least} AND {self.most}"
+
+
+# Outside its range a measure is stored as unknown, and its step still counts.
+MEASURES: Final = {
+    "duration_s": Range(0, 366 * 86_400),
+    "usd": Range(0, 1_000_000),
+    "score": Range(-1e100, 1e100),  # any scale will do, so long as sums of squares stay finite
+    "input_tokens": Range(0, MAX_COUNT),
+    "output_tokens": Range(0, MAX_COUNT),
+    "cached_tokens": Range(0, MAX_COUNT),
+    "cache_write_tokens": Range(0, MAX_COUNT),
+    "max_attempts": Range(0, MAX_COUNT),
+}
+# The other fields say where and how an event counts, so one that is outside its range refuses the event.
+RANGES: Final = MEASURES | {
+    "v": Range(1, EVENT_VERSION),
+    "ts": Range(1, MAX_TIME),
+    "started_at": Range(0, MAX_TIME),
+    "attempt": Range(0, 100_000),
+    "required_passes": Range(0, MAX_COUNT),
+    "count": Range(0, MAX_COUNT),
+}

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any, Final, cast, get_args
 
 from vloop_otel.model.events import EVENT_VERSION, KINDS, Event
+from vloop_otel.model.events import MAX_COUNT as MAX_COUNT
+from vloop_otel.model.events import MAX_TIME as MAX_TIME
 
 MAX_NAME: Final = 1024
 MAX_TEXT: Final = 65_536
@@ -12,8 +14,6 @@ LONG_FIELDS: Final = frozenset({"reason", "template", "context", "content"})
 # Cutting one of these could merge two runs or events, so a long one is refused instead.
 ID_FIELDS: Final = frozenset({"id", "run_id", "process"})
 TIME_FIELDS: Final = frozenset({"ts", "started_at"})
-MAX_TIME: Final = 4_102_444_800 * 10**9  # the year 2100; ClickHouse's DateTime ends soon after
-MAX_COUNT: Final = 2**32 - 1
 
 _OF_ANY_EVENT: Final = ("v", "kind", "id", "ts")
 _OUTSIDE_A_RUN: Final = {"label": ("run_id",), "exit": ("process",), "loss": ()}
