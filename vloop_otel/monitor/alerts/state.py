@@ -17,7 +17,7 @@ _LEAST_OUTAGE_S = 300
 
 def firing(store: Store, now: float | None = None) -> list[Alert]:
     """The alerts that fire, oldest first. Given the time, MonitorDown too if a regular heartbeat has stopped."""
-    alerts = _read(store, "resolved_at IS NULL")
+    alerts = read_alerts(store, "resolved_at IS NULL")
     down = None if now is None else monitor_down(store, now)
     return [*alerts, down] if down else alerts
 
@@ -27,7 +27,7 @@ def history(store: Store, since: float | None = None, loop: str | None = None) -
     conditions = ["1" if loop is None else "loop = {loop:String}"]
     if since is not None:
         conditions.append("(resolved_at IS NULL OR toFloat64(resolved_at) >= {since:Float64})")
-    return _read(store, " AND ".join(conditions), loop=loop or "", since=since or 0)
+    return read_alerts(store, " AND ".join(conditions), loop=loop or "", since=since or 0)
 
 
 def save(store: Store, alerts: Iterable[Alert]) -> None:
@@ -85,7 +85,7 @@ def moment(seconds: float) -> datetime:
 _TEXTS = ("name", "loop", "subject", "severity", "summary", "explanation")
 
 
-def _read(store: Store, where: str, **params: Any) -> list[Alert]:
+def read_alerts(store: Store, where: str, **params: Any) -> list[Alert]:
     rows = store.rows(f"SELECT * FROM alerts FINAL WHERE {where} ORDER BY fired_at, incident != id, id", **params)
     return [
         Alert(
