@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
+from vloop_otel.model.dimensions import DIMENSION_NAMES
+from vloop_otel.monitor.store.figures import HAS_ENDED
+
 _RUN_KEYS = {
     "loop": "loop",
     "slot": "toStartOfMinute(ended_at)",
     "started": "toStartOfMinute(started_at)",
-    **{name: name for name in ("service", "model", "version", "variant")},
+    **{name: name for name in DIMENSION_NAMES},
 }
-_ENDED = "outcome != 'running'"
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ _RUNS = Rollup(
         **_sums("candidates", "input_tokens", "output_tokens", "unpriced_steps"),
         **_sums("generate_usd", "verify_usd", "discarded_usd", "stuck_usd", "generate_s", "verify_s", "duration_s"),
     },
-    _ENDED,
+    HAS_ENDED,
 )
 _STAGES = Rollup(
     "stages_1m",
@@ -75,7 +77,7 @@ _STAGES = Rollup(
         "usd": "sum(checks.usd)",
         "duration_s": "sum(checks.duration_s)",
     },
-    _ENDED,
+    HAS_ENDED,
     "runs FINAL ARRAY JOIN checks",
 )
 _STUCK_ON_IT = "nth = 1 AND stuck AND cause = stuck_fingerprint"
@@ -89,7 +91,7 @@ _REASONS = Rollup(
         "stuck_runs": f"countIf({_STUCK_ON_IT})",
         "stuck_usd": f"sumIf(stuck_usd, {_STUCK_ON_IT})",
     },
-    f"{_ENDED} AND verdict = 'rejected'",
+    f"{HAS_ENDED} AND verdict = 'rejected'",
     """runs FINAL ARRAY JOIN
         checks.stage AS stage, checks.advisory AS advisory, checks.verdict AS verdict, checks.fingerprint AS cause,
         checks.template AS template, arrayEnumerateUniq(checks.fingerprint, checks.verdict) AS nth""",

@@ -1,7 +1,21 @@
 """Which runs a question is about, as SQL."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
+
+from vloop_otel.model.dimensions import DIMENSION_NAMES
+from vloop_otel.model.errors import InputError
+from vloop_otel.model.units import HOUR, MINUTE
+
+KEYS = ("loop", *DIMENSION_NAMES)
+
+
+def key_sql(key: str) -> str:
+    """A key to filter or group by, as an expression on `runs` and on every rollup."""
+    if key not in KEYS:
+        raise InputError(f"Runs have no {key!r}. Choose from: {', '.join(KEYS)}.")
+    return key
 
 
 @dataclass(frozen=True)
@@ -11,20 +25,28 @@ class Selection:
     loop: str | None = None
     since: float | None = None
     until: float | None = None
+    matching: Mapping[str, str] = field(default_factory=dict)  # the value that each of these dimensions must have
 
     @property
     def params(self) -> dict[str, Any]:
-        return {"loop": self.loop or ""}
+        return {"loop": self.loop or ""} | {
+            f"match{place}": value for place, value in enumerate(self.matching.values())
+        }
 
-    def rollup(self, name: str, step: int = 3600) -> str:
+    def rollup(self, name: str, step: int = HOUR) -> str:
         """A `FROM ... WHERE ...` clause on the coarsest rollup (`runs`, `stages`, `reasons`) that is still exact."""
-        hourly = all(int(edge or 0) // 60 % 60 == 0 for edge in (self.since, self.until, step))
+        hourly = all(int(edge or 0) % HOUR < MINUTE for edge in (self.since, self.until, step))
         return f"FROM {name}_{'1h' if hourly else '1m'} FINAL WHERE {self.where('slot')}"
 
-    def where(self, column: str = "ended_at") -> str:
-        """A condition on `runs`, or on another table with `loop` and this time column. It needs `params`."""
-        conditions = ["1" if self.loop is None else "loop = {loop:String}"]
-        for edge, sign in ((self.since, ">="), (self.until, "<")):
-            if edge is not None:
-                conditions.append(f"{column} {sign} toDateTime({int(edge) // 60 * 60})")
-        return " AND ".join(conditions)
+    def where(self, time: str = "ended_at") -> str:
+        """A condition on `runs`, or on another table with the dimensions and this time column. It needs `params`."""
+        conditions = [f"{key_sql(key)} = {{match{place}:String}}" for place, key in enumerate(self.matching)]
+        if self.loop is not None:
+            conditions.append("loop = {loop:String}")
+        return " AND ".join([*conditions, self.period(time)])
+
+    def period(self, time: str = "ended_at") -> str:
+        """The condition on time alone."""
+        edges = ((">=", self.since), ("<", self.until))
+        bounds = [f"{time} {sign} toDateTime({int(at) // MINUTE * MINUTE})" for sign, at in edges if at is not None]
+        return " AND ".join(bounds) or "1"

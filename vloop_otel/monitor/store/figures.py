@@ -1,0 +1,62 @@
+"""The SQL of each figure, for the report, the console, /metrics, the detectors and Grafana's panels.
+
+These are plain expressions with no parameters. An unknown figure is NULL, never zero. ClickHouse lets an alias hide
+a column, so do not select one under the name of a column that it reads: `sum(runs) AS runs` breaks its neighbours.
+"""
+
+
+def ratio(part: str, whole: str) -> str:
+    return f"{part} / nullIf({whole}, 0)"
+
+
+def known_sum(first: str, second: str) -> str:
+    """The sum of whichever are known, and unknown if neither is."""
+    return f"coalesce({first} + {second}, {first}, {second})"
+
+
+def spend(generate: str = "generate_usd", verify: str = "verify_usd") -> str:
+    return known_sum(generate, verify)
+
+
+def priced(generate: str = "generate_usd", verify: str = "verify_usd", unpriced: str = "unpriced_steps") -> str:
+    """Whether the spend means anything. The checks' cost alone would pass for a bargain if generation has no price."""
+    return f"({generate} IS NOT NULL OR {verify} IS NOT NULL AND {unpriced} = 0)"
+
+
+# On one row of `runs`, or of its rollups.
+HAS_ENDED = "outcome != 'running'"
+IS_ACCEPTED = "outcome = 'accepted'"
+IS_FIRST_PASS = f"{IS_ACCEPTED} AND attempts <= 1"
+IS_PRICED = priced()
+ROW_USD = spend()
+ROW_USD_OR_ZERO = f"ifNull({ROW_USD}, 0)"
+
+# On one row of `runs`: an array, with zero for an attempt whose cost is unknown.
+ATTEMPT_USD = f"arrayMap((g, v) -> ifNull({spend('g', 'v')}, 0), by_attempt.generate_usd, by_attempt.verify_usd)"
+
+# Over rows of `runs_1m` or `runs_1h`.
+RUNS = "sum(runs)"
+ATTEMPTS = "sum(attempts * runs)"
+ACCEPTED = f"sumIf(runs, {IS_ACCEPTED})"
+FIRST_PASSES = f"sumIf(runs, {IS_FIRST_PASS})"
+STUCK_RUNS = "sum(stuck_runs)"
+GENERATE_USD = "sum(generate_usd)"
+VERIFY_USD = "sum(verify_usd)"
+SPEND = spend(GENERATE_USD, VERIFY_USD)
+MEAN_ATTEMPTS = ratio(ATTEMPTS, RUNS)
+ACCEPTANCE = ratio(ACCEPTED, RUNS)
+FIRST_PASS = ratio(FIRST_PASSES, RUNS)
+STUCK_SHARE = ratio(STUCK_RUNS, RUNS)
+USD_PER_ACCEPTED = ratio(f"if({priced(GENERATE_USD, VERIFY_USD, 'sum(unpriced_steps)')}, {SPEND}, NULL)", ACCEPTED)
+PRICE_RATIO = ratio(GENERATE_USD, VERIFY_USD)
+LATENCY_RATIO = ratio("sum(generate_s)", "sum(verify_s)")
+# Where the rows are joined to `baselines`, with its `mean_attempts` as `baseline`: each hour weighs as its runs do.
+BASELINE = ratio("sum(baseline * runs)", "sumIf(runs, baseline IS NOT NULL)")
+
+
+def per_run(column: str) -> str:
+    return ratio(f"sum({column})", RUNS)
+
+
+# Over rows of `stages_1m` or `stages_1h`.
+MEAN_CHECK_S = ratio("sum(duration_s)", "sum(checks)")
