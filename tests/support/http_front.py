@@ -3,15 +3,15 @@
 Run as `python -m tests.support.http_front FOLDER PORT`. It prints its port once it listens.
 """
 
-import gzip
 import re
 import sys
 import tempfile
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import chdb
+
+from tests.support.http import MockServer
 
 TRANSPORT = {
     *("query", "database", "query_id", "session_id", "wait_end_of_query", "client_protocol_version"),
@@ -50,43 +50,26 @@ def answer(folder, options, body):
         connection.close()
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
+class Front(MockServer):
+    def __init__(self, folder, port):
+        super().__init__(port=port)
+        self.folder = folder
 
-    def do_POST(self):
-        options = dict(parse_qsl(urlsplit(self.path).query, keep_blank_values=True))
-        body = self.read_body()
+    def respond(self, request):
+        self.requests.clear()  # no one reads them, and a session makes very many
+        self.accepted.clear()
+        options = dict(parse_qsl(urlsplit(request.path).query, keep_blank_values=True))
         try:
-            status, reply = 200, answer(self.server.folder, options, body)
+            return 200, {}, answer(self.folder, options, request.body)
         except Exception as error:
-            status, reply = 500, str(error).encode()
-        self.send_response(status)
-        if status == 500 and (code := re.search(rb"Code: (\d+)", reply)):
-            self.send_header("X-ClickHouse-Exception-Code", code[1].decode())
-        self.send_header("Content-Length", str(len(reply)))
-        self.end_headers()
-        self.wfile.write(reply)
-
-    do_GET = do_POST
-
-    def read_body(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        if self.headers.get("Transfer-Encoding") == "chunked":
-            while size := int(self.rfile.readline(), 16):
-                body += self.rfile.read(size + 2)[:-2]
-            self.rfile.readline()
-        return gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body
-
-    def log_message(self, *_):
-        pass
+            code = re.search(r"Code: (\d+)", str(error))
+            return 500, {"X-ClickHouse-Exception-Code": code[1]} if code else {}, str(error)
 
 
 if __name__ == "__main__":
     config = Path(f"{sys.argv[1]}.xml")
     config.write_text(ONE_NODE)
     keeps_the_engine_open = chdb.connect(f"{sys.argv[1]}?config-file={config}")
-    server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler)
-    server.folder = sys.argv[1]
-    print(server.server_port, flush=True)
-    server.serve_forever()
+    front = Front(sys.argv[1], int(sys.argv[2])).start()
+    print(front.port, flush=True)
+    front.stopped.wait()

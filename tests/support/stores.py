@@ -11,12 +11,14 @@ import pytest
 
 from tests.support.needs import ROOT
 
+OLDER_ENGINE = os.environ.get("VLOOP_TEST_ENGINE")  # see older_engine/
+
 
 class HttpClickHouse:
     """chdb behind an HTTP front in a process of its own. After `stop`, `start` brings the same data back."""
 
-    def __init__(self, folder):
-        self.folder, self.port = folder, 0
+    def __init__(self, folder, python=None):
+        self.folder, self.port, self.python = folder, 0, python or OLDER_ENGINE or sys.executable
         self.start()
 
     @property
@@ -24,7 +26,7 @@ class HttpClickHouse:
         return f"http://127.0.0.1:{self.port}/vloop"
 
     def start(self):
-        command = [sys.executable, "-m", "tests.support.http_front", str(self.folder), str(self.port)]
+        command = [self.python, "-E", "-m", "tests.support.http_front", str(self.folder), str(self.port)]
         self.process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE)
         self.port = int(self.process.stdout.readline())
 
@@ -32,6 +34,42 @@ class HttpClickHouse:
         self.process.kill()
         self.process.wait()
         self.process.stdout.close()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _older_engine(tmp_path_factory):
+    if not OLDER_ENGINE:
+        yield
+        return
+    from tests.support import older_engine
+
+    server = HttpClickHouse(tmp_path_factory.mktemp("older") / "clickhouse")
+    os.environ.update(older_engine.environment(server.port))
+    older_engine.redirect()
+    yield
+    server.stop()
+
+
+def client_of(directory):
+    """A plain clickhouse-connect client on the store in `directory`, and the name of the store's database."""
+    import clickhouse_connect
+
+    folder = directory.resolve() / "store"
+    if not OLDER_ENGINE:
+        return clickhouse_connect.get_client(interface="chdb", path=str(folder)), "vloop"
+    from tests.support import older_engine
+
+    client = older_engine.connect(folder)
+    database, client.database = client.database, None
+    return client, database
+
+
+def empty(store):
+    """Remove every row, which takes a tenth of the time of opening a store."""
+    tables = "SELECT name FROM system.tables WHERE database = currentDatabase() AND total_rows AND name != 'migrations'"
+    for table in store.rows(f"{tables} AND engine LIKE '%MergeTree'"):
+        store.execute(f"TRUNCATE TABLE {table['name']}")
+    return store
 
 
 @pytest.fixture
@@ -80,6 +118,12 @@ def module_store(tmp_path_factory):
 
     with open_store(tmp_path_factory.mktemp("store")) as opened:
         yield opened
+
+
+@pytest.fixture
+def empty_store(module_store):
+    """The module's store, emptied. While it is open, this process can open no other embedded store."""
+    return empty(module_store)
 
 
 @pytest.fixture(params=["embedded", "http"])
