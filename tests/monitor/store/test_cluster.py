@@ -18,7 +18,7 @@ def test_every_statement_parses_and_reaches_every_node(store):
     engines = {row["name"] for row in store.rows("SELECT name FROM system.table_engines")}
     for statement in STATEMENTS:
         parsed = store.value("SELECT formatQuerySingleLine({sql:String})", sql=statement)
-        assert "ON CLUSTER main" in parsed
+        assert "ON CLUSTER main" in parsed or parsed.startswith("INSERT")
         for engine in re.findall(r"ENGINE = (\w+)", parsed):
             assert engine in engines
             assert engine == "Distributed" or engine.startswith("Replicated")

@@ -11,7 +11,7 @@ from vloop_otel.monitor.store.write import SCHEMA, write_events
 
 
 def test_every_event_field_has_a_column(store):
-    assert {row["name"] for row in store.rows("DESCRIBE events")} == {*SCHEMA.names, "received_at"}
+    assert {row["name"] for row in store.rows("DESCRIBE events")} == {*SCHEMA.names, "received_at", "adjusted"}
 
 
 def test_an_interrupted_migration_is_finished_with_nothing_lost(any_store):
