@@ -74,6 +74,8 @@ def compare(
         raise typer.Exit(1)
     if fail_on_regression and comparison.verdict == "too few runs":
         note("vloop: the gate passed only because there are too few runs to judge.")
+    elif fail_on_regression and comparison.undecided:
+        note(f"vloop: the gate passed on some of its measures only. {comparison.undecided}")
 
 
 def _print(out: Console, comparison: "Comparison") -> None:

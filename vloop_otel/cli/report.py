@@ -2,7 +2,7 @@
 
 import difflib
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -46,19 +46,18 @@ def report(
     until: UntilOption = None,
 ) -> None:
     """Attempts, acceptance, reasons, cost and latency for each loop."""
-    from vloop_otel.monitor.alerts.state import firing
-    from vloop_otel.monitor.analysis.report import build_report
+    from vloop_otel.monitor.analysis.report import build_report, firing_alerts
     from vloop_otel.monitor.store.selection import Selection
 
     now = time.time()
     selection = Selection(loop, parse_time(since, now), parse_time(until, now))
-    with opened() as (store, _):
+    with opened() as (store, settings):
         figures = build_report(store, selection)
-        alerts = [alert for alert in firing(store, now) if loop is None or alert.loop in (loop, "")]
+        alerts = firing_alerts(store, selection, now, settings.alerts.disabled)
         if not figures.loops:
             note(why_empty(store, selection))
         if html:
-            write_page(store, selection, html)
+            write_page(store, selection, html, settings.alerts.disabled)
             note(f"Wrote {html}")
     if as_json:
         print_json({"alerts": [alert.to_json() for alert in alerts], **figures.to_json()})
@@ -68,10 +67,10 @@ def report(
             note(WHERE_RUNBOOKS_ARE)
 
 
-def write_page(store: "Store", selection: "Selection", path: Path) -> None:
+def write_page(store: "Store", selection: "Selection", path: Path, disabled: Collection[str] = ()) -> None:
     from vloop_otel.monitor.console import render_page
 
-    page = render_page(store, selection)
+    page = render_page(store, selection, disabled=disabled)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(page, encoding="utf-8")

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import Any
 
 from vloop_otel.model.errors import InputError
 
@@ -51,12 +52,21 @@ def listed(names: Iterable[str], most: int = 5) -> str:
     return ", ".join(ordered[:most]) + f" and {len(ordered) - most} more" * (len(ordered) > most)
 
 
+def finite(value: Any) -> Any:
+    """The value with None for each infinite or undefined number in it, as a ratio of extreme amounts can be."""
+    if isinstance(value, dict):
+        return {key: finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [finite(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def percent(share: float | None) -> str:
     return UNKNOWN if share is None else f"{share:.1%}"
 
 
 def usd(amount: float | None) -> str:
-    if amount is None:
+    if amount is None or not math.isfinite(amount):
         return UNKNOWN
     places = 2 if amount == 0 or abs(amount) >= 1 else min(2 - math.floor(math.log10(abs(amount))), 8)
     whole, cents = f"{abs(amount):,.{places}f}".split(".")
@@ -64,7 +74,7 @@ def usd(amount: float | None) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    if seconds is None:
+    if seconds is None or not math.isfinite(seconds):
         return UNKNOWN
     for start, size, unit in ((172800, 86400, "d"), (7200, 3600, "h"), (120, 60, "min"), (1, 1, "s")):
         if seconds >= start:
@@ -73,7 +83,7 @@ def duration(seconds: float | None) -> str:
 
 
 def times(ratio: float | None) -> str:
-    if ratio is None:
+    if ratio is None or not math.isfinite(ratio):
         return UNKNOWN
     if 0 < ratio < 0.001:
         return "<0.001x"

@@ -1,6 +1,7 @@
 """Which runs are compared, and how, on a real store."""
 
 import json
+import math
 
 import pytest
 
@@ -95,8 +96,52 @@ def test_bundling_many_units_keeps_the_figures_and_nearly_the_interval(record, c
     assert bundled == pytest.approx(exact, abs=0.01)
 
 
-def test_a_few_runs_give_figures_but_no_verdict(record, compare):
-    found = compare(record(many({"+": 4}, variant="a") + many({"abc": 4}, variant="b")), "a", "b")
+def on_tasks(stories, variant, prefix=""):
+    return [played(story, variant=variant, task=f"{prefix}{task}") for task, story in enumerate(stories)]
+
+
+@pytest.mark.parametrize(
+    ("runs", "p_worse"),
+    [
+        (on_tasks("+" * 8, "a") + on_tasks("x" * 8, "b"), 1 / 2**8),
+        (on_tasks("+" * 5, "a") + on_tasks("x" * 5, "b"), 1 / 2**5),
+        (on_tasks("+" * 4, "a") + on_tasks("x" * 4, "b", "other"), 1 / math.comb(8, 4)),
+        (many({"+": 60}, variant="a") + many({"x": 2}, variant="b"), 1 / math.comb(62, 2)),
+        (many({"+": 60}, variant="a") + many({"+": 8, "x": 2}, variant="b"), math.comb(10, 2) / math.comb(70, 2)),
+    ],
+    ids=["8 shared tasks", "5 shared tasks", "4 tasks a side", "2 runs against 60", "10 runs against 60"],
+)
+def test_an_exact_test_decides_a_small_sample(record, compare, runs, p_worse):
+    loop = record(runs)
+
+    found = compare(loop, "a", "b")
+
+    assert (found["verdict"], found["regression"]) == ("worse", True)
+    assert found["acceptance_rate"]["p_worse"] == pytest.approx(p_worse, rel=0.25)
+    assert compare(loop, "b", "a")["verdict"] == "better"
+    assert not compare(loop, "a", "b", tolerance=1)["regression"]
+
+
+def test_one_run_of_a_task_is_not_set_against_the_mean_of_many(record, compare):
+    """At a pass rate of one in four, six failures in a row are no rarity, though each is below its task's mean."""
+    history = [run for story in "+xxx" for run in on_tasks(story * 6, "a")]
+    for later, run in enumerate(history):
+        for event in run:
+            event["started_at"] += later
+
+    assert compare(record(history + on_tasks("x" * 6, "b")), "a", "b")["verdict"] == "too few runs"
+
+
+def test_a_gated_measure_that_could_not_be_judged_is_named(record, compare):
+    runs = many({"+": 40}, variant="a", generate={"usd": 0.1}) + many({"+": 40}, variant="b")
+
+    found = compare(record(runs), "a", "b")
+
+    assert found["summary"].endswith("Too little data to judge cost per accepted output.")
+
+
+def test_runs_too_few_for_any_test_give_figures_but_no_verdict(record, compare):
+    found = compare(record(many({"+": 2}, variant="a") + many({"abc": 2}, variant="b")), "a", "b")
 
     assert (found["verdict"], found["regression"], values(found["mean_attempts"])) == ("too few runs", False, (1, 3))
     assert found["summary"].startswith("Too few runs")

@@ -7,7 +7,7 @@ from scipy import stats
 from tests.support.experiments import Design, experiment
 from vloop_otel.monitor.analysis.compare import Gate, judge
 from vloop_otel.monitor.analysis.compare.measures import MEASURES
-from vloop_otel.monitor.analysis.compare.sample import Sample, Side
+from vloop_otel.monitor.analysis.compare.sample import EXACT_BELOW, Sample, Side
 from vloop_otel.monitor.analysis.compare.statistics import Contrast, Sums
 from vloop_otel.monitor.analysis.intervals import share
 
@@ -32,7 +32,8 @@ def sample_of(sides, paired):
         "usd_per_accepted": sums(lambda runs: runs.attempts * runs.tokens * 3e-6, lambda runs: runs.accepted),
     }
     counts = [len(runs.task) for runs in sides]
-    return Sample([Side("", count, count, 0, [], 1, 0, 0, []) for count in counts], 0, paired, True, known)
+    singles = known if min(counts) < EXACT_BELOW else None
+    return Sample([Side("", count, count, 0, [], 1, 0, 0, []) for count in counts], 0, paired, True, known, singles)
 
 
 def failure_rate(design, gate, trials=TRIALS):
@@ -59,6 +60,15 @@ def test_with_no_true_difference_the_gate_fails_about_as_often_as_its_level(desi
 @pytest.mark.parametrize("tasks", [(30, 600), (600, 30)], ids=["small baseline", "small candidate"])
 def test_rare_failures_on_sides_of_unequal_size_do_not_trip_the_gate(tasks):
     assert failure_rate(Design(tasks, paired=False, skill=(0.95, 0.95)), Gate(), 200) <= 0.06
+
+
+@pytest.mark.parametrize(
+    "design",
+    [Design((8, 8)), Design((6, 6), paired=False), Design((40, 2), paired=False, skill=(0.3, 0.3))],
+    ids=["paired", "unpaired", "unequal"],
+)
+def test_with_no_true_difference_the_exact_test_keeps_to_its_level(design):
+    assert 0 < failure_rate(design, Gate()) * TRIALS <= stats.binom.ppf(0.995, TRIALS, 0.05)
 
 
 def test_a_real_regression_trips_the_gate_and_an_improvement_does_not():

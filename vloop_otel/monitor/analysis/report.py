@@ -2,11 +2,14 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from vloop_otel.model.events import OUTCOMES
-from vloop_otel.model.units import iso
+from vloop_otel.model.units import finite, iso
+from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.alerts.state import firing
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.selection import Selection
@@ -70,7 +73,9 @@ class LoopReport:
 
     def to_json(self) -> dict[str, Any]:
         times = {"first_at": self.first_at, "last_at": self.last_at}
-        return asdict(self) | {name: None if epoch is None else iso(epoch) for name, epoch in times.items()}
+        return dict(finite(asdict(self))) | {
+            name: None if epoch is None else iso(epoch) for name, epoch in times.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,12 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         return {"loops": [loop.to_json() for loop in self.loops], "lost_events": self.lost_events}
+
+
+def firing_alerts(store: Store, selection: Selection, now: float, disabled: Collection[str]) -> list[Alert]:
+    """Those of the selected loop, and of the monitor itself."""
+    alerts = firing(store, None if "MonitorDown" in disabled else now)
+    return [alert for alert in alerts if selection.loop is None or alert.loop in (selection.loop, "")]
 
 
 def build_report(store: Store, selection: Selection | None = None) -> Report:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from vloop_otel.model.errors import InputError
-from vloop_otel.model.units import iso
+from vloop_otel.model.units import finite, iso
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.selection import Selection
@@ -90,7 +90,7 @@ class Run:
     attempts: list[Attempt]
 
     def to_json(self) -> dict[str, Any]:
-        run: dict[str, Any] = asdict(self) | {"started_at": iso(self.started_at)}
+        run: dict[str, Any] = finite(asdict(self)) | {"started_at": iso(self.started_at)}
         for step in (step for attempt in run["attempts"] for step in attempt["steps"]):
             step["at"] = iso(step["at"])
         return run

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import shlex
 import time
+from collections.abc import Collection
 from functools import cache
 from importlib.resources import files
 
@@ -20,9 +21,14 @@ from vloop_otel.monitor.store.selection import Selection
 __all__ = ["render_page"]
 
 
-def render_page(store: Store, selection: Selection | None = None, now: float | None = None) -> str:
-    """The page for these runs, by default all that are stored, as it stands at `now` (epoch seconds)."""
-    page = gather(store, selection or Selection(), time.time() if now is None else now)
+def render_page(
+    store: Store, selection: Selection | None = None, now: float | None = None, disabled: Collection[str] = ()
+) -> str:
+    """The page for these runs, by default all that are stored, as it stands at `now` (epoch seconds).
+
+    `disabled` names the alerts that the settings turn off.
+    """
+    page = gather(store, selection or Selection(), time.time() if now is None else now, disabled)
     scripts = _scripts() if page.loops else {}
     return (
         _templates()

@@ -1,17 +1,18 @@
 """What the page says, gathered with a fixed number of queries however many loops there are."""
 
+import math
 import shlex
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
-from vloop_otel.model.catalog.alerts import BY_NAME, AlertKind
 from vloop_otel.model.units import HOUR
 from vloop_otel.monitor.alerts import state
-from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.alerts.incident import Incident, by_urgency, group_incidents
 from vloop_otel.monitor.analysis.advice import LoopAdvice, build_advice
 from vloop_otel.monitor.analysis.advice.scope import Scope
-from vloop_otel.monitor.analysis.report import LoopReport, build_report
+from vloop_otel.monitor.analysis.report import LoopReport, build_report, firing_alerts
 from vloop_otel.monitor.analysis.show import KEY, Run, RunKey, load_runs
 from vloop_otel.monitor.console.series import History, Window, histories
 from vloop_otel.monitor.store import Store
@@ -27,25 +28,6 @@ _EXAMPLES = {
     "Repaired": "outcome = 'accepted' AND attempts > 1 AND NOT stuck",
     "Passed at once": "outcome = 'accepted' AND attempts <= 1",
 }
-
-
-@dataclass(frozen=True)
-class Incident:
-    """The alerts that one fault tripped. The first speaks for them."""
-
-    alerts: list[Alert]
-
-    @property
-    def first(self) -> Alert:
-        return self.alerts[0]
-
-    @property
-    def kind(self) -> AlertKind | None:
-        return BY_NAME.get(self.first.name)
-
-    @property
-    def state(self) -> str:
-        return self.first.severity if self.first.firing else "resolved"
 
 
 @dataclass(frozen=True)
@@ -78,7 +60,7 @@ class Loop:
         spans = [
             {"from": alert.since, "to": alert.resolved_at, "name": alert.name, "state": incident.state}
             for incident in self.incidents[:INCIDENTS_MARKED]
-            for alert in [incident.first]
+            for alert in [incident.leader]
         ]
         return {"step": self.window.step, "alerts": spans, "versions": self.history.versions, **self.history.points}
 
@@ -96,6 +78,7 @@ class Page:
     resolved: list[Incident]
     loops: list[Loop]  # the worst first
     lost_events: dict[str, int]
+    extra_costs: dict[str, float | None]  # by incident
 
     @property
     def current(self) -> bool:
@@ -104,19 +87,26 @@ class Page:
         return self.evaluated_at is not None and self.evaluated_at > latest - HOUR
 
 
-def gather(store: Store, selection: Selection, now: float) -> Page:
+def gather(store: Store, selection: Selection, now: float, disabled: Collection[str]) -> Page:
     report = build_report(store, selection)
-    alerts = [
-        alert for alert in state.firing(store, now) if selection.loop is None or alert.loop in (selection.loop, "")
-    ]
+    alerts = firing_alerts(store, selection, now, disabled)
     past = state.history(store, selection.since, selection.loop)
-    incidents = _incidents(alerts + [a for a in past if not a.firing and a.fired_at < (selection.until or now + 1)])
+    ongoing = {alert.incident for alert in alerts}
+    resolved = [alert for alert in past if not alert.firing and alert.fired_at < (selection.until or now + 1)]
+    # An incident is led by what still fires, so a ticket that outlasts its page shows as open.
+    incidents = by_urgency(
+        [
+            replace(one, followers=(*one.followers, *(alert for alert in resolved if alert.incident == one.id)))
+            for one in group_incidents(alerts)
+        ]
+        + group_incidents(alert for alert in resolved if alert.incident not in ongoing)
+    )
     by_loop = defaultdict(list)
     for incident in incidents:
-        by_loop[incident.first.loop].append(incident)
-    firing = {loop: [one for one in all_ if one.first.firing] for loop, all_ in by_loop.items()}
+        by_loop[incident.leader.loop].append(incident)
+    firing = {loop: [one for one in all_ if one.leader.firing] for loop, all_ in by_loop.items()}
     windows = {
-        loop.loop: Window.of(loop, [one.first.since for one in firing.get(loop.loop, [])]) for loop in report.loops
+        loop.loop: Window.of(loop, [one.leader.since for one in firing.get(loop.loop, [])]) for loop in report.loops
     }
     history, statuses = histories(store, selection, windows), state.statuses(store)
     latest = Scope(store, selection, max(RUNS_READ // max(len(report.loops), 1), FEWEST_RUNS_READ))
@@ -139,20 +129,30 @@ def gather(store: Store, selection: Selection, now: float) -> Page:
         now=now,
         selection=selection,
         evaluated_at=state.last_evaluated(store),
-        firing=[incident for incident in incidents if incident.first.firing],
-        resolved=[incident for incident in incidents if not incident.first.firing][:RESOLVED_SHOWN],
+        firing=[incident for incident in incidents if incident.leader.firing],
+        resolved=[incident for incident in incidents if not incident.leader.firing][:RESOLVED_SHOWN],
         loops=loops,
         lost_events=report.lost_events,
+        extra_costs=_extra_costs(incidents),
     )
 
 
-def _incidents(alerts: list[Alert]) -> list[Incident]:
-    """Firing before resolved, pages before tickets, and then the newest first."""
-    grouped = defaultdict(list)
-    for alert in sorted(alerts, key=lambda alert: (not alert.firing, not alert.leads, alert.severity, alert.fired_at)):
-        grouped[alert.incident].append(alert)
-    order = ("page", "ticket", "resolved")
-    return sorted(map(Incident, grouped.values()), key=lambda one: (order.index(one.state), -one.first.fired_at))
+def _extra_costs(incidents: list[Incident]) -> dict[str, float | None]:
+    """The extra cost a day to show for each incident that has one.
+
+    Each estimate covers all of its loop's spend, so of incidents that overlap only one shows it. The rest get None.
+    """
+    costs = {one.id: max(alert.details.get("extra_usd_a_day") or 0 for alert in one.alerts) for one in incidents}
+    found: dict[str, float | None] = {}
+    shown = defaultdict(list)
+    for one in sorted((one for one in incidents if costs[one.id] > 0), key=lambda one: (not one.open, -costs[one.id])):
+        start, end, spans = one.leader.since, one.resolved_at or math.inf, shown[one.leader.loop]
+        if any(start < until and since < end for since, until in spans):
+            found[one.id] = None
+        else:
+            found[one.id] = costs[one.id]
+            spans.append((start, end))
+    return found
 
 
 def _examples(scope: Scope) -> dict[str, list[tuple[str, Run]]]:

@@ -1,7 +1,9 @@
 """What `/metrics` shows."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric as Family
@@ -10,12 +12,17 @@ from prometheus_client.registry import Collector
 from vloop_otel.model.catalog import monitor as catalog
 from vloop_otel.model.catalog.metrics import Metric
 from vloop_otel.model.events import OUTCOMES
+from vloop_otel.model.units import finite
 from vloop_otel.monitor.alerts.incident import read_incidents
 from vloop_otel.monitor.alerts.state import firing, last_evaluated, statuses
 from vloop_otel.monitor.notify.ledger import read_notifications
 from vloop_otel.monitor.server.monitor import Monitor
 from vloop_otel.monitor.server.receiver import Receiver
 from vloop_otel.monitor.store import Store
+
+log = logging.getLogger("vloop_otel")
+
+MOST_LOOPS = 1000  # with series of their own; an import can bring any number
 
 # For each metric, the value at each set of labels. An unknown value is None, and is left out.
 Figures = dict[Metric, Mapping[tuple[str, ...], float | None]]
@@ -53,7 +60,7 @@ def stored_figures(monitor: Monitor) -> Figures:
 
     totals, stages = store.rows(_TOTALS), store.rows(_STAGES)
     owed = [each.notifier for each in read_notifications(store, now) if each.status in ("failed", "refused")]
-    return {
+    figures: Figures = {
         # Every outcome starts at zero, so that `increase` sees the first run that has it.
         catalog.LOOP_RUNS: {(row["loop"], end): row["outcomes"].get(end, 0) for row in totals for end in OUTCOMES},
         catalog.LOOP_ATTEMPTS: {(row["loop"],): row["all_attempts"] for row in totals},
@@ -78,6 +85,25 @@ def stored_figures(monitor: Monitor) -> Figures:
         catalog.LOST_EVENTS: {(cause,): count for cause, count in lost_events(store).items()},
         catalog.NOTIFICATIONS_PENDING: {(each.name,): owed.count(each.name) for each in monitor.pager.notifiers},
     }
+    return _of_latest_loops(figures)
+
+
+def _of_latest_loops(figures: Figures) -> Figures:
+    """Without the `vloop_loop_` series of loops past the limit. Their alerts still show."""
+    last_runs = figures[catalog.LOOP_LAST_RUN]
+    left_out = set(sorted(last_runs, key=lambda loop: (-(last_runs[loop] or 0), loop))[MOST_LOOPS:])
+    if left_out:
+        _warn_once(len(left_out))
+    return figures | {
+        metric: {labels: value for labels, value in values.items() if labels[:1] not in left_out}
+        for metric, values in figures.items()
+        if metric.name.startswith("vloop_loop_")
+    }
+
+
+@lru_cache(maxsize=1)
+def _warn_once(left_out: int) -> None:
+    log.warning("/metrics shows the %d loops with the latest runs, and leaves out %d.", MOST_LOOPS, left_out)
 
 
 def lost_events(store: Store, since: float = 0) -> dict[str, int]:
@@ -105,6 +131,6 @@ class _Snapshot(Collector):
         for metric, values in self.figures.items():
             family = Family(metric.name.removesuffix("_total"), metric.description, metric.type)
             for labels, value in sorted(values.items()):
-                if value is not None:
+                if finite(value) is not None:
                     family.add_sample(metric.name, dict(zip(metric.labels, labels, strict=True)), float(value))
             yield family

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, get_args
 
+from vloop_otel.model.units import finite
 from vloop_otel.monitor.analysis.advice.asymmetry import Asymmetry, asymmetries
 from vloop_otel.monitor.analysis.advice.budget import RULE, Budget, budgets
 from vloop_otel.monitor.analysis.advice.candidates import BestOfN, best_of_n
@@ -40,7 +41,7 @@ class LoopAdvice:
         return sorted(found, key=lambda finding: get_args(Level).index(finding.level))
 
     def to_json(self) -> dict[str, Any]:
-        parts = asdict(self)
+        parts = finite(asdict(self))
         budget = parts.pop("budget")
         return {"loop": self.loop, "findings": [asdict(finding) for finding in self.findings], **budget, **parts}
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from vloop_otel.model.units import counted, duration, usd
+from vloop_otel.model.units import counted, duration, finite, usd
 from vloop_otel.monitor.analysis.advice.finding import ENOUGH, Finding, Level
 from vloop_otel.monitor.analysis.advice.scope import Scope
 from vloop_otel.monitor.store.engine import Row
@@ -105,4 +105,6 @@ def _balance(row: Row, unit: str) -> Balance:
         (verify.median, generate.median),
         (verify.p95, generate.p95),
     )
-    return Balance(generate, verify, *(part / whole if part is not None and whole else None for part, whole in pairs))
+    return Balance(
+        generate, verify, *(finite(part / whole) if part is not None and whole else None for part, whole in pairs)
+    )

@@ -13,7 +13,7 @@ OFTEN_WRONG = 0.05
 LABELS = "(SELECT run_id, groupArray((ts, toString(loop), correct)) AS said FROM labels FINAL GROUP BY run_id)"
 _FITTING = "arraySort(arrayFilter(label -> label.2 = '' OR label.2 = loop, said))"
 LABELLED = f"(outcome = 'accepted' AND notEmpty({_FITTING}))"
-WRONG = f"({LABELLED} AND NOT ({_FITTING}[-1]).3)"
+WRONG = f"({LABELLED} AND NOT tupleElement({_FITTING}[-1], 3))"
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """A baseline against a candidate: two loops, variants, versions, models, services or periods."""
 
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import counted
+from vloop_otel.monitor.analysis.compare.exact import exact_p_values
 from vloop_otel.monitor.analysis.compare.measures import GATED, MEASURES, Measure
-from vloop_otel.monitor.analysis.compare.sample import Sample, Side, draw
+from vloop_otel.monitor.analysis.compare.sample import FEWEST_RUNS, Sample, Side, draw
 from vloop_otel.monitor.analysis.compare.sides import Sides
 from vloop_otel.monitor.analysis.compare.statistics import FEWEST_UNITS, Contrast, family_p_values
 from vloop_otel.monitor.analysis.intervals import Estimate
@@ -15,7 +16,6 @@ from vloop_otel.monitor.store import Store
 
 Verdict = Literal["worse", "better", "higher", "lower", "no difference found", "too few runs", "unknown"]
 
-FEWEST_RUNS = 10
 _NEEDS_VERIFIER = {"caught_by_judge": "judge", "reached_human": "human"}
 
 
@@ -73,7 +73,7 @@ class Comparison:
     @property
     def verdict(self) -> str:
         """On the candidate, over the gated measures."""
-        verdicts = {result.verdict for result in self.results if result.gated}
+        verdicts = {result.verdict for result in self.results if result.gated} - {"too few runs"}
         if not verdicts:
             return "too few runs"
         worse, better = "worse" in verdicts, "better" in verdicts
@@ -84,6 +84,13 @@ class Comparison:
         return self.verdict in ("worse", "mixed")
 
     @property
+    def undecided(self) -> str:
+        """A sentence on the measures that should gate, but have too little behind them; empty if there are none."""
+        lacking = (result.measure for result in self.results if result.verdict in ("too few runs", "unknown"))
+        titles = [measure.title for measure in lacking if measure.name in self.gate.measures]
+        return f"Too little data to judge {_listed(titles)}." if titles else ""
+
+    @property
     def summary(self) -> str:
         baseline, candidate = self.sides.names
         worse, better, same = (
@@ -92,13 +99,14 @@ class Comparison:
         )
         if self.verdict == "too few runs":
             return (
-                f"Too few runs to compare {baseline} with {candidate}: each side needs {FEWEST_RUNS} runs, and a "
-                f"gated measure that is known for {FEWEST_UNITS} of them."
+                f"Too few runs to compare {baseline} with {candidate}: no change is beyond chance, and to "
+                f"say more each side needs {FEWEST_RUNS} runs, and a gated measure known for {FEWEST_UNITS} of them."
             )
         sentences = [
             worse and f"{candidate} is worse than {baseline} in {worse}.",
             better and f"{baseline} is worse than {candidate} in {better}.",
             same and f"No difference found in {same}.",
+            self.undecided,
         ]
         return " ".join(filter(None, sentences))
 
@@ -117,10 +125,13 @@ class Comparison:
                 not sample.paired and sample.by_task and first.tasks + second.tasks
             ),
             f"With fewer than {FEWEST_UNITS} tasks, runs count as independent, and this holds for those tasks only.": (
-                not sample.by_task and first.tasks + second.tasks and min(first.runs, second.runs) >= FEWEST_RUNS
+                not sample.by_task and first.tasks + second.tasks and self.verdict != "too few runs"
             ),
             f"max_attempts differs ({_caps(first)} against {_caps(second)}), which alone moves attempts, acceptance "
             "and cost. The first-pass rate does not depend on it.": first.max_attempts != second.max_attempts,
+            "With so few runs, an exact test decides, on each side's latest run of each task.": (
+                sample.singles and sample.by_task and first.tasks + second.tasks and self.verdict != "too few runs"
+            ),
             "A side pools several loops.": max(first.loops, second.loops) > 1,
             f"This leaves out {counted(first.running + second.running, 'run')} that had not ended, and slow runs "
             "are the likeliest to be left out.": first.running + second.running,
@@ -162,36 +173,45 @@ def judge(sample: Sample, gate: Gate) -> list[Result]:
         for measure in measures
         if enough and (sums := sample.sums[measure.name]).units.min() >= FEWEST_UNITS
     }
-    gated = [measure for measure in contrasts if measure.name in gate.measures]
+    exact = [measure for measure in measures if sample.singles and None not in sample.sums[measure.name].values]
+    tested = exact or list(contrasts)
+    gated = [measure for measure in tested if measure.name in gate.measures]
     # The other measures are a family of their own, so that showing more of them never weakens the gate.
-    others = [measure for measure in contrasts if measure not in gated]
+    others = [measure for measure in tested if measure not in gated]
     worse, better = (
-        _p_values(contrasts, gated, way, gate.tolerance) | _p_values(contrasts, others, way, 0) for way in (1, -1)
+        _p_values(sample, contrasts, gated, way, gate.tolerance) | _p_values(sample, contrasts, others, way, 0)
+        for way in (1, -1)
     )
     results = []
     for measure in measures:
         values = sample.sums[measure.name].values
-        if (contrast := contrasts.get(measure)) is None:
+        if measure not in tested:
             results.append(Result(measure, "unknown" if None in values else "too few runs", values))
             continue
         words: tuple[Verdict, Verdict] = ("worse", "better") if measure.worse else ("higher", "lower")
         found = (word for word, p in zip(words, (worse[measure], better[measure]), strict=True) if p <= gate.level)
-        first, second = (contrast.side(side, share=measure.unit == "share") for side in (0, 1))
-        verdict: Verdict = next(found, "no difference found")
-        p_worse = worse[measure] if measure in gated else None
-        results.append(
-            Result(measure, verdict, values, (first, second), contrast.difference, measure in gated, p_worse)
-        )
+        # Where only the exact test can speak, its silence is no evidence that nothing changed.
+        verdict: Verdict = next(found, "no difference found" if measure in contrasts else "too few runs")
+        result = Result(measure, verdict, values)
+        if contrast := contrasts.get(measure):
+            first, second = (contrast.side(side, share=measure.unit == "share") for side in (0, 1))
+            result = replace(result, intervals=(first, second), difference=contrast.difference)
+        results.append(replace(result, gated=True, p_worse=worse[measure]) if measure in gated else result)
     return results
 
 
 def _p_values(
-    contrasts: dict[Measure, Contrast], family: list[Measure], way: int, slack: float
+    sample: Sample, contrasts: dict[Measure, Contrast], family: list[Measure], way: int, slack: float
 ) -> dict[Measure, float]:
     signs = [way * (measure.worse or 1) for measure in family]
-    members = [contrasts[measure] for measure in family]
-    scores = [contrast.z(sign, slack) for contrast, sign in zip(members, signs, strict=True)]
-    return dict(zip(family, family_p_values(members, signs, scores), strict=True))
+    if singles := sample.singles:
+        present = singles["mean_attempts"].whole > 0  # every run counts towards it
+        found = exact_p_values(present, [singles[measure.name] for measure in family], signs, slack)
+    else:
+        members = [contrasts[measure] for measure in family]
+        scores = [contrast.z(sign, slack) for contrast, sign in zip(members, signs, strict=True)]
+        found = family_p_values(members, signs, scores)
+    return dict(zip(family, found, strict=True))
 
 
 def _applies(measure: Measure, sample: Sample) -> bool:

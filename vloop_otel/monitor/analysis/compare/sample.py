@@ -17,6 +17,10 @@ from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
 
 BUNDLES = 4096
+FEWEST_RUNS = 10  # on each side, for intervals
+EXACT_BELOW = 30  # runs on a side, up to which the exact test decides if it need set no repeat of a task aside
+EXACT_UNITS = 2000  # of the larger side; more would add nothing against so few
+LARGEST_SUM = 1e100  # its square must stay finite
 _SIDES = (0, 1)
 _TASK = "if(task = '', cityHash64(loop, started_at, run_id), cityHash64(task))"
 
@@ -41,6 +45,7 @@ class Sample:
     paired: bool  # only the shared tasks count, and each counts the same
     by_task: bool  # false where there were too few tasks to be the units
     sums: dict[str, Sums]
+    singles: dict[str, Sums] | None = None  # for the exact test: the latest run of each unit on each side
 
 
 def draw(store: Store, sides: Sides) -> Sample:
@@ -71,8 +76,17 @@ def draw(store: Store, sides: Sides) -> Sample:
     )
     unit = _TASK if by_task else "cityHash64(loop, started_at, run_id)"
     bundled = (sum(units) if by_task else first.runs + second.runs) > 2 * BUNDLES
-    sums = _sums(store, sides, runs, unit, paired=paired, bundled=bundled)
-    return Sample((first, second), tasks["shared"], paired, by_task, sums)
+    if paired:
+        shared = f"SELECT {unit} {runs} GROUP BY 1 HAVING uniqExact({sides.condition(1)}) = 2"
+        runs += f" AND task != '' AND {unit} IN ({shared})"
+    sums, singles = _sums(store, sides, runs, unit, paired=paired, bundled=bundled), None
+    fewest = min(first.compared_runs, second.compared_runs)
+    repeats = by_task and sum(units) < first.runs + second.runs
+    if fewest < (FEWEST_RUNS if repeats else EXACT_BELOW):
+        latest = f"SELECT * {runs} ORDER BY started_at DESC, run_id LIMIT 1 BY {unit}, {sides.condition(1)}"
+        runs = f"FROM ({latest}) ORDER BY started_at DESC, run_id LIMIT {EXACT_UNITS} BY {sides.condition(1)}"
+        singles = _sums(store, sides, runs, unit, paired=paired, bundled=False)
+    return Sample((first, second), tasks["shared"], paired, by_task, sums, singles)
 
 
 def _facts(store: Store, sides: Sides, runs: str) -> dict[int, Row]:
@@ -102,13 +116,10 @@ def _sums(store: Store, sides: Sides, runs: str, unit: str, *, paired: bool, bun
     weight = "1 / runs" if paired else "1"
     per_bundle = ", ".join(f"sum({name} * {weight}) AS sum_{name}" for name in columns.values())
     present = ", ".join(f"countIf({columns[sql]} > 0) AS has_{columns[sql]}" for sql in {m.whole for m in MEASURES})
-    shared = (
-        f"AND task != '' AND {unit} IN (SELECT {unit} {runs} GROUP BY 1 HAVING uniqExact({sides.condition(1)}) = 2)"
-    )
     table = store.table(
         f"""SELECT {f"unit % {BUNDLES}" if bundled else "unit"} AS bundle, side, {per_bundle}, {present} FROM (
             SELECT {unit} AS unit, toUInt8({sides.condition(1)}) AS side, count() AS runs, {per_unit}
-            FROM (SELECT * {runs} {shared * paired}) AS chosen LEFT JOIN {LABELS} AS told USING run_id
+            FROM (SELECT * {runs}) AS chosen LEFT JOIN {LABELS} AS told USING run_id
             GROUP BY unit, side
         ) GROUP BY bundle, side""",
         **sides.params,
@@ -120,9 +131,9 @@ def _sums(store: Store, sides: Sides, runs: str, unit: str, *, paired: bool, bun
         values[table["side"].to_numpy(), rows] = table[name].to_numpy()
         return values
 
-    return {
-        m.name: Sums(
-            grid(f"sum_{columns[m.part]}"), grid(f"sum_{columns[m.whole]}"), grid(f"has_{columns[m.whole]}").sum(1)
-        )
-        for m in MEASURES
-    }
+    def sums(part: str, whole: str) -> Sums:
+        found = Sums(grid(f"sum_{part}"), grid(f"sum_{whole}"), grid(f"has_{whole}").sum(1))
+        sane = (np.abs(found.part) < LARGEST_SUM).all()
+        return found if sane else Sums(np.zeros_like(found.part), np.zeros_like(found.whole), np.zeros(2))
+
+    return {m.name: sums(columns[m.part], columns[m.whole]) for m in MEASURES}

@@ -47,7 +47,7 @@ class Contrast:
         if paired or not variance:
             self.freedom = float(self._freedoms.min())
         else:
-            self.freedom = float(self._variances.sum() ** 2 / (self._variances**2 / self._freedoms).sum())
+            self.freedom = float(1 / ((self._variances / self._variances.sum()) ** 2 / self._freedoms).sum())
         if not paired:
             # A small side that has met no rare failure yet looks steadier than it is, so it borrows the other's spread.
             pooled = (self._variances * totals**2).sum() / totals.sum() * (1 / totals).sum()
