@@ -36,7 +36,7 @@ class Capture:
     @property
     def events(self) -> list[Event]:
         """Every event so far, in the order recorded, complete as it would be when shipped."""
-        events = [event.copy() for event in self._events]
+        events = list({event["id"]: event.copy() for event in self._events[:]}.values())  # an interrupt may repeat one
         for event in events:
             add_fingerprint(event)
             price(event)

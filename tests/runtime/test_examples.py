@@ -68,4 +68,4 @@ def test_every_example_of_a_loop_shape_gives_its_exact_counts(store, tmp_path, m
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_the_manual_links_to_every_example(name):
-    assert f"examples/{name}.py" in (ROOT / "docs" / "instrumenting.md").read_text(encoding="utf-8")
+    assert f"examples/{name}.py" in (ROOT / "docs/guides/instrumenting.md").read_text(encoding="utf-8")

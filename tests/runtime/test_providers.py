@@ -146,6 +146,8 @@ def test_a_stream_that_is_closed_half_read_ends_its_step_at_once(url, seen):
 class CustomStreamWrapper:
     """Shaped like LiteLLM's: one class, iterated either way, with no inner iterator."""
 
+    __module__ = "litellm.litellm_core_utils.streaming_handler"
+
     def __init__(self):
         self.chunks = list(ANSWERS["completions"][1])
 

@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import Any, Self, TypedDict
 
 import vloop_otel as vloop
+from vloop_otel.model.interrupts import reraise_interrupt
 
 log = logging.getLogger("vloop_otel")
 
@@ -137,4 +138,5 @@ def contained() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        reraise_interrupt(error)
         warn_once("an adapter could not read its framework, so counts may be low. Your program is not affected.", error)

@@ -13,6 +13,7 @@ from opcode import opmap
 from queue import Empty
 from traceback import walk_tb
 from types import FrameType, FunctionType, TracebackType
+from typing import NoReturn
 
 _RAISED_BARE_BY_C = (StopIteration, StopAsyncIteration, MemoryError, Empty)
 _GREENLET_SWITCHES = ("switch", "_greenlet_switch")
@@ -20,17 +21,27 @@ _GREENLET_SWITCHES = ("switch", "_greenlet_switch")
 
 def reraise_interrupt(error: BaseException | None) -> None:
     """Raise the caught `error` again if it came from outside, or else the interrupt that a library wrapped in it."""
+    if (interrupt := interrupt_in(error)) is not None:
+        raise_interrupt(interrupt)
+
+
+def raise_interrupt(interrupt: BaseException) -> NoReturn:
+    """This frame in its traceback marks it for every `except` further out."""
+    raise interrupt
+
+
+def interrupt_in(error: BaseException | None) -> BaseException | None:
     if error is None or error.__traceback__ is None:
-        return
+        return None
     catcher, seen = error.__traceback__.tb_frame, set()
-    # The chain may go on to an exception that the program was already handling when it called us.
     while error is not None and id(error) not in seen and (traceback := error.__traceback__) is not None:
         if not _is_beneath(traceback.tb_frame, catcher):
-            return
+            break  # the program was already handling this one when it called us
         if _from_signal_handler(traceback) or _thrown_in(error, traceback):
-            raise error
+            return error
         seen.add(id(error))
         error = error.__cause__ or error.__context__
+    return None
 
 
 class suppress(contextlib.suppress):
@@ -53,6 +64,8 @@ def _is_beneath(frame: FrameType | None, caller: FrameType) -> bool:
 def _from_signal_handler(traceback: TracebackType) -> bool:
     """A handler is called with a signal's number and the frame that it interrupts."""
     for (interrupted, _), (frame, _) in pairwise(walk_tb(traceback)):
+        if frame.f_code is raise_interrupt.__code__:
+            return True
         names, rest, _, values = inspect.getargvalues(frame)
         extra = values.get(rest or "")
         arguments = [*map(values.get, names), *(extra if type(extra) is tuple else ())]
@@ -75,7 +88,7 @@ def _thrown_in(error: BaseException, traceback: TracebackType) -> bool:
     if code.co_name.rpartition(".")[2] in _GREENLET_SWITCHES:
         return not isinstance(error, OSError)  # a socket's own timeout arrives in the same way
     # C code gives its errors a message, whereas PyThreadState_SetAsyncExc can only call a class with no arguments.
-    if error.args and isinstance(kind.__init__, FunctionType):
+    if not error.args or isinstance(kind.__init__, FunctionType):
         with suppress(Exception):
             return kind().args == error.args
-    return not error.args
+    return False

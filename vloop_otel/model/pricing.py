@@ -2,15 +2,18 @@
 
 import logging
 import os
-import threading
+from _thread import RLock
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
-from vloop_otel.model.events import Event
+from vloop_otel.model.events import MEASURES, Event
+from vloop_otel.model.interrupts import reraise_interrupt
+
+TOKEN_FIELDS: Final = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
 
 # A child forked in the middle of the import would wait for ever on the module's lock.
-_importing = threading.Lock()
+_importing = RLock()  # the interpreter's own, which works alike before and after gevent patches `threading`
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release
@@ -37,12 +40,17 @@ class Rates(NamedTuple):
 
 
 def is_priceable(event: Event) -> bool:
-    """Whether the event has a model and tokens, and no price yet."""
+    """Whether the event has a model and believable token counts, and no price yet."""
     return (
         event.get("usd") is None
         and bool(event.get("model"))
         and (event.get("input_tokens") is not None or event.get("output_tokens") is not None)
+        and all(_is_in_range(name, event.get(name) or 0) for name in TOKEN_FIELDS)
     )
+
+
+def _is_in_range(name: str, count: object) -> bool:
+    return isinstance(count, int | float) and MEASURES[name].least <= count <= MEASURES[name].most
 
 
 def price(event: Event) -> None:
@@ -64,7 +72,8 @@ def list_price(event: Event) -> float | None:
             return None  # priced by the second or the image, which tokens do not tell
         per_call = (_rate(prices.get("requests_kcount"), size) or 0.0) / 1000
         return Rates(rates[0] or 0.0, rates[1] or 0.0, rates[2], rates[3]).cost(event) + per_call
-    except Exception:
+    except Exception as error:
+        reraise_interrupt(error)
         logging.getLogger("vloop_otel").debug("vloop: an event could not be priced", exc_info=True)
         return None
 
@@ -90,6 +99,6 @@ def _find(model: str, provider: str) -> Any:
         for name, seller in tries:
             try:
                 return calc_price(Usage(), name, provider_id=seller or None).model
-            except LookupError:
-                continue
+            except LookupError as error:
+                reraise_interrupt(error)
     return None

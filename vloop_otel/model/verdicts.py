@@ -37,7 +37,9 @@ _REJECTED = Verdict(False)
 
 def member(value: Any, name: str) -> Any:
     """A key of a mapping or an attribute of anything else; None if absent."""
-    return value.get(name) if isinstance(value, (dict, Mapping)) else getattr(value, name, None)
+    if isinstance(value, (dict, Mapping)):
+        return value[name] if name in value else None  # noqa: SIM401  (`get` may call a `__missing__` that adds it)
+    return getattr(value, name, None)
 
 
 def read_verdict(value: object, *, validator: bool = False) -> Verdict | None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
+from vloop_otel.model.interrupts import reraise_interrupt
 from vloop_otel.model.pricing import Rates
 from vloop_otel.runtime import faults
 from vloop_otel.runtime.export import metrics
@@ -123,6 +124,7 @@ def _from_environment() -> Telemetry:
     try:
         telemetry.privacy = Privacy(_content(None))
     except ValueError as error:
+        reraise_interrupt(error)
         faults.contain("VLOOP_CONTENT is wrong", advice=f"{error}. No text is recorded.")
     if os.environ.get("VLOOP_DIR") or os.environ.get("VLOOP_ENDPOINT"):
         # If the variables are wrong, a plain journal still keeps the events.
@@ -131,6 +133,7 @@ def _from_environment() -> Telemetry:
                 telemetry.delivery = _delivery(None, endpoint, telemetry.service, max_bytes)
                 break
             except Exception as error:
+                reraise_interrupt(error)
                 advice = f"{error} Call vloop.configure() to have this fail at start-up."
                 faults.contain("the environment's settings are wrong", advice=advice)
     return telemetry

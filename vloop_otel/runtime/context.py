@@ -1,11 +1,16 @@
 """What is current in this thread or task: the run, the step and the span."""
 
 import os
+import weakref
+from collections.abc import Callable
 from contextvars import ContextVar, Token
 from enum import Enum
-from typing import TYPE_CHECKING, Any, Final
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final, Self
 
-from opentelemetry.context import Context, attach, detach
+from opentelemetry.context import Context, attach, get_current
+
+from vloop_otel.model.interrupts import reraise_interrupt
 
 if TYPE_CHECKING:
     from vloop_otel.runtime.state.recording import Recording
@@ -18,8 +23,6 @@ class _Nothing(Enum):  # so that it is itself again after pickling
 
 
 NOTHING: Final[Any] = _Nothing.NOTHING  # no value at all, where None would be one
-
-Tokens = tuple[Token["Scope | None"], Token[Context]]
 
 
 class Scope:
@@ -43,7 +46,7 @@ class Scope:
         """The code is a generator or returned a stream, and this came out of it. Never raises."""
 
     def finish(self, result: object, error: BaseException | None) -> None:
-        """The code returned or raised. Never raises, and does nothing the second time."""
+        """The code returned or raised. Raises only an interrupt, and does nothing the second time."""
 
 
 class Borrowed(Scope):
@@ -66,13 +69,85 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: current.set(None))
 
 
-def enter(scope: Scope | None, otel: Context) -> Tokens:
-    return current.set(scope), attach(otel)
+class Switch:
+    """Makes a scope current and undoes that. An interrupt may cut either short, so leaving twice is safe."""
+
+    _back: tuple[Token[Any], Context] | None = None
+
+    def enter(self, scope: Scope | None, otel: Context) -> None:
+        self._back = current.set(current.get()), get_current()  # the way back, before anything changes
+        current.set(scope)
+        attach(otel)
+
+    def leave(self) -> None:
+        if self._back is None:
+            return
+        token, otel = self._back
+        try:
+            current.reset(token)
+        except (ValueError, RuntimeError) as error:  # RuntimeError: the first try got this far
+            reraise_interrupt(error)
+            if isinstance(error, ValueError):  # closed by another task or the garbage collector: nothing to undo
+                return
+        attach(otel)  # not `detach`, which swallows interrupts
+        self._back = None
+
+    def close(self, scope: Scope | None, error: BaseException | None) -> None:
+        """Leave and finish the scope. Call it again in a `finally`, for an interrupt that lands in the first call."""
+        self.leave()
+        if scope is not None:
+            scope.finish(NOTHING, error)
 
 
-def leave(tokens: Tokens) -> None:
-    try:
-        current.reset(tokens[0])
-    except ValueError:  # closed from another task or by the garbage collector, where there is nothing to undo
-        return
-    detach(tokens[1])
+class _Exit:
+    """An `__exit__` that takes effect even if an interrupt lands on its first instruction, which no `try` can cover.
+
+    `with` looks the method up before it enters and drops it when it is done, so a weak reference shows the miss.
+    """
+
+    def __get__(self, block: "Block | None", owner: type | None = None) -> Callable[..., None]:
+        if block is None:
+            return Block._exit
+        method = partial(Block._exit, block)
+        block._exit_method = weakref.ref(method, block._exit_dropped)
+        return method
+
+
+class Block:
+    """A `with` block in which a scope is current."""
+
+    _exit_method: object = None
+    _entered: tuple[tuple[Switch, object], ...] = ()
+
+    def _scope(self) -> tuple[Scope, Context]:
+        raise NotImplementedError
+
+    def _left(self, error: BaseException | None) -> None:
+        """The block is over. It may be called twice."""
+
+    def __enter__(self) -> Self:
+        switch = Switch()
+        try:
+            switch.enter(*self._scope())
+        except BaseException as error:
+            switch.leave()
+            self._left(error)
+            raise
+        self._entered, self._exit_method = (*self._entered, (switch, self._exit_method)), None
+        return self
+
+    def _exit(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._entered, (switch, _) = self._entered[:-1], self._entered[-1]
+        try:
+            switch.leave()
+            self._left(error)
+        except BaseException as interrupt:
+            switch.leave()
+            self._left(interrupt)
+            raise
+
+    def _exit_dropped(self, method: object) -> None:
+        if self._entered and self._entered[-1][1] is method:
+            self._exit(None, InterruptedError(), None)
+
+    __exit__ = _Exit()

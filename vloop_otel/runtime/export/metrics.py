@@ -3,9 +3,9 @@
 import os
 import threading
 import time
+from _thread import RLock
 from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakKeyDictionary, WeakSet
@@ -16,6 +16,7 @@ from vloop_otel.model import pricing
 from vloop_otel.model.catalog import metrics as catalog
 from vloop_otel.model.catalog.metrics import Metric
 from vloop_otel.model.events import OUTCOMES, Event
+from vloop_otel.model.interrupts import suppress
 from vloop_otel.runtime.faults import contain
 
 if TYPE_CHECKING:
@@ -65,7 +66,8 @@ class MeterBackend:
                 meter.create_observable_counter(name, [partial(self._read, metric)], metric.unit, metric.description)
 
     def reset_locks(self) -> None:
-        self._adding, self._draining = threading.RLock(), threading.RLock()
+        # The interpreter's own locks: made before gevent patches `threading` or after, they never block a greenlet.
+        self._adding, self._draining = RLock(), RLock()
         self._helped = False  # by a thread, which lives as long as updates keep coming
 
     def add(self, metric: Metric, labels: Labels, amount: float) -> None:
@@ -225,22 +227,25 @@ class _ListPrices:
     """Adds list prices to the cost metric. The table is slow to load, so a thread loads it while the first wait."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._counted = threading.Event()
+        self._lock = RLock()
+        self._loader: threading.Thread | None = None
         self._waiting: list[tuple[Backend, Labels, Event]] | None = []
 
     def add(self, backend: Backend, labels: Labels, event: Event) -> None:
         with self._lock:
-            if self._waiting is not None:
-                if not self._waiting:
-                    # No daemon, so that a worker process that is about to end waits for its prices.
-                    threading.Thread(target=self._load, args=(event,), name="vloop-prices", daemon=False).start()
-                self._waiting.append((backend, labels, event))
-                return
-        self._count(backend, labels, event)
+            if (waiting := self._waiting) is not None:
+                waiting.append((backend, labels, event))
+        if waiting is None:
+            self._count(backend, labels, event)
+        elif self._loader is None:
+            # No daemon, so that a worker process that is about to end waits for its prices.
+            loader = threading.Thread(target=self._load, args=(event,), name="vloop-prices", daemon=False)
+            loader.start()
+            self._loader = loader
 
-    def wait(self, timeout: float) -> bool:
-        return self._waiting == [] or self._counted.wait(timeout)
+    def wait(self, timeout: float) -> None:
+        if self._loader is not None:
+            self._loader.join(timeout)
 
     def _load(self, first: Event) -> None:
         pricing.list_price(first)
@@ -248,7 +253,6 @@ class _ListPrices:
             waiting, self._waiting = self._waiting, None
         for entry in waiting or ():
             self._count(*entry)
-        self._counted.set()
 
     @staticmethod
     def _count(backend: Backend, labels: Labels, event: Event) -> None:
@@ -275,8 +279,8 @@ def for_registry(registry: "CollectorRegistry") -> Metrics:
     return _known[registry]
 
 
-def wait_for_prices(timeout: float) -> bool:
-    return _prices.wait(timeout)
+def wait_for_prices(timeout: float) -> None:
+    _prices.wait(timeout)
 
 
 def _after_fork() -> None:

@@ -1,5 +1,9 @@
 """Spans, for drill-down. Nothing is counted from them, so a tracer that fails costs no event."""
 
+import logging
+import sys
+from functools import partial
+from traceback import walk_stack, walk_tb
 from types import MethodType
 from typing import Any
 
@@ -7,6 +11,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, StatusCode, Tracer, get_current_span, set_span_in_context
 
 from vloop_otel.model.events import Event
+from vloop_otel.model.interrupts import interrupt_in, reraise_interrupt
 from vloop_otel.runtime.faults import contain
 
 # By event field, those that most spans lack. Attempts and cost have no name in the GenAI conventions.
@@ -91,6 +96,23 @@ def _set(span: Any, attributes: dict[str, object]) -> None:
             if held.max_value_len is None and len(held._dict) + len(attributes) <= held.maxlen:
                 held._dict |= attributes
                 return
-    except (AttributeError, KeyError, TypeError):
-        pass
+    except (AttributeError, KeyError, TypeError) as error:
+        reraise_interrupt(error)
     method(attributes)
+
+
+def _log_or_reraise(log: Any, *args: Any, **kwargs: Any) -> None:
+    """The SDK logs and drops whatever is raised in a span processor. An interrupt in work of ours must go on."""
+    if (interrupt := interrupt_in(sys.exception())) is not None:
+        frames = (*walk_stack(sys._getframe(1)), *walk_tb(interrupt.__traceback__))
+        if any(frame.f_globals.get("__package__") in _OURS for frame, _ in frames):
+            raise interrupt
+    log(*args, **{"stacklevel": 2} | kwargs)
+
+
+_OURS = ("vloop_otel.runtime.export", "vloop_otel.runtime.usage")
+
+# Not a filter, which a logger that is turned off never calls.
+for _name in ("opentelemetry.sdk.trace", "opentelemetry.sdk.trace.export", "opentelemetry.context"):
+    _logger = logging.getLogger(_name)
+    _logger.exception = partial(_log_or_reraise, _logger.exception)  # type: ignore[method-assign]

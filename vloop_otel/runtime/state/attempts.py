@@ -81,6 +81,8 @@ class Attempts:
         if self.over or (generating and self.last.judged and not self.held):
             if self.last.number:
                 self.close()
+                for candidate in self.last.candidates:
+                    candidate.stand_in = ()
                 self.earlier = (self.earlier + self.last.candidates)[-_MOST_EARLIER:]
             self.last, self.over = Attempt(self.last.number + 1), False
         return self.last

@@ -1,5 +1,6 @@
 """A candidate: its hash, how it stands with the checks, and which values are it."""
 
+import weakref
 from collections.abc import Sequence
 from hashlib import blake2b
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import orjson
 
 from vloop_otel.model.events import StepVerdict
+from vloop_otel.model.interrupts import raise_interrupt, reraise_interrupt, suppress
 from vloop_otel.runtime.context import NOTHING
 from vloop_otel.runtime.usage.responses import response_texts
 
@@ -21,10 +23,9 @@ def text_of(value: object) -> str | None:
         return value
     if value is NOTHING or value is None:
         return None
-    try:
+    with suppress(Exception):  # the user's own object, whose attributes may do anything
         return next(iter(response_texts(value)), None) or None
-    except Exception:  # the user's own object, whose attributes may do anything
-        return None
+    return None
 
 
 def digest(value: object) -> str:
@@ -38,27 +39,38 @@ def digest(value: object) -> str:
     else:
         try:
             data = orjson.dumps(value, default=_fields, option=_JSON)
-        except TypeError:
+        except TypeError as error:
+            reraise_interrupt(error)
+            # orjson wraps what is raised in `_fields`, less its traceback. All but our own refusal is an interrupt.
+            cause = error.__cause__ if "not JSON serializable" in str(error) else None
+            if not isinstance(cause, _Opaque | RecursionError | None):
+                raise_interrupt(cause)
             return ""
     hasher = _HASHER.copy()  # cheaper than a new one
     hasher.update(data)
     return hasher.hexdigest()
 
 
+class _Opaque(Exception):
+    pass
+
+
 def _fields(value: Any) -> object:
-    if hasattr(type(value), "__pydantic_fields__"):
-        return vars(value)
-    if isinstance(value, tuple):
-        return list(value)
-    raise TypeError
+    with suppress(Exception):
+        if hasattr(type(value), "__pydantic_fields__"):
+            return vars(value)
+        if isinstance(value, tuple):
+            return list(value)
+    raise _Opaque
 
 
 class Candidate:
-    __slots__ = ("claims", "evidence_after", "id", "latest", "passes", "sha", "stand_in", "text", "value")
+    __slots__ = ("_value", "claims", "evidence_after", "id", "latest", "passes", "sha", "stand_in", "text")
 
     def __init__(self, id: str = "", value: object = NOTHING, made_at: int = 0) -> None:
         self.id = id
-        self.value = value
+        # It may own a sandbox or a GPU's memory, which must be freed when the program drops it.
+        self._value = weakref.ref(value) if type(value).__weakrefoffset__ else value
         self.text = value if type(value) is str else text_of(value)
         self.sha = digest(value if self.text is None else self.text)
         self.latest: dict[str, StepVerdict] = {}  # by gating stage
@@ -66,6 +78,12 @@ class Candidate:
         self.claims: dict[str, int] = {}  # checks begun, by stage
         self.evidence_after = {"": made_at}  # by stage; under "", for every stage
         self.stand_in: Sequence[object] = ()  # the arguments of a check that was tied to it by order alone
+
+    @property
+    def value(self) -> object:
+        if type(self._value) is not weakref.ref:
+            return self._value
+        return NOTHING if (value := self._value()) is None else value
 
     def judge(self, stage: str, verdict: StepVerdict) -> None:
         self.latest[stage] = verdict

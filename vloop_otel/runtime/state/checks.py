@@ -66,11 +66,15 @@ class Check(Step):
             for candidate, verdict in zip(self._batch, verdicts, strict=True):
                 self._record(self._sibling() if "id" in event else event, verdict, candidate, now)
         elif error is not None:
-            self.attempt.failure = self.failure(event, error)
-            record_check(self.recording, self.attempt, event, self._candidate, now, self._certain)
+            self.fail(event, error, now)
         if len(parts) > 1:
             record_spend(self.recording, parts[1:], self.attempt.number, self.options.name)
         return event
+
+    def fail(self, event: Event, error: BaseException, now: int) -> None:
+        self._label(event)
+        self.attempt.failure = self.failure(event, error)
+        record_check(self.recording, self.attempt, event, self._candidate, now, self._certain)
 
     def echoes(self, result: object) -> bool:
         return any(argument is result for argument in self._arguments)
@@ -176,7 +180,6 @@ def record_check(
     if recording.options.required_passes > 1:
         event["required_passes"] = recording.options.required_passes
     with recording.lock:
-        event["ts"] = recording.stamp(now)
         attempt.judged = True
         gating = "advisory" not in event
         for subject in attempt.subjects(candidate):
@@ -185,4 +188,4 @@ def record_check(
                 subject.judge(stage, verdict)
         if gating and verdict == "rejected" and len(attempt.rejections) < MOST_CANDIDATES:
             attempt.rejections.append(event)
-    recording.telemetry.record(event)
+    recording.emit(event, now)

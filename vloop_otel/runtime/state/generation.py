@@ -1,6 +1,6 @@
 """A generate call: one event for each candidate that it makes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from opentelemetry.context import Context
@@ -37,7 +37,7 @@ class Generation(Step):
         if self.host is None:
             with recording.lock:
                 self.attempt = recording.attempt_for_step(generating=True)
-            self._made: list[Candidate] = []
+            self._made: list[tuple[Candidate, object]] = []  # with their values, which a candidate may not keep
         if recording.telemetry.privacy.content == "full":
             self._context = recording.telemetry.privacy.call(args, kwargs)
 
@@ -78,7 +78,7 @@ class Generation(Step):
         elif self.rejects(error):
             event = self._refused(event, error, now)
         else:
-            self._failed(event, error, now)
+            self.fail(event, error, now)
         if len(parts) > 1:
             record_spend(self.recording, parts[1:], self.attempt.number)
         return event
@@ -90,17 +90,17 @@ class Generation(Step):
         check = self.recording.base.copy()
         check["stage"], check["verdict"] = "generate", "rejected"
         check.update(self.recording.telemetry.privacy.reason(rejection(error)))
-        record_check(self.recording, self.attempt, check, self._made[-1], now)
+        record_check(self.recording, self.attempt, check, self._made[-1][0], now)
         return event | check
 
-    def _failed(self, event: Event, error: BaseException, now: int) -> None:
+    def fail(self, event: Event, error: BaseException, now: int) -> None:
+        if self.host is not None:
+            return
         recording = self.recording
         self._record_candidates(recording.base.copy(), now)  # those that it yielded first
         self.attempt.failure = self.failure(event, error)
         event["kind"], event["id"], event["attempt"] = "generate", new_id(), self.attempt.number
-        with recording.lock:
-            event["ts"] = recording.stamp(now)
-        recording.telemetry.record(event)
+        recording.emit(event, now)
 
     def _values(self, result: object) -> list[object]:
         """The candidates in a result; always at least one, since the call's time and spend need an event."""
@@ -110,6 +110,8 @@ class Generation(Step):
         try:
             if callable(split):
                 batch = ask("candidates", split, result)
+                if batch is result and isinstance(batch, Iterator):  # reading it would leave the user none
+                    return [result]
                 return (list(batch) if isinstance(batch, Iterable) else []) or [result]
             if split and isinstance(batch, list | tuple | set | frozenset):
                 return list(batch) or [NOTHING]
@@ -123,7 +125,7 @@ class Generation(Step):
 
     def _make(self, value: object, now: int) -> None:
         candidate = Candidate(new_id(), value, now)
-        self._made.append(candidate)
+        self._made.append((candidate, value))
         with self.recording.lock:
             self.recording.attempts.add(self.attempt, candidate)
 
@@ -131,7 +133,7 @@ class Generation(Step):
         """The first candidate's event is the one given, which has the call's time and spend."""
         recording = self.recording
         privacy = recording.telemetry.privacy
-        for candidate in self._made:
+        for candidate, value in self._made:
             if "id" in event:
                 model, event = event.get("model"), {**recording.base, "sibling": True}
                 if model:
@@ -140,8 +142,6 @@ class Generation(Step):
             event["id"] = event["candidate"] = candidate.id
             if candidate.sha:
                 event["candidate_sha"] = candidate.sha
-            if privacy.content == "full" and candidate.value is not NOTHING:
-                event["content"] = privacy.text(candidate.value if candidate.text is None else candidate.text)
-            with recording.lock:
-                event["ts"] = recording.stamp(now)
-            recording.telemetry.record(event)
+            if privacy.content == "full" and value is not NOTHING:
+                event["content"] = privacy.text(value if candidate.text is None else candidate.text)
+            recording.emit(event, now)

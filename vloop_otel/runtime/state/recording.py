@@ -3,10 +3,11 @@
 import itertools
 import os
 import threading
+from traceback import walk_tb
 from typing import Any
 
 from opentelemetry.context import Context, get_current
-from opentelemetry.trace import get_current_span, set_span_in_context
+from opentelemetry.trace import Span, get_current_span, set_span_in_context
 
 from vloop_otel.model.events import EVENT_VERSION, Event, Outcome, StepVerdict
 from vloop_otel.runtime.context import NOTHING, Scope, current
@@ -78,9 +79,10 @@ class Recording(Scope):
         self.marked: Outcome | None = None
         self.ends = True  # false for a part of a run that another process will end
         self.ended = False
+        self._span: Span | None = None
         self.handle: Any = None  # a weak reference to the user's `Run`, once they have asked for it
         self._details: Event = {}
-        self._failures: tuple[tuple[BaseException, StepVerdict], ...] = ()
+        self._failures: tuple[tuple[object, StepVerdict], ...] = ()
         self._last_item: object = NOTHING
         self._counted_stuck = False
         self._process = _process
@@ -91,6 +93,13 @@ class Recording(Scope):
 
     def start(self, args: tuple[Any, ...], kwargs: dict[str, Any], parent: Context | None = None) -> None:
         """Open the run's span and, unless this is a resumed part, record its start."""
+        try:
+            self._start(args, kwargs, parent)
+        except BaseException as error:
+            self.finish(NOTHING, error)
+            raise
+
+    def _start(self, args: tuple[Any, ...], kwargs: dict[str, Any], parent: Context | None) -> None:
         telemetry, base, around = self.telemetry, self.base, current.get()
         self.enclosing = around.spender if around is not None else None
         now = telemetry.now()
@@ -106,10 +115,10 @@ class Recording(Scope):
         if around is not None:
             self._details["parent_run_id"] = around.recording.base["run_id"]
         event = base | self._details
-        event["kind"], event["id"], event["ts"] = "start", new_id(), self.stamp(now)
+        event["kind"], event["id"] = "start", new_id()
         if telemetry.delivery is not None:
             event["process"] = telemetry.delivery.process
-        telemetry.record(event)
+        self.emit(event, now)
 
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         options, details = self.options, self._details
@@ -129,10 +138,16 @@ class Recording(Scope):
         """The current OpenTelemetry context, baggage and all, with the run's span as its span."""
         return set_span_in_context(get_current_span(self.otel), get_current())
 
-    def stamp(self, now: int) -> int:
-        """The time for the next event. The store orders steps by it, so it rises even if the clock does not."""
-        self.ts = now if now > self.ts else self.ts + 1
-        return self.ts
+    def emit(self, event: Event, now: int, counted: Event | None = None) -> None:
+        """Record an event. Once it has its `ts` it is recorded, whatever interrupts this."""
+        try:
+            with self.lock:  # the store orders steps by their time, so it rises even if the clock does not
+                self.ts = event["ts"] = now if now > self.ts else self.ts + 1
+            self.telemetry.record(event, counted)
+        except BaseException:
+            if "ts" in event:
+                self.telemetry.record(event, counted)  # a repeat has the same id, and counts once
+            raise
 
     def notice_fork(self) -> None:
         """In a forked child, this copy sees only a part of the run."""
@@ -158,33 +173,34 @@ class Recording(Scope):
 
     def step_failed(self, error: BaseException, verdict: StepVerdict) -> None:
         if not self.ended:
-            self._failures = (*self._failures[-_MOST_FAILURES:], (error, verdict))
+            self._failures = (*self._failures[-_MOST_FAILURES:], (_identity(error), verdict))
 
     def yielded(self, item: object) -> None:
         self._last_item = item
 
     def finish(self, result: object, error: BaseException | None) -> None:
+        unsent = False
         try:
             self.notice_fork()
             with self.lock:
-                if self.ended:
+                if self.ended or not self.ts:  # or it was interrupted before its start
                     return
-                self.ended = True
-                now = self.telemetry.now()
-                event = self.base | self._details
-                event["kind"], event["id"], event["ts"] = "end", new_id(), self.stamp(now)
+                now, event = self.telemetry.now(), self.base | self._details
+                event["kind"], event["id"] = "end", new_id()
                 self._conclude(event, self._last_item if result is NOTHING else result, error)
-                self._failures, self._last_item = (), NOTHING
-            shown = self.base
+                shown = event | {"attempt": self.attempts.last.number} if self.ends else self.base
+                self.ended, unsent, self._last_item = True, self.ends, NOTHING
             if self.ends:
-                shown = event.copy()
-                shown["attempt"] = self.attempts.last.number
-                self.telemetry.record(event, shown)
+                self.emit(event, now, shown)
             spans.end(self._span, shown, now)
             if self.attempts.stuck:
                 self._count_stuck()
         except Exception as fault:
             contain("the end of a run could not be recorded", fault)
+            self.ended = True
+        finally:
+            if unsent and "ts" not in event:
+                self.emit(event, now, shown)
 
     def _conclude(self, event: Event, result: object, error: BaseException | None) -> None:
         standing = self.attempts.close()
@@ -222,7 +238,7 @@ class Recording(Scope):
         if error is None or depth == 0:
             return None
         for failure, verdict in self._failures:
-            if failure is error:
+            if failure == _identity(error):
                 return verdict
         inner = error.exceptions if isinstance(error, BaseExceptionGroup) else (error.__cause__ or error.__context__,)
         return next(filter(None, (self._blamed(each, depth - 1) for each in inner)), None)
@@ -234,6 +250,12 @@ class Recording(Scope):
                 listener.stuck(self.base["run_id"])
             for metrics in self.telemetry.metrics or ():
                 metrics.stuck(self.base["loop"])
+
+
+def _identity(error: BaseException) -> object:
+    """Stands for an exception without keeping its frames alive, whose locals may hold a GPU's memory."""
+    raised_at = [(frame.f_code, line) for frame, line in walk_tb(error.__traceback__)][-1:]
+    return id(error), type(error), raised_at or error
 
 
 _ENDINGS: dict[StepVerdict, Outcome] = {"error": "error", "cancelled": "cancelled", "paused": "paused"}

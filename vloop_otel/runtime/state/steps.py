@@ -6,6 +6,8 @@ from typing import Any
 from opentelemetry.context import Context
 
 from vloop_otel.model.events import Event, StepVerdict
+from vloop_otel.model.interrupts import interrupt_in
+from vloop_otel.model.pricing import TOKEN_FIELDS
 from vloop_otel.runtime.context import NOTHING, Scope
 from vloop_otel.runtime.export import spans
 from vloop_otel.runtime.faults import contain
@@ -15,6 +17,8 @@ from vloop_otel.runtime.state.recording import Recording, new_id
 from vloop_otel.runtime.state.watch import Watch
 from vloop_otel.runtime.usage.responses import may_hold_usage, stated_usage
 from vloop_otel.runtime.usage.spend import Spend, add, amount, has_tokens, usage_fields
+
+_MEASURED = {"span_id", "duration_s", "model", "provider", "usd", *TOKEN_FIELDS}
 
 
 class Step(Scope):
@@ -60,9 +64,9 @@ class Step(Scope):
     def finish(self, result: object, error: BaseException | None) -> None:
         if self.done:
             return
-        self.done = True
+        clock, event = self.recording.telemetry.now, self._event
         try:
-            clock, event = self.recording.telemetry.now, self._event
+            self.done = True
             now = clock()
             if (took := self.options.took) is NOTHING:
                 event["duration_s"] = (
@@ -74,8 +78,18 @@ class Step(Scope):
             spans.end(self._span, shown, now, self._spend is not None and not self._spend.spans)
             if self.watch is not None and "kind" in shown:
                 self.watch.saw(shown)
-        except Exception as fault:
-            contain("a step could not be recorded", fault)
+        except BaseException as fault:
+            if isinstance(fault, Exception) and interrupt_in(fault) is None:
+                contain("a step could not be recorded", fault)
+                return
+            if "ts" not in event:  # for the program, the call has failed
+                kept: Any = {name: value for name, value in event.items() if name in _MEASURED}
+                self.fail(self.recording.base | kept, fault, clock())
+            raise
+
+    def fail(self, event: Event, error: BaseException, now: int) -> None:
+        """Record the step as one that raised."""
+        raise NotImplementedError
 
     def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
         """Complete and record the step's events, and return the fields for its span."""
@@ -155,11 +169,9 @@ def state(spend: Spend, given: object) -> None:
 def record_spend(recording: Recording, parts: list[Event], attempt: int, stage: str | None = None) -> None:
     """Record spend that has no step's event to go on. With a stage it counts as verification."""
     for part in parts:
-        with recording.lock:
-            ts = recording.stamp(recording.telemetry.now())
-        event: Event = {**recording.base, **part, "kind": "usage", "id": new_id(), "ts": ts}
+        event: Event = {**recording.base, **part, "kind": "usage", "id": new_id()}
         if attempt:
             event["attempt"] = attempt
         if stage is not None:
             event["stage"] = stage
-        recording.telemetry.record(event)
+        recording.emit(event, recording.telemetry.now())

@@ -2,22 +2,22 @@
 
 from typing import Self
 
+from opentelemetry.context import Context
+
 from vloop_otel.model.events import Event
-from vloop_otel.runtime.context import Scope, Tokens, enter, leave
+from vloop_otel.runtime.context import Block, Scope
 from vloop_otel.runtime.faults import contain
 from vloop_otel.runtime.state.recording import Recording
 from vloop_otel.runtime.usage.responses import Usage
 from vloop_otel.runtime.usage.spend import Spend, add, usage_fields
 
 
-class Watch(Scope):
+class Watch(Scope, Block):
     """Gathers spend for a step that will be recorded later, and counts the decorated steps that ran meanwhile.
 
     In its `with` block the run is current. `vloop.usage()` and LLM spans outside any step go to the watch, which
     `run.generated`, `run.checked` or `run.spent` then takes as `usage=`.
     """
-
-    __slots__ = ("_spend", "_tokens", "checks", "failures", "generates", "recording", "rejections")
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
@@ -25,15 +25,10 @@ class Watch(Scope):
         self.rejections = 0  # at gating stages
         self.failures = 0  # steps that raised
         self._spend = Spend(recording.enclosing.spend() if recording.enclosing is not None else None)
-        self._tokens: list[Tokens] = []
 
-    def __enter__(self) -> Self:
+    def _scope(self) -> tuple[Scope, Context]:
         self.otel = self.recording.context_here()
-        self._tokens.append(enter(self, self.otel))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        leave(self._tokens.pop())
+        return self, self.otel
 
     @property
     def watch(self) -> Self:  # type: ignore[override]

@@ -4,14 +4,14 @@ from collections import deque
 from collections.abc import Iterable
 from math import isfinite
 from numbers import Real
-from typing import Any, Final
+from typing import Any
 
 from vloop_otel.model.events import Event
+from vloop_otel.model.pricing import TOKEN_FIELDS
 from vloop_otel.runtime.faults import contain
 from vloop_otel.runtime.privacy import clean_name
 from vloop_otel.runtime.usage.responses import PLAIN, Usage, response_id, response_usage
 
-TOKEN_FIELDS: Final = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
 _MOST_TOKENS = 2**32 - 1
 
 

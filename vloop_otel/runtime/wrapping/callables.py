@@ -4,12 +4,12 @@ import functools
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, MethodType
 from typing import Any, Protocol
 
-from vloop_otel.runtime.context import NOTHING, Scope, enter, leave
-from vloop_otel.runtime.wrapping.generators import async_generator_function, iterate, iterate_async
+from vloop_otel.runtime.context import NOTHING, Scope, Switch
+from vloop_otel.runtime.wrapping.generators import OpenScope, async_generator_function, continuing, generator_function
 from vloop_otel.runtime.wrapping.streams import tap
 
 _FINAL = frozenset({str, bool, tuple, type(None)})  # the commonest results, which hold no work to come
@@ -74,62 +74,76 @@ def _by_name(target: Any) -> Any:
 
 
 def _wrapper(target: Any, opener: Opener) -> Callable[..., Any]:
-    open_scope = opener.open
+    # A callable object is of the kind that its `__call__` is.
+    shapes = (target, type(target).__call__)
+    if any(map(inspect.iscoroutinefunction, shapes)):
+        return _coroutine_function(target, opener.open)
+    if any(map(inspect.isasyncgenfunction, shapes)):
+        return async_generator_function(target, opener.open)
+    if any(map(inspect.isgeneratorfunction, shapes)):
+        return generator_function(target, opener.open)
+    return _plain_function(target, opener.open)
+
+
+def _plain_function(target: Any, open_scope: OpenScope) -> Callable[..., Any]:
     inner = inspect.unwrap(target) if isinstance(target, FunctionType) else target
     # Another decorator may hide a generator function behind a plain one.
     hides_generator = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
 
     def called(*args: Any, **kwargs: Any) -> Any:
-        scope = open_scope(args, kwargs)
-        if scope is None:
+        switch = Switch()
+        if (scope := open_scope(args, kwargs)) is None:
             return target(*args, **kwargs)
-        tokens = enter(scope, scope.otel)
         try:
+            switch.enter(scope, scope.otel)
             result = target(*args, **kwargs)
-        except BaseException as error:
-            scope.finish(NOTHING, error)
-            raise
-        finally:
-            leave(tokens)
-        if type(result) in _FINAL:
+            switch.leave()
+            if type(result) not in _FINAL:
+                return _returned(scope, result, hides_generator)
             scope.finish(result, None)
             return result
-        return _returned(scope, result, hides_generator)
+        except BaseException as error:
+            try:
+                switch.close(scope, error)
+            finally:
+                switch.close(scope, error)
+            raise
 
+    return called
+
+
+def _coroutine_function(target: Any, open_scope: OpenScope) -> Callable[..., Any]:
     async def awaited(*args: Any, **kwargs: Any) -> Any:
-        coroutine = target(*args, **kwargs)
-        scope = open_scope(args, kwargs)
-        return await (coroutine if scope is None else _await(scope, coroutine))
+        coroutine, switch = target(*args, **kwargs), Switch()
+        if (scope := open_scope(args, kwargs)) is None:
+            return await coroutine
+        try:
+            switch.enter(scope, scope.otel)
+            result = await coroutine
+            switch.leave()
+            if type(result) is not CoroutineType:  # which here would be a value, not more of the call
+                return _returned(scope, result)
+            scope.finish(result, None)
+            return result
+        except BaseException as error:
+            try:
+                switch.close(scope, error)
+            finally:
+                switch.close(scope, error)
+            raise
 
-    def iterated(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        generator = target(*args, **kwargs)
-        scope = open_scope(args, kwargs)
-        return (yield from generator if scope is None else iterate(scope, generator))
-
-    # A callable object is of the kind that its `__call__` is.
-    shapes = (target, type(target).__call__)
-    if any(map(inspect.iscoroutinefunction, shapes)):
-        return awaited
-    if any(map(inspect.isasyncgenfunction, shapes)):
-        return async_generator_function(target, open_scope)
-    return iterated if any(map(inspect.isgeneratorfunction, shapes)) else called
+    return awaited
 
 
 def _returned(scope: Scope, result: Any, hides_generator: bool = False) -> Any:
     """Finish the scope, unless the result is work that has yet to happen."""
-    kind = type(result)
-    rest: Any
+    kind, follows = type(result), scope.follows_streams or hides_generator
     if kind is CoroutineType:
-        rest = _await(scope, result)
-    elif not (scope.follows_streams or hides_generator):
-        scope.finish(result, None)
-        return result
-    elif kind is GeneratorType:
-        rest = iterate(scope, result)
-    elif kind is AsyncGeneratorType:
-        rest = iterate_async(scope, result)
+        rest = _coroutine_function(lambda: result, lambda *_: scope)()
+    elif follows and kind in (GeneratorType, AsyncGeneratorType):
+        rest = continuing(scope, result)
     else:
-        if not tap(scope, result):
+        if not (follows and tap(scope, result)):
             scope.finish(result, None)
         return result
     rest.__name__, rest.__qualname__ = result.__name__, result.__qualname__
@@ -144,18 +158,3 @@ def _dropped(scope: Scope, work: Any) -> None:
             return  # and the scope may live on, in a stream that it returned
         work.close()  # the wrapper has already warned that it was never awaited
     scope.finish(NOTHING, GeneratorExit())
-
-
-async def _await(scope: Scope, coroutine: Coroutine[Any, Any, Any]) -> Any:
-    tokens = enter(scope, scope.otel)
-    try:
-        result = await coroutine
-    except BaseException as error:
-        scope.finish(NOTHING, error)
-        raise
-    finally:
-        leave(tokens)
-    if type(result) is CoroutineType:  # a value here, not more of the call
-        scope.finish(result, None)
-        return result
-    return _returned(scope, result)

@@ -4,13 +4,13 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from opentelemetry.context import Context
 
 from vloop_otel.model.events import VerifierKind
 from vloop_otel.runtime import config
-from vloop_otel.runtime.context import NOTHING, Tokens, current, enter, leave
+from vloop_otel.runtime.context import NOTHING, Block, Scope, current
 from vloop_otel.runtime.export.telemetry import silent
 from vloop_otel.runtime.faults import contain
 from vloop_otel.runtime.options import Exceptions, LoopOptions, StepOptions
@@ -24,7 +24,7 @@ from vloop_otel.runtime.state.watch import Watch
 from vloop_otel.runtime.usage.spend import Spend, amount, has_tokens
 
 
-class Run:
+class Run(Block):
     """One execution of a loop. Get one from `vloop.run`, `vloop.resume` or `vloop.current_run`.
 
     Its methods may be called from any thread, and do not raise.
@@ -34,7 +34,6 @@ class Run:
         self._recording = recording
         self._started = started
         self._parent = parent
-        self._tokens: list[Tokens] = []
         recording.handle = weakref.ref(self)
 
     @property
@@ -45,16 +44,12 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self._recording.options.name!r}>"
 
-    def __enter__(self) -> Self:
+    def _scope(self) -> tuple[Scope, Context]:
         recording = self._open()
-        self._tokens.append(enter(recording, recording.otel))
-        return self
+        return recording, recording.otel
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        leave(self._tokens.pop())
-        self.end(error=error)
+    def _left(self, error: BaseException | None) -> None:
+        self._recording.finish(NOTHING, error)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -71,17 +66,15 @@ class Run:
 
     def end(self, result: object = NOTHING, *, error: BaseException | None = None) -> None:
         """End the run with what it returned or raised. Only the first call counts."""
-        self._open().finish(result, error)
-
-    @contextmanager
-    def active(self) -> Iterator[Self]:
-        """Make the run and its span current for a block, without ending it afterwards."""
-        recording = self._open()
-        tokens = enter(recording, recording.context_here())
         try:
-            yield self
-        finally:
-            leave(tokens)
+            self._open().finish(result, error)
+        except BaseException as interrupt:
+            self._left(interrupt)
+            raise
+
+    def active(self) -> AbstractContextManager[Self]:
+        """Make the run and its span current for a block, without ending it afterwards."""
+        return _Active(self)
 
     def watch(self) -> Watch:
         """For adapters: a `with` block like `active`, which gathers the spend of a step that is recorded after it."""
@@ -192,6 +185,19 @@ class Run:
             spend.enclosing.trusts_spans = False
 
 
+class _Active(Block):
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def _scope(self) -> tuple[Scope, Context]:
+        recording = self._run._open()
+        return recording, recording.context_here()
+
+    def __enter__(self) -> Any:
+        Block.__enter__(self)
+        return self._run
+
+
 def _name(value: object) -> str | None:
     """A name that comes from a framework at run time is mended, not refused."""
     return "".join(filter(str.isprintable, clean_name(value))).strip() or None if value else None
@@ -199,9 +205,9 @@ def _name(value: object) -> str | None:
 
 @contextmanager
 def _holding(recording: Recording) -> Iterator[None]:
-    with recording.lock:
-        recording.attempts.held += 1
     try:
+        with recording.lock:
+            recording.attempts.held += 1
         yield
     finally:
         with recording.lock:

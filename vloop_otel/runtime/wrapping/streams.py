@@ -1,6 +1,7 @@
 """Follows the stream object of a provider's SDK as the user reads it. The user keeps the very same object."""
 
 import inspect
+import re
 import weakref
 from functools import cache
 from types import AsyncGeneratorType, GeneratorType, MethodType
@@ -8,9 +9,13 @@ from typing import Any
 
 from vloop_otel.runtime.context import NOTHING, Scope
 from vloop_otel.runtime.faults import contain
-from vloop_otel.runtime.wrapping.generators import iterate, iterate_async
+from vloop_otel.runtime.wrapping.generators import continuing
 
 _SCOPES = "_vloop_scopes"
+# Following a stream changes it, so only those of these packages are followed. The last wraps the others' streams.
+_SDKS = re.compile(
+    r"(openai|anthropic|litellm|groq|cerebras|together|mistralai|google\.genai|opentelemetry\.instrumentation)(\.|$)"
+)
 
 
 def tap(scope: Scope, stream: Any) -> bool:
@@ -18,17 +23,17 @@ def tap(scope: Scope, stream: Any) -> bool:
     kind = type(stream)
     if not (hasattr(kind, "__next__") or hasattr(kind, "__anext__")):
         return False
-    if not any("Stream" in base.__name__ for base in kind.__mro__):
-        return False
     try:
+        if not any(map(_is_known, stream.__class__.__mro__)):
+            return False
         while stream.__class__ is not type(stream):  # an instrumentation's proxy, which reads from the real one
             stream = stream.__wrapped__
         # OpenAI's and Anthropic's read all their chunks from one generator.
         source = getattr(stream, "_iterator", None)
-        if isinstance(source, AsyncGeneratorType):
-            stream._iterator = iterate_async(scope, source)
-        elif isinstance(source, GeneratorType):
-            stream._iterator = iterate(scope, source)
+        if isinstance(source, GeneratorType | AsyncGeneratorType):
+            stream._iterator = continuing(scope, source)
+        elif not _is_known(type(stream)):  # the user's subclass keeps its class
+            return False
         else:  # LiteLLM's has no such seam
             scopes = vars(stream).get(_SCOPES, ())  # a generate inside this one may follow it already
             if not scopes:
@@ -42,6 +47,10 @@ def tap(scope: Scope, stream: Any) -> bool:
         contain("a stream could not be followed", error, "Report its tokens with vloop.usage().")
         return False
     return True
+
+
+def _is_known(kind: type) -> bool:
+    return "Stream" in kind.__name__ and _SDKS.match(kind.__module__) is not None
 
 
 def _closing(scope: Scope, close: Any) -> Any:
