@@ -12,7 +12,7 @@ from vloop_otel.model.units import parse_time
 if TYPE_CHECKING:
     from vloop_otel.monitor.ingest.collector import Backfilled
 
-_PRINTING = "For printed SQL; otherwise the store tells"
+_PRINTING = "For printed SQL; otherwise read from the store"
 
 
 def collector(
@@ -34,14 +34,15 @@ def collector(
     """Feed the store from the Collector's ClickHouse logs table. With no action, print the SQL."""
     from vloop_otel.monitor.ingest import collector as feeds
 
-    feed = feeds.Feed(table, database or "vloop", cluster, json_attributes)
+    feed = feeds.Feed(table, database or "vloop", cluster, "JSON" if json_attributes else "")
     start = parse_time(since, time.time())
     if start is not None and not backfill:
         raise InputError("--since limits a backfill. Add --backfill.")
     if remove and (install or backfill):
         raise InputError("--remove cannot go with --install or --backfill.")
     if not (install or backfill or remove):
-        print(f"{feed.create()};")
+        for statement in filter(None, (feed.declare_text(), feed.create())):
+            print(f"{statement};")
         return
     if database or cluster or json_attributes:
         raise InputError(
@@ -55,6 +56,8 @@ def collector(
             return
         feed = feeds.feed_for(store, table)
         if install:
+            if feed.declare_text():
+                note(f"Declaring vloop's text attributes in {table}, which rewrites its LogAttributes column once.")
             feeds.install(store, feed)
             print(f"New records in {table} now reach the store.")
         if backfill:

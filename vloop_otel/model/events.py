@@ -99,6 +99,7 @@ class Event(TypedDict, total=False):
     count: int
 
 
+FIELD_TYPES: Final = Event.__annotations__
 NULLABLE: Final = frozenset({"duration_s", "input_tokens", "output_tokens", "usd", "score"})
 
 MAX_TIME: Final = 4_102_444_800 * 10**9  # the year 2100; ClickHouse's DateTime ends soon after

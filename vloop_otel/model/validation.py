@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Final, cast, get_args
 
-from vloop_otel.model.events import EVENT_VERSION, KINDS, Event
+from vloop_otel.model.events import EVENT_VERSION, KINDS, MEASURES, Event
 from vloop_otel.model.events import MAX_COUNT as MAX_COUNT
 from vloop_otel.model.events import MAX_TIME as MAX_TIME
 
@@ -14,6 +14,8 @@ LONG_FIELDS: Final = frozenset({"reason", "template", "context", "content"})
 # Cutting one of these could merge two runs or events, so a long one is refused instead.
 ID_FIELDS: Final = frozenset({"id", "run_id", "process"})
 TIME_FIELDS: Final = frozenset({"ts", "started_at"})
+# Stands for a measure that is out of range. Unlike some of those it fits OTLP, and admission makes it unknown.
+_FAR_OUT: Final = 2**63 - 1
 
 _OF_ANY_EVENT: Final = ("v", "kind", "id", "ts")
 _OUTSIDE_A_RUN: Final = {"label": ("run_id",), "exit": ("process",), "loss": ()}
@@ -37,11 +39,15 @@ class NewerEventError(ValueError):
         self.version = version
 
 
+def longest(field: str) -> int:
+    return MAX_TEXT if field in LONG_FIELDS else MAX_NAME
+
+
 def _check_for(field: str, annotation: object) -> Callable[[object], object]:
     """A function that gives a value as the store wants it, or None for one that is unknown."""
     choices = get_args(annotation)
     most = MAX_TIME if field in TIME_FIELDS else MAX_COUNT
-    longest = MAX_TEXT if field in LONG_FIELDS else MAX_NAME
+    limit = longest(field)
 
     def choice(value: object) -> object:
         if value in choices:
@@ -53,21 +59,23 @@ def _check_for(field: str, annotation: object) -> Callable[[object], object]:
     def text(value: object) -> object:
         if type(value) is not str:
             raise MalformedEventError(f"{field} must be text")
-        if len(value) > longest and field in ID_FIELDS:
-            raise MalformedEventError(f"{field} must be at most {longest} characters")
-        return value[:longest]
+        if len(value) > limit and field in ID_FIELDS:
+            raise MalformedEventError(f"{field} must be at most {limit} characters")
+        return value[:limit]
 
     def whole(value: object) -> object:
         if type(value) is float and value.is_integer():
             value = int(value)
         if type(value) is int and 0 <= value <= most:
             return value
+        if type(value) is int and field in MEASURES:
+            return _FAR_OUT
         raise MalformedEventError(f"{field} must be a whole number from 0 to {most}")
 
     def number(value: object) -> object:
         if type(value) is float:
             return value if math.isfinite(value) else None
-        if type(value) is int and abs(value) < 2**64:
+        if type(value) is int and abs(value) < 1e308:
             return float(value)
         raise MalformedEventError(f"{field} must be a number")
 

@@ -1,4 +1,4 @@
-"""Finds our events in an OTLP logs request. `otlp_protobuf` and `otlp_json` walk its two encodings."""
+"""Finds our events in an OTLP logs request. `decode_protobuf` and `decode_json` walk its two encodings."""
 
 from dataclasses import dataclass, field
 from typing import Any, Final
@@ -48,15 +48,9 @@ class Decoded:
         if self._parts > MAX_RECORDS:
             raise TooLargeError(f"A request may hold {MAX_RECORDS:,} records, scopes and resources in all.")
 
-    def reject(self, problem: str, records: int = 1) -> None:
-        self.rejected += records
+    def reject(self, problem: str) -> None:
+        self.rejected += 1
         self.problem = self.problem or problem
-
-    def keep(self, events: list[Event], problem: str) -> None:
-        """Reject all but these, for this reason."""
-        if len(events) < len(self.events):
-            self.reject(problem, len(self.events) - len(events))
-            self.events = events
 
     def add(self, fields: dict[str, Any], service: str) -> None:
         """Take one record's attributes, each of which has been through `checked`."""

@@ -1,6 +1,6 @@
 """SQL that fills `events` from the logs table of the Collector's ClickHouse exporter.
 
-It applies the receiver's checks with casts that cannot throw, since a view that throws fails the Collector's insert.
+It applies admission's checks with casts that cannot throw, since a view that throws fails the Collector's insert.
 """
 
 import re
@@ -10,8 +10,10 @@ from typing import Final, get_args
 
 from vloop_otel.model import validation
 from vloop_otel.model.errors import InputError
-from vloop_otel.model.events import ATTRIBUTE_PREFIX, EVENT_VERSION, NULLABLE, Event
+from vloop_otel.model.events import ATTRIBUTE_PREFIX, EVENT_VERSION, FIELD_TYPES, MEASURES, NULLABLE, RANGES
+from vloop_otel.monitor.ingest.admission import FORGET_AFTER_S, MAX_LOOPS
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.retention import horizon
 
 _NAME: Final = re.compile(r"[\w-]+", re.ASCII)
 _RECORD_COLUMNS: Final = {
@@ -20,6 +22,32 @@ _RECORD_COLUMNS: Final = {
     "span_id": "SpanId",
     "ts": "toString(toUnixTimestamp64Nano(Timestamp))",
 }
+# The fields of the loss that stands for a refused record. Its key comes from the record, so a replay counts once.
+_LOSS: Final = {
+    "v": f"'{EVENT_VERSION}'",
+    "kind": "'loss'",
+    "id": "concat(refusal, '-', hex(sipHash128(sent_loop, sent_run_id, sent_id)))",
+    "ts": "toString(toUnixTimestamp64Nano(now64(9)))",
+    "started_at": _RECORD_COLUMNS["ts"],
+    "error": "refusal",
+    "count": "'1'",
+}
+# A view cannot add to `names`, so a loop also holds a place by its recent runs, whether or not they are derived yet.
+_LIVE: Final = """
+WITH
+    (SELECT max(value) FROM {store}.facts WHERE name = 'events_removed_before') * 1000000000 AS earliest,
+    (SELECT groupUniqArray(name) FROM (
+        SELECT value AS name FROM {store}.names WHERE field = 'loop' AND seen_at > now() - {day}
+        UNION ALL SELECT toString(loop) FROM {store}.runs_1h WHERE slot > now() - {day}
+        UNION ALL SELECT arrayJoin(loops) FROM {store}.marks WHERE made_at > now() - {day}
+    )) AS known,
+    fault = '' AND sent_loop != '' AND NOT has(known, sent_loop) AS unknown
+SELECT *, multiIf(
+    fault != '', fault,
+    toInt64OrZero(sent_started_at) BETWEEN 1 AND earliest - 1, 'too_old',
+    unknown AND length(known) + dense_rank() OVER (PARTITION BY unknown ORDER BY sent_loop) > {most}, 'too_many_loops',
+    '') AS refusal
+FROM ({records})"""
 
 
 @dataclass(frozen=True)
@@ -27,7 +55,7 @@ class Feed:
     source: str  # the Collector's table, as DATABASE.TABLE
     database: str  # the store's
     cluster: str | None = None
-    json_attributes: bool = False  # the exporter's `json: true`
+    json_type: str = ""  # of the attributes' column, where the exporter has `json: true`
 
     def __post_init__(self) -> None:
         names = self.source.split(".")
@@ -38,28 +66,41 @@ class Feed:
 
     def create(self) -> str:
         target = f"`{self.database}`.events"
-        return f"CREATE MATERIALIZED VIEW IF NOT EXISTS {self._view} TO {target} AS\n{self._select()}"
+        return f"CREATE MATERIALIZED VIEW IF NOT EXISTS {self._view} TO {target} AS\n{self._select(self._live())}"
 
     def update(self) -> str:
         """Replaces an earlier release's query with no moment in which records would pass unseen."""
-        return f"ALTER TABLE {self._view} MODIFY QUERY\n{self._select()}"
+        return f"ALTER TABLE {self._view} MODIFY QUERY\n{self._select(self._live())}"
 
     def drop(self) -> str:
         return f"DROP VIEW IF EXISTS {self._view}"
 
-    def backfill(self, start: int = 0, end: int = 2**32 - 1) -> str:
-        """Copies the records of these epoch seconds, the end left out."""
-        columns = ", ".join(f"`{name}`" for name in Event.__annotations__)
+    def declare_text(self) -> str | None:
+        """Declares our text attributes in a JSON column, unless it already does.
+
+        ClickHouse otherwise takes "2026/03/04" for a date as the Collector inserts it, and no view can undo that.
+        """
+        declared = self.json_type.removeprefix("JSON")[1:-1]
+        keys = (f"`{ATTRIBUTE_PREFIX}{name}`" for name in sorted(validation.TEXT_FIELDS))
+        missing = [f"{key} Nullable(String)" for key in keys if key not in declared]
+        if not (self.json_type and missing):
+            return None
+        paths = ", ".join(filter(None, [declared, *missing]))
+        return f"ALTER TABLE {self._on_cluster(self._table)} MODIFY COLUMN LogAttributes JSON({paths})"
+
+    def backfill(self, start: int, end: int) -> str:
+        """Copies the good records of these epoch seconds, the end left out. Like an import, it takes any loop."""
+        columns = ", ".join(f"`{name}`" for name in (*FIELD_TYPES, "adjusted"))
         span = f"Timestamp >= toDateTime({start}) AND Timestamp < toDateTime({end})"
-        return f"INSERT INTO `{self.database}`.events ({columns})\n{self._select()}\n    AND {span}"
+        records = f"SELECT *, fault AS refusal FROM ({self._records()}) WHERE fault = '' AND {span}"
+        return f"INSERT INTO `{self.database}`.events ({columns})\n{self._select(records)}"
 
     def census(self) -> str:
         """For each day in the source: our records, those that pass, and those of a later release."""
         return (
-            f"SELECT intDiv(toUnixTimestamp(Timestamp), 86400) * 86400 AS day, count() AS records, "
-            f"countIf({' AND '.join(self._conditions())}) AS good, "
-            f"countIf(toUInt64OrZero({self._text('v')}) > {EVENT_VERSION}) AS newer FROM {self._table} "
-            f"WHERE {self._text('kind')} != '' AND Timestamp >= toDateTime({{since:UInt32}}) GROUP BY day ORDER BY day"
+            "SELECT intDiv(toUnixTimestamp(Timestamp), 86400) * 86400 AS day, count() AS records, "
+            f"countIf(fault = '') AS good, countIf(fault = 'too_new') AS newer FROM ({self._records()}) "
+            "WHERE Timestamp >= toDateTime({since:UInt32}) GROUP BY day ORDER BY day"
         )
 
     @property
@@ -68,61 +109,75 @@ class Feed:
 
     @property
     def _view(self) -> str:
-        name = f"`{self.database}`.`events_from_{self.source.replace('.', '_')}`"
+        return self._on_cluster(f"`{self.database}`.`events_from_{self.source.replace('.', '_')}`")
+
+    def _on_cluster(self, name: str) -> str:
         return f"{name} ON CLUSTER `{self.cluster}`" if self.cluster else name
 
-    def _text(self, name: str) -> str:
+    def _attribute(self, name: str) -> str:
         key = ATTRIBUTE_PREFIX + name
-        text = f"ifNull(toString(LogAttributes.`{key}`), '')" if self.json_attributes else f"LogAttributes['{key}']"
+        text = f"ifNull(toString(LogAttributes.`{key}`), '')" if self.json_type else f"LogAttributes['{key}']"
         return f"if({text} = '', {_RECORD_COLUMNS[name]}, {text})" if name in _RECORD_COLUMNS else text
 
-    def _select(self) -> str:
-        columns = ",\n    ".join(f"{self._column(name)} AS `{name}`" for name in Event.__annotations__)
-        return f"SELECT\n    {columns}\nFROM {self._table}\nWHERE " + "\n    AND ".join(self._conditions())
+    def _records(self) -> str:
+        """Our records, with each field as the text `sent_<field>`, and the `fault` that refuses one, if any."""
+        texts = "".join(f"    {self._attribute(name)} AS sent_{name},\n" for name in FIELD_TYPES)
+        well_formed = "\n        AND ".join(filter(None, map(_well_formed, FIELD_TYPES)))
+        in_range = " AND ".join(f"(sent_{name} = '' OR {_in_range(name)})" for name in RANGES if name not in MEASURES)
+        return (
+            f"SELECT Timestamp,\n{texts}    multiIf(toUInt64OrZero(sent_v) > {EVENT_VERSION}, 'too_new',\n"
+            f"        NOT ({well_formed}), 'malformed',\n        NOT ({in_range}), 'out_of_range', '') AS fault\n"
+            f"FROM {self._table} WHERE sent_kind != ''"
+        )
 
-    def _column(self, name: str) -> str:
-        text, kind = self._text(name), Event.__annotations__[name]
-        if name in validation.TIME_FIELDS:
-            given = text if name == "ts" else f"if(toInt64OrZero({text}) = 0, {self._text('ts')}, {text})"
-            return f"fromUnixTimestamp64Nano(toInt64OrZero({given}), 'UTC')"
-        if kind is int:
-            return f"toUInt64Or{'Null' if name in NULLABLE else 'Zero'}({text})"
-        if kind is float:
-            return f"if(isFinite(toFloat64OrZero({text})), toFloat64OrNull({text}), NULL)"
-        if kind is bool:
-            return f"{text} = 'true'"
-        return f"leftUTF8({text}, {validation.MAX_TEXT if name in validation.LONG_FIELDS else validation.MAX_NAME})"
+    def _live(self) -> str:
+        """The records with their `refusal`: a fault, the store's retention, or the limit on loops."""
+        return _LIVE.format(store=f"`{self.database}`", day=FORGET_AFTER_S, most=MAX_LOOPS, records=self._records())
 
-    def _conditions(self) -> list[str]:
-        conditions = [f"toUInt64OrZero({self._text('v')}) BETWEEN 1 AND {EVENT_VERSION}"]
-        kinds_by_need: dict[str, list[str]] = {}
-        for kind, names in validation.REQUIRED.items():
-            for name in names:
-                kinds_by_need.setdefault(name, []).append(kind)
-        for name, kind in Event.__annotations__.items():
-            text = self._text(name)
-            if check := _check(name, kind, text):
-                conditions.append(check)
-            if kinds := kinds_by_need.get(name):
-                given = f"toUInt64OrZero({text}) > 0" if kind is int else f"{text} != ''"
-                everywhere = len(kinds) == len(validation.REQUIRED)
-                conditions.append(given if everywhere else f"({given} OR {self._text('kind')} NOT IN {_set(kinds)})")
-        return conditions
+    def _select(self, records: str) -> str:
+        """An event for each record: itself, or the loss that counts it."""
+        columns = "".join(f"    {_column(name)} AS `{name}`,\n" for name in FIELD_TYPES)
+        outside = "".join(f"isFinite(toFloat64OrNull(sent_{n})) AND NOT {_in_range(n)}, '{n}', " for n in MEASURES)
+        return f"SELECT\n{columns}    multiIf(refusal != '', '', {outside}'') AS adjusted\nFROM ({records})"
 
 
-def _set(words: list[str]) -> str:
-    return "(" + ", ".join(f"'{word}'" for word in words) + ")"
+def _in_range(name: str) -> str:
+    number = "toFloat64OrZero" if name in MEASURES else "toInt128OrZero"
+    return f"({RANGES[name].sql(f'{number}(sent_{name})')})"
 
 
-def _check(name: str, kind: object, text: str) -> str | None:
+def _well_formed(name: str) -> str:
+    """What `validation` asks of a field, as a condition on its text."""
+    text, kind, conditions = f"sent_{name}", FIELD_TYPES[name], []
     if choices := get_args(kind) or (("true", "false") if kind is bool else ()):
-        return f"{text} IN {_set(['', *choices])}"
-    if kind is int:
-        most = validation.MAX_TIME if name in validation.TIME_FIELDS else validation.MAX_COUNT
-        return f"match({text}, '^[0-9]*$') AND length({text}) < 20 AND toUInt64OrZero({text}) <= {most}"
-    if kind is float:
-        return f"({text} = '' OR toFloat64OrNull({text}) IS NOT NULL)"
-    return f"lengthUTF8({text}) <= {validation.MAX_NAME}" if name in validation.ID_FIELDS else None
+        conditions.append(f"{text} IN {('', *choices)}")
+    elif name in MEASURES:
+        conditions.append(f"({text} = '' OR toFloat64OrNull({text}) IS NOT NULL)")
+    elif kind is int:
+        conditions.append(f"match({text}, '^[0-9]*$') AND length({text}) < 20")
+    elif name in validation.ID_FIELDS:
+        conditions.append(f"lengthUTF8({text}) <= {validation.MAX_NAME}")
+    if kinds := [each for each, names in validation.REQUIRED.items() if name in names]:
+        given = f"toUInt64OrZero({text}) > 0" if kind is int else f"{text} != ''"
+        conditions.append(f"({given} OR NOT has({kinds}, sent_kind))")
+    return " AND ".join(conditions)
+
+
+def _column(name: str) -> str:
+    kind, sent = FIELD_TYPES[name], f"sent_{name}"
+    if name == "started_at":
+        sent = f"if(toInt64OrZero({sent}) = 0, sent_ts, {sent})"
+    elif name in MEASURES:
+        sent = f"if({_in_range(name)}, {sent}, '')"
+    text = f"if(refusal = '', {sent}, {_LOSS.get(name, repr(''))})"
+    if name in validation.TIME_FIELDS:
+        return f"fromUnixTimestamp64Nano(toInt64OrZero({text}), 'UTC')"
+    if kind in (int, float):
+        number = f"toFloat64Or{'Null' if name in NULLABLE else 'Zero'}({text})"
+        return number if kind is float else f"toUInt64({number})"
+    if kind is bool:
+        return f"{text} = 'true'"
+    return f"leftUTF8(toValidUTF8({text}), {validation.longest(name)})"
 
 
 def feed_for(store: Store, source: str) -> Feed:
@@ -145,12 +200,12 @@ def feed_for(store: Store, source: str) -> Feed:
             else "Start the Collector once, so that it creates its table, and point VLOOP_CLICKHOUSE_URL at its server."
         )
         raise InputError(f"The store at {store.description} has no Collector logs table {source}. {advice}")
-    return Feed(source, feed.database, feed.cluster, json_attributes=attributes.startswith("JSON"))
+    return Feed(source, feed.database, feed.cluster, attributes if attributes.startswith("JSON") else "")
 
 
 def install(store: Store, feed: Feed) -> None:
-    store.execute(feed.create())
-    store.execute(feed.update())
+    for statement in filter(None, (feed.declare_text(), feed.create(), feed.update())):
+        store.execute(statement)
 
 
 @dataclass(frozen=True)
@@ -164,7 +219,7 @@ def backfill(
     store: Store, feed: Feed, since: float = 0, progress: Callable[[int, int], None] = lambda done, total: None
 ) -> Backfilled:
     """Copy what the table already holds, a day at a time. Copying a record twice is harmless."""
-    start = max(int(since), 0)
+    start = max(int(since), horizon(store))
     days = store.rows(feed.census(), since=start)
     for done, day in enumerate(days):
         progress(done, len(days))

@@ -1,6 +1,7 @@
 """Takes the journal's waiting events into the store, for commands on the machine that wrote them."""
 
 import logging
+from collections import Counter
 from pathlib import Path
 from typing import Final
 
@@ -8,9 +9,10 @@ from vloop_otel.journal.files import journal_folder
 from vloop_otel.journal.reader import Drain
 from vloop_otel.model.events import Event
 from vloop_otel.model.pricing import price
+from vloop_otel.model.units import counted
+from vloop_otel.monitor.ingest.admission import REFUSALS, Admission, Refusal, describe_adjustment
 from vloop_otel.monitor.store import Store
-from vloop_otel.monitor.store.retention import horizon
-from vloop_otel.monitor.store.write import write_events
+from vloop_otel.monitor.store.write import as_table
 
 log = logging.getLogger("vloop_otel")
 
@@ -23,24 +25,27 @@ def take_journal(store: Store, directory: Path) -> int:
 
     Files that are bound for a backend are copied and left for a shipper. If the store fails, the rest still waits.
     """
-    taken = late = 0
+    admission, taken = Admission(store), 0
+    refused, adjusted = Counter[Refusal](), Counter[str]()
 
     def deliver(events: list[Event]) -> None:
-        nonlocal taken, late
+        nonlocal taken
         for event in events:
             price(event)
-        write_events(store, events)
-        taken += len(events)
-        if cut := horizon(store) * 10**9:
-            late += sum(event.get("started_at", cut) < cut for event in events)
+        admitted = admission.write(as_table(events))
+        taken += len(events) - len(admitted.refused)
+        refused.update(admitted.refused.values())
+        adjusted.update(admitted.adjusted.values())
 
     folder = journal_folder(directory)
     try:
         notes = Drain(folder, "stored", deliver, batch_bytes=_BATCH_BYTES).run().notes
     except PermissionError as error:
         notes = {f"{folder} cannot be read ({error.strerror}); run as the user that wrote it"}
-    if late:
-        log.warning("%d events are of runs older than the store's retention, so they are not counted.", late)
+    for cause, count in refused.items():
+        log.warning("Refused %s: %s.", counted(count, "event"), REFUSALS[cause])
+    for name, count in adjusted.items():
+        log.warning("Changed %s: %s.", counted(count, "event"), describe_adjustment(name))
     for note in sorted(notes - _said):
         log.warning("%s.", note)
     _said.update(notes)

@@ -1,4 +1,4 @@
-"""Writes events. Writing one twice is harmless."""
+"""Writes events as they are given; `ingest.admission` decides which. Writing one twice is harmless."""
 
 from collections.abc import Sequence
 from typing import Any, cast, get_type_hints
@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from vloop_otel.model.events import NULLABLE, Event
 from vloop_otel.monitor.store.connection import Store
+from vloop_otel.monitor.store.engine import Row
 
 _TYPES = {int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _TIME = pa.timestamp("ns", "UTC")
@@ -19,12 +20,16 @@ SCHEMA = pa.schema(
 _DEFAULTS: dict[Any, object] = {pa.string(): "", pa.int64(): 0, pa.bool_(): False}
 
 
+def as_table(events: Sequence[Event]) -> pa.Table:
+    """Well-typed events as columns of `SCHEMA`, leaving out those that no event has."""
+    present = set().union(*events)
+    fields = [field for field in SCHEMA if field.name in present]
+    return pa.Table.from_struct_array(pa.array(cast(Any, events), pa.struct(fields)))
+
+
 def write_events(store: Store, events: Sequence[Event]) -> None:
-    """Store well-typed events. Fields that this version does not know are left out."""
     if events:
-        present = set().union(*events)
-        schema = pa.schema(field for field in SCHEMA if field.name in present)
-        write_table(store, pa.Table.from_struct_array(pa.array(cast(Any, events), pa.struct(schema))))
+        write_table(store, as_table(events))
 
 
 def write_table(store: Store, events: pa.Table) -> None:
@@ -35,3 +40,12 @@ def write_table(store: Store, events: pa.Table) -> None:
             columns[name] = column.fill_null(_DEFAULTS[column.type])
     columns["started_at"] = pc.coalesce(columns.get("started_at", columns["ts"]), columns["ts"])
     store.insert("events", pa.table(columns))
+
+
+def read_names(store: Store, since: float) -> list[Row]:
+    """The names that admission has seen after `since`, with the epoch second at which it last recorded each."""
+    return store.rows(
+        "SELECT loop, field, value, toUnixTimestamp(max(seen_at)) AS at FROM names "
+        "WHERE seen_at > toDateTime({since:UInt32}) GROUP BY loop, field, value",
+        since=max(int(since), 0),
+    )
