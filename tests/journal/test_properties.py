@@ -123,7 +123,7 @@ def test_json_of_any_shape_at_any_depth_is_refused_or_read(depth, value):
         assert found == acceptable(found)
 
 
-def test_the_store_takes_and_counts_whatever_passes_the_checks(emptied):
+def test_the_store_takes_and_counts_whatever_passes_the_checks(empty_store):
     passed = []
 
     @settings(seeded, max_examples=150)
@@ -135,6 +135,6 @@ def test_the_store_takes_and_counts_whatever_passes_the_checks(emptied):
     most = {name: MAX_COUNT for name, kind in Event.__annotations__.items() if kind is int and name != "v"}
     extremes = [every_field() | most | {"ts": time, "started_at": time, "usd": 1e308} for time in (1, MAX_TIME)]
     unique = [event | {"id": str(number)} for number, event in enumerate(passed + acceptable(extremes))]
-    write_events(emptied, unique)
-    refresh(emptied)
-    assert len(stored(emptied)) == len(passed) + 2 > 50
+    write_events(empty_store, unique)
+    refresh(empty_store)
+    assert len(stored(empty_store)) == len(passed) + 2 > 50

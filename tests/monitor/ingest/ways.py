@@ -8,7 +8,7 @@ from starlette.applications import Starlette
 from starlette.testclient import TestClient
 
 from tests.support.commands import vloop, vloop_json
-from tests.support.delivery import T0, as_json
+from tests.support.delivery import T0, as_json, ids, lost, stored
 from tests.support.otlp import request_of
 from vloop_otel.monitor.ingest.collector import feed_for, install
 from vloop_otel.monitor.server.receiver import Receiver
@@ -79,3 +79,11 @@ LIVE_WAYS = {
 
 def query(folder, sql):
     return vloop_json(folder, "sql", sql)
+
+
+def stored_checks(store):
+    return ids(stored(store))
+
+
+def counted_losses(store):
+    return lost(stored(store))
