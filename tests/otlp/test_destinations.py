@@ -17,6 +17,7 @@ from tests.support.delivery import check, finish, ids, lost, numbered
 from tests.support.needs import program
 from tests.support.otlp import Backend, events_in
 from vloop_otel.otlp.destination import destination, endpoint_from_environment
+from vloop_otel.otlp.retry_after import retry_after
 
 OTLP = "OTEL_EXPORTER_OTLP_"
 
@@ -83,8 +84,7 @@ def grpc_backend(credentials=None, options=()):
 )
 def test_the_most_specific_endpoint_wins(environment, variables, url):
     environment(variables)
-    endpoint = endpoint_from_environment()
-    assert (endpoint and destination(endpoint).url) == url
+    assert (endpoint_from_environment() and destination().url) == url
 
 
 @pytest.mark.parametrize(
@@ -107,6 +107,80 @@ def test_a_bad_setting_is_named_and_its_secret_is_not(environment, endpoint, var
     with pytest.raises(ValueError, match=named) as raised:
         destination(endpoint)
     assert "secret" not in str(raised.value)
+
+
+OURS, VENDOR = "https://ours:4318", "https://vendor"
+KEY, TOKEN = {"authorization": "key"}, {"authorization": "Bearer t"}
+
+
+@pytest.mark.parametrize(
+    ("given", "variables", "headers"),
+    [
+        (None, {"VLOOP_ENDPOINT": OURS, "ENDPOINT": VENDOR}, {}),
+        (None, {"VLOOP_ENDPOINT": OURS, "ENDPOINT": VENDOR, "LOGS_HEADERS": "a=b", "VLOOP_TOKEN": "t"}, TOKEN),
+        (None, {"VLOOP_ENDPOINT": OURS, "LOGS_ENDPOINT": VENDOR, "LOGS_HEADERS": "a=b"}, {}),
+        (None, {"VLOOP_ENDPOINT": OURS, "TRACES_ENDPOINT": VENDOR}, {}),
+        (None, {"VLOOP_ENDPOINT": OURS, "METRICS_ENDPOINT": VENDOR, "LOGS_HEADERS": "a=b"}, {"a": "b"}),
+        (None, {"VLOOP_ENDPOINT": OURS, "ENDPOINT": VENDOR, "LOGS_ENDPOINT": OURS}, {}),
+        (None, {"VLOOP_ENDPOINT": OURS, "ENDPOINT": VENDOR, "OTEL_LOGS_EXPORTER": "none"}, {}),
+        (None, {"VLOOP_ENDPOINT": OURS, "ENDPOINT": "https://ours:4317"}, {}),
+        (None, {"VLOOP_ENDPOINT": OURS, "ENDPOINT": "http://ours:4318"}, {}),
+        (None, {"VLOOP_ENDPOINT": OURS, "ENDPOINT": "no address"}, {}),
+        (None, {"VLOOP_ENDPOINT": OURS}, KEY),
+        (None, {"VLOOP_ENDPOINT": OURS, "VLOOP_TOKEN": "t"}, TOKEN),
+        (None, {"VLOOP_ENDPOINT": "https://VENDOR:443/vloop", "ENDPOINT": VENDOR}, KEY),
+        (None, {"ENDPOINT": VENDOR, "VLOOP_TOKEN": "t"}, KEY),
+        (None, {"LOGS_ENDPOINT": VENDOR, "LOGS_HEADERS": "a=b", "VLOOP_TOKEN": "t"}, {"a": "b"}),
+        (OURS, {"ENDPOINT": VENDOR}, {}),
+        (OURS, {"ENDPOINT": VENDOR, "VLOOP_TOKEN": "t"}, TOKEN),
+        (OURS, {"ENDPOINT": OURS, "HEADERS": "", "VLOOP_TOKEN": "t"}, TOKEN),
+        (VENDOR, {"ENDPOINT": VENDOR, "VLOOP_TOKEN": "t"}, KEY),
+        (VENDOR, {"VLOOP_ENDPOINT": OURS, "HEADERS": "", "VLOOP_TOKEN": "t"}, {}),
+    ],
+)
+def test_a_credential_goes_only_to_the_address_that_it_was_set_for(environment, given, variables, headers):
+    environment({"HEADERS": "authorization=key"} | variables)
+    assert destination(given or None).headers == headers
+
+
+def test_a_vendors_protocol_and_certificates_are_not_used_on_our_endpoint(environment, pem):
+    environment({"ENDPOINT": VENDOR, "PROTOCOL": "grpc", "COMPRESSION": "zstd", **pem})
+    ours = destination(OURS)
+    assert (ours.grpc, ours.compression, ours.client_certificate, ours.client_key) == (False, "none", None, None)
+
+
+def test_neither_a_redirect_nor_a_journal_carries_a_credential_elsewhere(
+    open_delivery, backend, directory, monkeypatch, contained_faults
+):
+    with Backend() as first:
+        first.respond = lambda post: (307, {"location": backend.url})
+        monkeypatch.setenv("VLOOP_TOKEN", "secret")
+        earlier = open_delivery(first.url)
+        earlier.record(check(1))
+        earlier.close()
+    assert (first.posts[0].headers["authorization"], backend.posts) == ("Bearer secret", [])
+    assert not any(b"secret" in path.read_bytes() for path in (directory / "journal").iterdir())
+    monkeypatch.setenv("VLOOP_ENDPOINT", first.url)
+    assert open_delivery(backend.url).flush(30)
+    assert (ids(backend.events), backend.posts[0].headers["authorization"]) == (["e1"], None)
+    assert contained_faults.pop("the backend does not take events")
+    contained_faults.pop("the backend cannot be reached", None)
+
+
+@pytest.mark.parametrize("zone", ["UTC", "AAA+8", "BBB-9"])
+@pytest.mark.parametrize("form", ["%a, %d %b %Y %H:%M:%S GMT", "%A, %d-%b-%y %H:%M:%S GMT", "%a %b %e %H:%M:%S %Y"])
+def test_a_date_in_retry_after_is_gmt_in_each_form_and_local_zone(monkeypatch, zone, form):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", zone)
+        time.tzset()
+        wait = retry_after(time.strftime(form, time.gmtime(time.time() + 120)))
+    time.tzset()
+    assert 60 < wait <= 120
+
+
+def test_resource_attributes_are_decoded(environment):
+    environment({"OTEL_RESOURCE_ATTRIBUTES": "service.name=my%20shop, team=a%2Cb%3Dc+d,odd=\udcff"})
+    assert destination(OURS).resource == {"service.name": "my shop", "team": "a,b=c+d", "odd": "?"}
 
 
 @pytest.mark.parametrize(("value", "seconds"), [("", 10), ("2500", 2.5), ("5", 5)])
@@ -186,7 +260,7 @@ def test_grpc_retries_waits_splits_and_sets_aside_as_http_does(open_delivery, en
         ]
         delivery = open_delivery(backend.url)
         delivery.record(check(0))
-        assert delivery.flush(30)
+        assert not delivery.flush(30)
         for number in range(1, 40):
             delivery.record(check(number))
         assert delivery.flush(30)

@@ -20,7 +20,7 @@ def backend():
 def open_delivery(directory, contained_faults):
     opened = []
 
-    def make(endpoint=None, max_bytes=CAP, service="shop"):
+    def make(endpoint="", max_bytes=CAP, service="shop"):
         opened.append(Delivery(directory, endpoint=endpoint, service=service, max_bytes=max_bytes))
         return opened[-1]
 

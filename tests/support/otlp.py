@@ -1,14 +1,8 @@
 """A loopback OTLP backend with scripted answers, and requests built with OpenTelemetry's own protobuf classes."""
 
-import gzip
-import threading
-import time
-import zlib
-from collections import deque
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import NamedTuple
-
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+
+from tests.support.http import MockServer
 
 _VALUE_FIELDS = {str: "string_value", bool: "bool_value", int: "int_value", float: "double_value", bytes: "bytes_value"}
 
@@ -36,61 +30,21 @@ def request_of(events):
     return request
 
 
-class Post(NamedTuple):
-    path: str
-    headers: object
-    body: bytes  # decompressed
-    at: float
-
-
-class Backend(ThreadingHTTPServer):
-    """Answers from `script`, then by `respond(post)`. An answer is a status, (status, headers, body) or None."""
+class Backend(MockServer):
+    """An OTLP receiver. Answer with `protobuf(...)` to give it a body."""
 
     def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        if tls:
-            self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
-        self.script = deque()
-        self.respond = lambda post: 200
-        self.posts = []
-        self.events = []  # of the posts that were answered with 200
+        super().__init__(tls=tls)
+        self.posts = self.requests
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, request, client_address):
-        """Senders are killed in mid-request on purpose."""
+    @property
+    def events(self):
+        """Those of the requests that were accepted, less the shipper's probes."""
+        return [event for post in self.accepted for event in events_in(post.body) if event["id"] != "exit-probe"]
 
     def of_kind(self, kind):
         return [event for event in self.events if event["kind"] == kind]
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        length = int(self.headers["content-length"])
-        body = self.rfile.read(length)
-        if len(body) < length:
-            return
-        body = {"gzip": gzip.decompress, "deflate": zlib.decompress}.get(self.headers["content-encoding"], bytes)(body)
-        post = Post(self.path, self.headers, body, time.monotonic())
-        self.server.posts.append(post)
-        answer = self.server.script.popleft() if self.server.script else self.server.respond(post)
-        if answer is None:  # hang up
-            return
-        status, headers, reply = (answer, {}, b"") if isinstance(answer, int) else answer
-        if status == 200:
-            self.server.events += events_in(body)
-        self.send_response(status)
-        for name, value in {"content-type": "application/x-protobuf", "content-length": len(reply), **headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(reply)
-
-    def log_message(self, *_):
-        pass
+def protobuf(status, message):
+    return status, {"content-type": "application/x-protobuf"}, message.SerializeToString()

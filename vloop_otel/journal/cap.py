@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -11,22 +10,22 @@ import orjson
 
 from vloop_otel.journal import files as journal
 from vloop_otel.journal.files import JOURNAL_VERSION, Header, LossCause, Segment
-from vloop_otel.journal.locks import Lock
+from vloop_otel.journal.locks import acquire, open_lock
 from vloop_otel.model.events import Event
-from vloop_otel.model.validation import MAX_COUNT, well_typed
-from vloop_otel.runtime.faults import contain
+from vloop_otel.model.interrupts import suppress
+from vloop_otel.model.validation import well_typed
 
 _LOSS: Final = b'"kind":"loss"'
 _EXIT: Final = b'"kind":"exit"'
 _CROWDED: Final = 65_536  # the size of a folder with the names of some hundreds of writers
 
 
-def takes_a_turn(folder: Path) -> bool:
+def should_check(folder: Path) -> bool:
     """Whether a new writer should check the cap. In a crowded folder few do, or each start would cost ever more."""
     return int.from_bytes(os.urandom(4)) % (folder.stat().st_size // _CROWDED + 1) == 0
 
 
-def make_room(folder: Path, max_bytes: int, report: Callable[[Event], None]) -> None:
+def make_room(folder: Path, max_bytes: int, record: Callable[[Event], None]) -> None:
     """Drop segments until the rest fit. The newest events matter most to whoever is on call."""
     found = [segment for segment in journal.segments(folder) if segment.version <= JOURNAL_VERSION]
     sizes = []
@@ -41,32 +40,22 @@ def make_room(folder: Path, max_bytes: int, report: Callable[[Event], None]) -> 
     for _, written, segment, size in sorted(sizes):
         final = last.get(segment.process) == segment
         # A writer may have moved on to a new segment since the listing, and died since.
-        if final and (journal.is_alive(folder, segment.process) or _has_successor(segment)):
+        successor = segment._replace(number=segment.number + 1)
+        if final and (journal.is_alive(folder, segment.process) or successor.path.exists()):
             continue
-        with suppress(OSError):  # a reader has it
-            _drop(segment, report)
+        with suppress(OSError), open_lock(segment.path) as claim:
+            acquire(claim)  # fails if a reader has it
+            if not segment.refused:  # those were counted when they were set aside
+                _record_loss(segment, record)
+            segment.remove()
             if final:
-                report(journal.exit_event(segment.process, written))
+                record(journal.exit_event(segment.process, written))
                 journal.lock_path(folder, segment.process).unlink(missing_ok=True)
             if (excess := excess - size) <= 0:
                 return
 
 
-def _has_successor(segment: Segment) -> bool:
-    return segment._replace(number=segment.number + 1).path.exists()
-
-
-def _drop(segment: Segment, report: Callable[[Event], None]) -> None:
-    claim = Lock(segment.path)
-    try:
-        if not segment.refused:  # those were counted when they were set aside
-            _report_loss(segment, report)
-        segment.remove()
-    finally:
-        claim.release()
-
-
-def _report_loss(segment: Segment, report: Callable[[Event], None]) -> None:
+def _record_loss(segment: Segment, record: Callable[[Event], None]) -> None:
     data = segment.path.read_bytes()
     first = data[: data.find(b"\n") + 1]
     sent = max(segment.cursor("sent").offset, len(first))
@@ -77,12 +66,8 @@ def _report_loss(segment: Segment, report: Callable[[Event], None]) -> None:
     counts: dict[LossCause, int] = {"journal_full": lost, "unsent": unsent}
     for cause, count in counts.items():
         if count:
-            report(journal.loss_event(segment.name, cause, min(count, MAX_COUNT), time.time_ns()))
-            advice = (
-                f"The oldest events in {segment.folder} are being dropped, and counted. Mend or set the endpoint, "
-                "run a vloop command there more often, or raise VLOOP_JOURNAL_MAX_BYTES."
-            )
-            contain("the journal is full", None, advice)
+            record(journal.loss_event(segment.name, cause, count, time.time_ns()))
+            journal.note_loss(segment.folder, segment.process)
 
 
 def _count(data: bytes) -> tuple[int, int]:
@@ -92,10 +77,9 @@ def _count(data: bytes) -> tuple[int, int]:
         if _LOSS not in line:
             lost += _EXIT not in line
             continue
-        try:
+        loss: Event = {"count": 1}
+        with suppress(ValueError):
             loss = well_typed(orjson.loads(line))
-        except ValueError:
-            loss = {"count": 1}
         if loss.get("error") == "unsent":
             unsent += loss.get("count", 0)
         else:

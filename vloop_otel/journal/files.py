@@ -2,15 +2,17 @@
 
 import os
 import re
-from contextlib import suppress
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Final, Literal, NamedTuple
 
 import orjson
 
-from vloop_otel.journal.locks import is_held, open_private
-from vloop_otel.model.events import EVENT_VERSION, Event
-from vloop_otel.model.validation import MAX_NAME, MAX_TIME
+from vloop_otel.journal.locks import is_held, private
+from vloop_otel.model.events import EVENT_VERSION, MAX_COUNT, MAX_TIME, Event
+from vloop_otel.model.interrupts import reraise_interrupt, suppress
+from vloop_otel.model.validation import MAX_NAME
 
 JOURNAL_VERSION: Final = 1
 HEADER_START: Final = b'{"journal":'
@@ -21,6 +23,9 @@ MARKS: Final[tuple[Mark, ...]] = ("sent", "stored")
 
 # `unsent` events were dropped at the cap after a command had stored them: only the backend lacks them.
 LossCause = Literal["journal_full", "unsent", "write_failed", "torn_line", "malformed", "refused", "rejected"]
+
+# Takes a fault's cause, its exception if there is one, and advice.
+ReportFault = Callable[[str, BaseException | None, str], None]
 
 _NAME: Final = re.compile(r"([\w-]+)\.([0-9]+)\.v([0-9]+)\.(jsonl|refused)")
 
@@ -68,18 +73,15 @@ class Segment(NamedTuple):
 
     def cursor(self, mark: Mark) -> Cursor:
         """How far a reader has come. Any doubt gives the start, since replay is harmless."""
-        try:
+        with suppress(OSError, ValueError):
             offset, finished, skipped = (abs(int(word)) for word in self._file(mark).read_bytes().split())
-        except (OSError, ValueError):
-            return Cursor()
-        return Cursor() if 0 < skipped <= EVENT_VERSION else Cursor(offset, finished, skipped)
+            if not 0 < skipped <= EVENT_VERSION:
+                return Cursor(offset, finished, skipped)
+        return Cursor()
 
     def save(self, mark: Mark, cursor: Cursor) -> None:
-        fd = open_private(self._file(mark), os.O_WRONLY | os.O_CREAT)
-        try:
-            os.write(fd, b"%20d %d %20d\n" % cursor)  # a fixed width replaces the last one whole
-        finally:
-            os.close(fd)
+        with open(private(self._file(mark), os.O_WRONLY | os.O_CREAT), "wb") as file:
+            file.write(b"%20d %d %20d\n" % cursor)  # a fixed width replaces the last one whole
 
     def remove(self) -> None:
         for mark in MARKS:
@@ -98,6 +100,28 @@ class Backlog(NamedTuple):
     newer_files: int
 
 
+def new_name() -> str:
+    """A writer's name. It sorts by age. A process id alone repeats, above all in containers."""
+    return f"{time.time_ns() // 1000:013x}-{os.getpid()}-{os.urandom(4).hex()}"
+
+
+def encode(event: Event) -> bytes:
+    try:
+        return orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE)
+    except TypeError as error:
+        reraise_interrupt(error)
+    # Text from a file name or a subprocess can hold lone surrogates, and numbers can be numpy's.
+    plain = {k: v.encode(errors="replace").decode() if isinstance(v, str) else v for k, v in event.items()}
+    return orjson.dumps(plain, default=float, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def create_folder(folder: Path) -> None:
+    # Not `exist_ok`, which would swallow a signal handler's OSError.
+    for path in folder.parent, folder:
+        with suppress(FileExistsError):
+            path.mkdir(0o700, parents=True)
+
+
 def journal_folder(directory: Path) -> Path:
     return directory / "journal"
 
@@ -110,13 +134,18 @@ def is_alive(folder: Path, process: str) -> bool:
     return is_held(lock_path(folder, process))
 
 
+def note_loss(folder: Path, process: str) -> None:
+    """Let a live writer know, for its next flush, that some of its events were lost: its lock file grows by a byte."""
+    with suppress(OSError):
+        path = lock_path(folder, process)
+        os.truncate(path, path.stat().st_size + 1)
+
+
 def segments(folder: Path) -> list[Segment]:
     """Every segment, the oldest writer's first. Other files are none of ours."""
-    try:
-        with os.scandir(folder) as entries:
-            names = [_NAME.fullmatch(entry.name) for entry in entries if entry.is_file(follow_symlinks=False)]
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+    names = []
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        names = [_NAME.fullmatch(entry.name) for entry in entries if entry.is_file(follow_symlinks=False)]
     return sorted(Segment(name[1], int(name[2]), int(name[3]), name[4] == "refused", folder) for name in names if name)
 
 
@@ -143,6 +172,7 @@ def backlog(directory: Path) -> Backlog:
 
 def loss_event(name: str, cause: LossCause, count: int, ts: int) -> Event:
     """`name` says which loss this is, so that a second report of it has the same id."""
+    count = min(count, MAX_COUNT)
     return {"v": EVENT_VERSION, "kind": "loss", "id": f"{cause}-{name}", "ts": ts, "error": cause, "count": count}
 
 

@@ -1,86 +1,88 @@
-"""File locks that end with their process, however it dies, and that a forked child does not keep alive."""
+"""File locks that end with their process, however it dies, and that a forked child does not keep alive.
+
+A lock is an open file, so a `with` block frees it in one step that no signal handler's exception can cut short.
+`filelock` has neither shared locks nor that property.
+"""
 
 import os
 import sys
-from contextlib import suppress
+from io import FileIO
 from pathlib import Path
+
+from vloop_otel.model.interrupts import reraise_interrupt, suppress
 
 if sys.platform == "win32":
     import msvcrt
 
-    _BINARY = os.O_BINARY
     _FAR = 2**30  # Windows locks keep readers out, so lock a byte that no file reaches
 
-    def _lock(fd: int, shared: bool) -> None:
-        os.lseek(fd, _FAR, os.SEEK_SET)
+    def _lock(file: FileIO, shared: bool) -> None:
+        file.seek(_FAR)
         try:
-            msvcrt.locking(fd, msvcrt.LK_NBLCK, 1)
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
         except PermissionError as error:
             raise BlockingIOError from error
 
-    def _unlock(fd: int) -> None:
-        msvcrt.locking(fd, msvcrt.LK_UNLCK, 1)
+    def _unlock(file: FileIO) -> None:
+        msvcrt.locking(file.fileno(), msvcrt.LK_UNLCK, 1)
 
 else:
     import fcntl
 
-    _BINARY = 0
+    def _lock(file: FileIO, shared: bool) -> None:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
 
-    def _lock(fd: int, shared: bool) -> None:
-        fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-
-    def _unlock(fd: int) -> None:
-        fcntl.flock(fd, fcntl.LOCK_UN)
+    def _unlock(file: FileIO) -> None:
+        fcntl.flock(file, fcntl.LOCK_UN)
 
 
-_held: set["Lock"] = set()
+_opened: set[FileIO] = set()
 
 
-def open_private(path: Path, flags: int) -> int:
-    return os.open(path, flags | _BINARY, 0o600)
+def private(path: str | Path, flags: int) -> int:
+    """An opener for files that only their owner may read."""
+    return os.open(path, flags | getattr(os, "O_BINARY", 0), 0o600)
 
 
-class Lock:
-    """Holds `path` from construction to `release`. Raises BlockingIOError at once if another holds it."""
+def open_lock(path: Path, mode: str = "r+") -> FileIO:
+    """A file that can be locked, and is not yet."""
+    _opened.difference_update([file for file in list(_opened) if file.closed])
+    _opened.add(file := FileIO(path, mode, opener=private))
+    return file
 
-    def __init__(self, path: Path, *, create: bool = False, shared: bool = False) -> None:
-        self._fd = open_private(path, (os.O_RDONLY if shared else os.O_RDWR) | (os.O_CREAT if create else 0))
-        _held.add(self)
-        try:
-            _lock(self._fd, shared)
-        except BlockingIOError:
-            self.release()
-            raise
-        except OSError:
-            # A file system without locks. Every writer then looks alive, so nothing is taken from under one.
-            if shared:
-                self.release()
-                raise
 
-    def release(self) -> None:
-        if self in _held:
-            _held.discard(self)
-            with suppress(OSError):
-                _unlock(self._fd)
-            with suppress(OSError):
-                os.close(self._fd)
+def acquire(file: FileIO) -> None:
+    """Raises BlockingIOError at once if another holds the lock."""
+    try:
+        _lock(file, shared=False)
+    except BlockingIOError:
+        raise
+    except OSError as error:
+        # A file system without locks. Every writer then looks alive, so nothing is taken from under one.
+        reraise_interrupt(error)
+
+
+def release(file: FileIO) -> None:
+    """Unlocks before closing, since a server written in C may have forked a child that still has the file open."""
+    with suppress(OSError, ValueError), file:
+        _unlock(file)
 
 
 def is_held(path: Path) -> bool:
     try:
-        Lock(path, shared=True).release()
-    except FileNotFoundError:
-        return False
-    except OSError:
-        return True
+        with open_lock(path, "r") as file:
+            _lock(file, shared=True)
+    except OSError as error:
+        reraise_interrupt(error)
+        return not isinstance(error, FileNotFoundError)
     return False
 
 
 def _forget_inherited() -> None:
     # Closed but not unlocked: the lock is shared with the parent, which still needs it.
-    while _held:
+    while _opened:
         with suppress(OSError):
-            os.close(_held.pop()._fd)
+            _opened.pop().close()
 
 
 if sys.platform != "win32":

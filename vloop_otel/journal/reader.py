@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from io import FileIO
 from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO, Final
@@ -13,9 +14,9 @@ import orjson
 
 from vloop_otel.journal import files as journal
 from vloop_otel.journal.files import JOURNAL_VERSION, MARKS, Cursor, Header, LossCause, Mark, Segment
-from vloop_otel.journal.locks import Lock, is_held
-from vloop_otel.model.events import Event
-from vloop_otel.model.validation import MAX_COUNT, MalformedEventError, NewerEventError, well_typed
+from vloop_otel.journal.locks import acquire, is_held, open_lock, release
+from vloop_otel.model.events import MAX_COUNT, Event
+from vloop_otel.model.validation import MalformedEventError, NewerEventError, well_typed
 from vloop_otel.reasons.deferred import add_fingerprint
 
 _MAX_CLAIMS: Final = 64  # each is an open file
@@ -34,14 +35,15 @@ def _time_at(file: BinaryIO) -> int:
 class Drain:
     """One pass over what the journal holds when the pass begins.
 
-    An exception from `deliver` ends the pass, and that batch is read again by the next one.
+    An exception from `deliver` ends the pass, and that batch is read again by the next one. It returns True if it
+    gave up on some of the events.
     """
 
     def __init__(
         self,
         folder: Path,
         mark: Mark,
-        deliver: Callable[[list[Event]], None],
+        deliver: Callable[[list[Event]], bool | None],
         *,
         batch_bytes: int,
         destination: str = "",
@@ -58,7 +60,8 @@ class Drain:
         self._process = process
         self._events: list[Event] = []
         self._bytes = 0
-        self._claims: list[Lock] = []
+        self._damaged = False
+        self._claims: list[FileIO] = []
         self._read: list[tuple[Segment, Cursor, bool, bool]] = []  # how far; whether to remove it; and its lock too
 
     def run(self, *, own_only: bool = False) -> "Drain":
@@ -100,15 +103,19 @@ class Drain:
     def _take_segment(self, segment: Segment, file: BinaryIO, alive: bool, last: bool) -> bool:
         header = Header.parse(file.readline())
         shipping = self._mark == "sent"
-        if shipping and alive and header.destination != self._destination:
+        # A segment is empty if its writer was interrupted as it opened it. That must not hide the later ones.
+        if shipping and alive and file.tell() and header.destination != self._destination:
             return False
+        claim = None
         try:
-            claim = Lock(segment.path)
+            claim = open_lock(segment.path)
+            acquire(claim)
         except FileNotFoundError:
             return True
         except OSError:
             # A command reads on regardless: it cannot wait for a backend, and storing twice is harmless.
-            claim = None
+            if claim:
+                claim.close()
             if shipping:
                 self.complete &= alive and segment.process != self._process
                 return False
@@ -138,6 +145,7 @@ class Drain:
                     cause: LossCause = "malformed" if isinstance(error, MalformedEventError) else "torn_line"
                     ts = _time_at(file) or header.ts or status.st_mtime_ns
                     self._add(journal.loss_event(f"{segment.name}.{offset}", cause, 1, ts), header)
+                    self._damaged = True
             offset += len(line)
             self._bytes += len(line)
             if self._bytes >= self._batch_bytes:
@@ -162,8 +170,9 @@ class Drain:
         self._events.append(event)
 
     def _commit(self) -> None:
-        if self._events:
-            self._deliver(self._events)
+        if self._events and (self._deliver(self._events) or self._damaged):
+            for process in {self._process, *(segment.process for segment, *_ in self._read)}:
+                journal.note_loss(self._folder, process)
         for segment, cursor, remove, final in self._read:
             try:
                 if not remove:
@@ -176,12 +185,12 @@ class Drain:
                 continue
             except OSError as error:
                 self.notes.add(f"{self._folder} cannot be changed ({error.strerror}), so its events will be read again")
-        self._events, self._bytes, self._read = [], 0, []
+        self._events, self._bytes, self._read, self._damaged = [], 0, [], False
         self._release()
 
     def _release(self) -> None:
         while self._claims:
-            self._claims.pop().release()
+            release(self._claims.pop())
 
     def _sweep(self, writers: set[str]) -> None:
         """Remove the locks and cursors that a crash or a race left without a segment."""

@@ -1,101 +1,117 @@
 """Events as an OTLP ExportLogsServiceRequest.
 
-Written out by hand because most attributes repeat, so their bytes can be reused: several times faster than building
-protobuf messages, and the user's process need not load protobuf. The tests parse it with OpenTelemetry's own classes.
+Encoding runs in the user's process. With OpenTelemetry's protobuf classes it costs about three times as much as it
+does here (benchmarks/encoding.py), where events with the same fields are encoded together, a column at a time, in
+loops that run in C. The tests read the result back with those classes.
 """
 
-import os
 import struct
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import repeat
 from typing import Any, Final
-from urllib.parse import unquote
 
 from vloop_otel.model.events import ATTRIBUTE_PREFIX, Event
 
-_SCOPE: Final = "vloop_otel"
+_SCOPE: Final = b"vloop_otel"
 _SEVERITY: Final = b"\x10\x09\x1a\x04INFO"
-_TIMES: Final = struct.Struct("<BQBQ")
+_TIMES: Final = struct.Struct("<BQBQ")  # LogRecord's time and observed time, each after its tag
+_DOUBLE: Final = struct.Struct("<d")
+_VALUE_TAGS: Final = {bool: b"\x10", int: b"\x18", float: b"\x21"}  # of AnyValue
+_LINKS: Final = {"trace_id": (9, 16), "span_id": (10, 8)}  # LogRecord's field, and its size
 
 
-def _varint(number: int) -> bytes:
-    out = bytearray()
-    while number > 127:
-        out.append(number & 127 | 128)
-        number >>= 7
-    out.append(number)
-    return bytes(out)
+def encode_request(events: list[Event], resource: Mapping[str, str]) -> bytes:
+    """`events` must be well typed. Each service among them gets a resource of its own."""
+    by_service = defaultdict(list)
+    for event in events:
+        by_service[event.get("service", "")].append(event)
+    request = []
+    for service, group in by_service.items():
+        attributes = {**resource, "service.name": service or "unknown_service"}
+        described = [_attribute(1, key, str, len(text.encode())) + text.encode() for key, text in attributes.items()]
+        scope_logs = _field(1, _field(1, _SCOPE)) + _log_records(group)
+        request.append(_field(1, _field(1, b"".join(described)) + _field(2, scope_logs)))
+    return b"".join(request)
+
+
+def _log_records(events: list[Event]) -> bytes:
+    shapes = list(map(tuple, events))
+    rows = defaultdict(list)
+    for shape, event in zip(shapes, events, strict=True):
+        rows[shape].append(event.values())
+    encoded = {shape: _records_of_one_shape(shape, values) for shape, values in rows.items()}
+    return b"".join(map(next, map(encoded.__getitem__, shapes)))  # back in the events' order
+
+
+def _records_of_one_shape(names: Sequence[str], rows: Sequence[Iterable[object]]) -> Iterator[bytes]:
+    pieces: list[Iterable[bytes]] = []
+    for name, column in zip(names, zip(*rows, strict=True), strict=True):
+        if column.count(column[0]) == len(column):
+            pieces.append(repeat(_constant(name, column[0]), len(column)))
+        else:
+            pieces += _pieces(name, column)
+    records = list(map(b"".join, zip(*pieces, strict=True)))
+    return map(bytes.__add__, map(_head, repeat(2), map(len, records)), records)
+
+
+@lru_cache
+def _constant(name: str, value: object) -> bytes:
+    return b"".join(map(b"".join, _pieces(name, [value])))
+
+
+def _pieces(name: str, column: Sequence[Any]) -> list[Iterable[bytes]]:
+    """What one field of an event gives to its log record, as several columns of bytes."""
+    kind = type(column[0])
+    values = list(map(str.encode if kind is str else _DOUBLE.pack if kind is float else _varint, column))
+    sizes = list(map(len, values))
+    heads = {size: _attribute(6, ATTRIBUTE_PREFIX + name, kind, size) for size in set(sizes)}
+    pieces = [map(heads.__getitem__, sizes), values]
+    if name == "ts":
+        pieces.append(map(_TIMES.pack, repeat(0x09), column, repeat(0x59), column))
+    elif name == "kind":
+        pieces.append(map(_named, column))
+    elif name in _LINKS:
+        pieces.append(_links(*_LINKS[name], column))
+    return pieces
+
+
+@lru_cache(maxsize=4096)
+def _attribute(number: int, key: str, kind: type, size: int) -> bytes:
+    """A KeyValue as field `number` of its owner, up to where the `size` bytes of its value begin."""
+    value = _VALUE_TAGS.get(kind) or _head(1, size)
+    pair = _field(1, key.encode()) + _head(2, len(value) + size) + value
+    return _head(number, len(pair) + size) + pair
+
+
+@lru_cache
+def _named(kind: str) -> bytes:
+    name = (ATTRIBUTE_PREFIX + kind).encode()
+    return _SEVERITY + _field(5, _field(1, name)) + _field(12, name)
+
+
+def _links(number: int, size: int, column: Sequence[str]) -> Iterable[bytes]:
+    """Ids that are not hex of the right length are left out."""
+    with suppress(ValueError):
+        if set(map(len, ids := list(map(bytes.fromhex, column)))) == {size}:
+            return map(_head(number, size).__add__, ids)
+    return [b""] if len(column) == 1 else [b"".join(_links(number, size, [text])) for text in column]
 
 
 def _field(number: int, payload: bytes) -> bytes:
-    if len(payload) < 128:
-        return b"%c%c%b" % (number << 3 | 2, len(payload), payload)
-    return b"%c%b%b" % (number << 3 | 2, _varint(len(payload)), payload)
+    return _head(number, len(payload)) + payload
 
 
-def _attribute(number: int, key: bytes, value: object) -> bytes:
-    """A KeyValue as field `number` of its owner. `key` is already a field."""
-    if isinstance(value, str):
-        text = value.encode("utf-8", "replace")
-        if (size := len(key) + len(text) + 4) < 128:  # ids, which seldom repeat: three lengths of a byte each
-            return b"%c%c%b\x12%c\x0a%c%b" % (number << 3 | 2, size, key, len(text) + 2, len(text), text)
-        encoded = _field(1, text)
-    elif isinstance(value, bool):
-        encoded = b"\x10%c" % value
-    elif isinstance(value, int):
-        encoded = b"\x18" + _varint(value)
-    else:
-        encoded = struct.pack("<Bd", 0x21, value)
-    return _field(number, key + _field(2, encoded))
+@lru_cache(maxsize=4096)
+def _head(number: int, size: int) -> bytes:
+    return bytes([number << 3 | 2]) + _varint(size)
 
 
-def _key(name: str) -> bytes:
-    return _field(1, name.encode("utf-8", "replace"))
-
-
-_KEYS: Final = {name: _key(ATTRIBUTE_PREFIX + name) for name in Event.__annotations__}
-
-
-def _link(number: int, size: int, text: str) -> bytes:
-    try:
-        raw = bytes.fromhex(text)
-    except ValueError:
-        return b""
-    return _field(number, raw) if len(raw) == size else b""
-
-
-class _Encoded(dict[tuple[str, Any], bytes]):
-    """The part of a log record that one field of an event gives. A field has one type, so True never meets 1."""
-
-    def __missing__(self, item: tuple[str, Any]) -> bytes:
-        name, value = item
-        encoded = _attribute(6, _KEYS[name], value)
-        if name == "ts":
-            encoded += _TIMES.pack(0x09, value, 0x59, value)
-        elif name == "kind":
-            event_name = f"{ATTRIBUTE_PREFIX}{value}".encode()
-            encoded += _SEVERITY + _field(5, _field(1, event_name)) + _field(12, event_name)
-        elif name == "trace_id":
-            encoded += _link(9, 16, value)
-        elif name == "span_id":
-            encoded += _link(10, 8, value)
-        self[item] = encoded
-        return encoded
-
-
-def resource_from_environment() -> dict[str, str]:
-    pairs = (pair.partition("=") for pair in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "").split(","))
-    return {key.strip(): unquote(value.strip()) for key, equals, value in pairs if equals and key.strip()}
-
-
-def encode_request(events: list[Event], resource: dict[str, str]) -> bytes:
-    """`events` must be well typed. Each service among them gets a resource of its own."""
-    part = _Encoded().__getitem__
-    records: dict[str, list[bytes]] = {}
-    for event in events:
-        records.setdefault(event.get("service", ""), []).append(_field(2, b"".join(map(part, event.items()))))
-    request = []
-    for service, group in records.items():
-        attributes = {**resource, "service.name": service or "unknown_service"}
-        described = b"".join(_attribute(1, _key(key), value) for key, value in attributes.items())
-        scope_logs = _field(1, _field(1, _SCOPE.encode())) + b"".join(group)
-        request.append(_field(1, _field(1, described) + _field(2, scope_logs)))
-    return b"".join(request)
+@lru_cache(maxsize=4096)
+def _varint(number: int) -> bytes:
+    if number >= 2**28:  # a time, whose high bits repeat
+        low = number & 127 | 128, number >> 7 & 127 | 128, number >> 14 & 127 | 128, number >> 21 & 127 | 128
+        return bytes(low) + _varint(number >> 28)
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)

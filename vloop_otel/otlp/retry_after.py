@@ -3,6 +3,7 @@
 import re
 import time
 from contextlib import suppress
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 
 
@@ -11,5 +12,6 @@ def retry_after(header: str) -> float:
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header.strip()):
         return float(header)
     with suppress(ValueError, OverflowError):
-        return max(parsedate_to_datetime(header).timestamp() - time.time(), 0.0)
+        date = parsedate_to_datetime(header)  # the asctime form names no zone, and means GMT
+        return max(date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time(), 0.0)
     return 0.0

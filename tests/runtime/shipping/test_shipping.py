@@ -1,6 +1,8 @@
 """Shipping over HTTP, against a backend whose answers are scripted."""
 
 import os
+import random
+import shutil
 import threading
 import time
 from email.utils import formatdate
@@ -10,7 +12,7 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest, ExportLogsServiceResponse
 
 from tests.support.delivery import T0, check, drain, every_field, ids, lost, numbered
-from tests.support.otlp import Backend, attributes_of, events_in, records_in
+from tests.support.otlp import Backend, attributes_of, events_in, protobuf, records_in
 from tests.support.waiting import wait_until
 
 
@@ -61,7 +63,7 @@ def test_a_web_page_is_no_acknowledgement(open_delivery, backend, contained_faul
 
 
 def test_a_wrong_token_loses_nothing_however_long_it_lasts(open_delivery, backend, contained_faults, caplog):
-    backend.script.extend([(401, {}, Status(message="bad\x1b token").SerializeToString())] * 30)
+    backend.script.extend([protobuf(401, Status(message="bad\x1b token"))] * 30)
     delivery = open_delivery(backend.url)
     delivery.record(check(1))
     assert delivery.flush(30)
@@ -83,12 +85,12 @@ def test_even_a_flush_obeys_retry_after(open_delivery, backend, contained_faults
 
 def test_a_partial_success_is_not_sent_again_and_becomes_a_loss(open_delivery, backend, contained_faults, caplog):
     partial = ExportLogsServiceResponse(partial_success={"rejected_log_records": 2, "error_message": "over quota"})
-    backend.script.append((200, {}, partial.SerializeToString()))
+    backend.script.append(protobuf(200, partial))
     delivery = open_delivery(backend.url)
     for number in range(5):
         delivery.record(check(number))
-    assert delivery.flush(30)
-    assert delivery.flush(30)
+    assert not delivery.flush(30)
+    assert not delivery.flush(30)
     assert (ids(backend.events), lost(backend.events)) == (numbered(5), {"rejected": 2})
     assert "over quota" in caplog.text
     assert contained_faults.pop("the backend rejected some events")
@@ -101,7 +103,7 @@ def test_a_batch_refused_for_good_is_set_aside_and_can_be_sent_later(
     backend.respond = lambda post: status if b"poison" in post.body else 200
     delivery = open_delivery(backend.url)
     delivery.record(check(1, reason="poison"))
-    assert delivery.flush(30)
+    assert not delivery.flush(30)
     delivery.record(check(2))
     assert delivery.flush(30)
     assert (ids(backend.events), lost(backend.events)) == (["e2"], {"refused": 1})
@@ -115,12 +117,103 @@ def test_a_batch_refused_for_good_is_set_aside_and_can_be_sent_later(
     contained_faults.pop("the backend does not take events", None)
 
 
-def test_a_backend_that_refuses_everything_is_not_told_of_it_forever(open_delivery, backend, contained_faults):
+@pytest.mark.parametrize("status", [401, 404, 500])
+def test_a_collector_whose_upstream_fails_costs_no_event(open_delivery, backend, contained_faults, status):
+    backend.respond = lambda post: status if records_in(post.body) and len(backend.posts) < 40 else 200
+    delivery = open_delivery(backend.url)
+    for number in range(5):
+        delivery.record(check(number))
+    assert delivery.flush(30)
+    assert [event["id"] for event in backend.events] == numbered(5)
+    assert contained_faults.pop("the backend does not take events")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_backend_that_fails_at_random_costs_no_event(open_delivery, backend, contained_faults, seed):
+    chance = random.Random(seed)
+    backend.script.extend([500] * 8)
+    backend.respond = lambda post: 500 if records_in(post.body) and chance.random() < 0.7 else 200
+    delivery = open_delivery(backend.url)
+    for number in range(10):
+        delivery.record(check(number))
+        assert delivery.flush(30)
+    assert [event["id"] for event in backend.events] == numbered(10)
+    assert contained_faults.pop("the backend does not take events")
+
+
+@pytest.mark.parametrize("status", [400, 403, 500])
+def test_only_the_event_that_always_fails_is_set_aside_even_by_a_busy_backend(
+    open_delivery, backend, contained_faults, status
+):
+    def respond(post):
+        return 503 if len(backend.posts) in (9, 15) else status if b"poison" in post.body else 200
+
+    backend.respond = respond
+    earlier = open_delivery()
+    for number in range(32):
+        earlier.record(check(number, task="poison" * (number == 31)))
+    earlier.close()
+    delivery = open_delivery(backend.url)
+    assert not delivery.flush(30)
+    assert not delivery.flush(30)
+    assert (ids(backend.events), lost(backend.events)) == (numbered(31), {"refused": 1})
+    assert contained_faults.pop("the backend refused a batch") == 1
+    contained_faults.clear()
+
+
+def test_a_reply_that_drips_does_not_hold_up_shipping(open_delivery, backend, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "1000")
+    backend.script.append((200, {}, backend.drip(0.01)))
+    delivery = open_delivery(backend.url)
+    delivery.record(check(1))
+    assert delivery.flush(20)
+
+
+@pytest.mark.parametrize("ships", [False, True])
+def test_flush_is_false_from_a_failed_write_until_later_events_are_safe(
+    open_delivery, backend, directory, contained_faults, ships
+):
+    delivery = open_delivery(backend.url * ships)
+    shutil.rmtree(directory, ignore_errors=True)
+    directory.write_text("a file in the way")
+    delivery.record(check(1))
+    assert [delivery.flush(30), delivery.flush(30)] == [False, False]
+    directory.unlink()
+    delivery.record(check(2))
+    assert delivery.flush(30)
+    assert lost(backend.events if ships else drain(directory)) == {"write_failed": 1}
+    assert contained_faults.pop("the journal cannot be written")
+
+
+def test_flush_is_false_if_the_folder_was_deleted_with_events_in_it(open_delivery, backend, directory, monkeypatch):
+    monkeypatch.setattr("vloop_otel.runtime.shipping.shipper.INTERVAL_S", 600)
+    delivery = open_delivery(backend.url)
+    delivery.record(check(1))
+    assert delivery.flush(30)
+    shutil.rmtree(directory)
+    assert delivery.flush(30)
+    delivery.record(check(2))
+    shutil.rmtree(directory)
+    assert not delivery.flush(30)
+
+
+def test_flush_is_false_if_another_process_dropped_our_events_at_the_cap(open_delivery, contained_faults):
+    ours, theirs = open_delivery(max_bytes=2**16), open_delivery(max_bytes=2**16)
+    for number in range(20):
+        ours.record(check(number))
+    assert ours.flush(30)
+    for number in range(600):
+        theirs.record(check(number))
+    assert not ours.flush(30)
+    assert contained_faults.pop("the journal is full")
+
+
+def test_a_backend_that_refuses_everything_does_not_hear_of_it_forever(open_delivery, backend, contained_faults):
     backend.respond = lambda post: 400
     delivery = open_delivery(backend.url)
     delivery.record(check(1))
     for _ in range(4):
-        assert delivery.flush(30)
+        assert not delivery.flush(30)
     assert len(backend.posts) == contained_faults.pop("the backend refused a batch") == 2
 
 
@@ -129,8 +222,8 @@ def test_a_batch_that_is_too_large_is_split_down_to_the_event_at_fault(open_deli
     delivery = open_delivery(backend.url)
     for number in range(40):
         delivery.record(check(number, content="x" * 5000 * (number == 39)))
-    assert delivery.flush(30)
-    assert delivery.flush(30)
+    assert not delivery.flush(30)
+    assert not delivery.flush(30)
     assert (ids(backend.events), lost(backend.events)) == (numbered(39), {"refused": 1})
     assert contained_faults.pop("the backend refused a batch") == 1
 
@@ -184,7 +277,7 @@ def test_what_the_cap_drops_after_a_command_stored_it_is_a_loss_only_to_the_back
         delivery.record(check(number))
         if number % 100 == 99:
             stored += drain(directory)
-    assert delivery.flush(30)
+    assert not delivery.flush(30)
     assert (ids(stored), lost(stored)) == (numbered(1000), {})
     assert ids(backend.events) == numbered(lost(backend.events)["unsent"], 1000)
     assert contained_faults.pop("the journal is full")

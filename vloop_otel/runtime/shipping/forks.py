@@ -3,14 +3,15 @@
 import logging  # noqa: F401  (its fork hook takes a lock that imports need, so it must run after ours)
 import os
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-_gate = threading.RLock()
+from vloop_otel.model.threads import real_lock
+
+_gate = real_lock()
 _deadlines: list[float] = []
-_spoiled = False
+_unsafe = False
 
 
 @contextmanager
@@ -28,7 +29,7 @@ def held_off(seconds: float = 5.0) -> Iterator[None]:
 
 
 def can_ship() -> bool:
-    return not _spoiled
+    return not _unsafe
 
 
 def _before() -> None:
@@ -43,9 +44,9 @@ def _in_parent() -> None:
 
 
 def _in_child() -> None:
-    global _gate, _deadlines, _spoiled
-    _spoiled = _spoiled or bool(_deadlines)
-    _gate, _deadlines = threading.RLock(), []
+    global _gate, _deadlines, _unsafe
+    _unsafe = _unsafe or bool(_deadlines)
+    _gate, _deadlines = real_lock(), []
 
 
 if sys.platform != "win32":

@@ -1,9 +1,13 @@
-"""OTLP over HTTP. The SDK's exporter would hide Retry-After, partial success and the kind of a refusal."""
+"""OTLP over HTTP. The SDK's exporter would hide Retry-After, partial success and the kind of a refusal.
+
+This uses the standard library's client. If urllib3 or requests is loaded before gevent or eventlet patches the program,
+the program's own HTTPS calls end in RecursionError, and httpx would log each of our requests at INFO.
+"""
 
 import encodings.idna  # noqa: F401  (a socket would import it later, when a fork is not held off)
 import gzip
 import re
-import ssl
+import time
 import zlib
 from contextlib import suppress
 from http.client import HTTPException, HTTPResponse
@@ -43,10 +47,7 @@ class HttpTransport:
         self._opener.add_handler(request.UnknownHandler())
         self._opener.add_handler(request.HTTPHandler())
         if destination.tls:
-            context = ssl.create_default_context(cafile=destination.certificate)
-            if destination.client_certificate:
-                context.load_cert_chain(destination.client_certificate, destination.client_key, password="")
-            self._opener.add_handler(request.HTTPSHandler(context=context))
+            self._opener.add_handler(request.HTTPSHandler(context=destination.ssl_context()))
 
     def send(self, body: bytes) -> Reply:
         if self._destination.compression == "gzip":
@@ -56,15 +57,19 @@ class HttpTransport:
         post = request.Request(self._destination.url, body, self._headers)
         try:
             with self._opener.open(post, timeout=self._destination.timeout) as response:
-                return _reply(response)
+                return _reply(response, time.monotonic() + self._destination.timeout)
         except (OSError, HTTPException) as error:
             cause = error.reason if isinstance(error, URLError) else error
             cut_off = isinstance(cause, BrokenPipeError | ConnectionResetError) and len(body) > _COMMON_LIMIT
             return Reply(Answer.TOO_LARGE if cut_off else Answer.UNREACHABLE, printable(str(cause)))
 
 
-def _reply(response: HTTPResponse) -> Reply:
-    body = response.read(_MAX_REPLY)
+def _reply(response: HTTPResponse, deadline: float) -> Reply:
+    body = b""
+    while piece := response.read1(_MAX_REPLY - len(body)):
+        body += piece
+        if time.monotonic() > deadline:  # a socket's timeout never ends a reply that drips
+            break
     media = response.headers.get_content_type()
     if 200 <= response.status < 300:
         if media == "text/html" and body.lstrip().startswith(b"<"):
