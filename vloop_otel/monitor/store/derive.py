@@ -13,7 +13,10 @@ from functools import cache, partial
 from importlib.resources import files
 from string import Template
 
+from vloop_otel.model.dimensions import DIMENSION_NAMES, DIMENSIONS
+from vloop_otel.model.events import MAX_TIME, RANGES
 from vloop_otel.model.units import HOUR, MINUTE
+from vloop_otel.monitor.store import figures
 from vloop_otel.monitor.store.connection import Store
 from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.retention import horizon
@@ -137,4 +140,21 @@ def _params(store: Store, batch: _Batch) -> dict[str, object]:
 
 @cache
 def _statement(name: str) -> Template:
-    return Template((files(__package__) / "sql" / f"{name}.sql").read_text(encoding="utf-8"))
+    """A file of sql/ with all but `$scope` filled in."""
+    of_attempt = [
+        f"argMinIf({d.name}, ts, kind IN ('generate', 'attempt') AND {d.name} != '') AS a_{d.name}"
+        if d.scope == "generate"
+        else f"max({d.name}) AS a_{d.name}"
+        for d in DIMENSIONS
+    ]
+    text = Template((files(__package__) / "sql" / f"{name}.sql").read_text(encoding="utf-8")).safe_substitute(
+        {f"{field}_in_range": allowed.sql(field) for field, allowed in RANGES.items()},
+        elapsed_in_range=RANGES["duration_s"].sql("elapsed"),
+        max_time=MAX_TIME,
+        dimensions=", ".join(DIMENSION_NAMES),
+        dimensions_of_attempt=", ".join(of_attempt),
+        dimensions_of_run=", ".join(f"argMinIf(a_{d}, number, a_{d} != '') AS {d}" for d in DIMENSION_NAMES),
+        run_usd=figures.ROW_USD,
+        attempt_usd=figures.spend("g", "v"),
+    )
+    return Template(text)

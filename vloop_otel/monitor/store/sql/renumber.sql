@@ -6,7 +6,8 @@ steps AS
 (
     SELECT
         *,
-        toUnixTimestamp64Nano(ts) - if(kind = 'generate', toInt64(ifNull(duration_s, 0) * 1e9), 0) AS began,
+        toUnixTimestamp64Nano(ts)
+            - if(kind = 'generate', toInt64(if($duration_s_in_range, assumeNotNull(duration_s), 0) * 1e9), 0) AS began,
         kind = 'generate' AND lagInFrame(kind = 'check') OVER (PARTITION BY loop, run_id ORDER BY began, id) AS opens
     FROM events FINAL
     WHERE $scope AND kind IN ('generate', 'check')

@@ -1,44 +1,60 @@
 -- The counting rules: events to attempts to runs. The runtime applies the same rules for its spans and metrics.
+-- ClickHouse copies an alias's expression into every use, so a chain of them takes seconds to plan. A step that
+-- others build on is therefore a subquery of its own.
 INSERT INTO runs
+(
+    loop, started_at, run_id, ended_at, outcome, $dimensions,
+    max_attempts, task, trace_id, parent_run_id, process, attempts, candidates, stuck, stuck_fingerprint,
+    returned, returned_rejected, input_tokens, output_tokens, generate_usd, verify_usd, discarded_usd, stuck_usd,
+    unpriced_steps, generate_s, verify_s, duration_s,
+    by_attempt.number, by_attempt.verdict, by_attempt.repeated, by_attempt.fingerprint,
+    by_attempt.generate_usd, by_attempt.verify_usd, by_attempt.generate_s, by_attempt.verify_s,
+    checks.attempt, checks.stage, checks.verifier, checks.advisory, checks.verdict, checks.fingerprint,
+    checks.template, checks.stale, checks.recheck, checks.flip, checks.usd, checks.duration_s, revision
+)
 WITH
 attempt_events AS
 (
-    WITH kind = 'check' OR kind = 'usage' AND stage != '' AS verifying
+    WITH
+        kind = 'check' OR kind = 'usage' AND stage != '' AS verifying,
+        -- Admission keeps values in range, but an older version or an older Collector feed may have written these.
+        if($usd_in_range, usd, NULL) AS step_usd,
+        if($duration_s_in_range, duration_s, NULL) AS step_s,
+        if($input_tokens_in_range, input_tokens, NULL) AS step_input,
+        if($output_tokens_in_range, output_tokens, NULL) AS step_output
     SELECT
-        loop, started_at, run_id, attempt,
-        max(ts) AS last_at,
-        max(service) AS a_service,
-        max(version) AS a_version,
-        max(variant) AS a_variant,
+        loop, started_at, run_id,
+        if($attempt_in_range, attempt, 0) AS number,
+        least(max(ts), fromUnixTimestamp64Nano($max_time)) AS last_at,
+        $dimensions_of_attempt,
         max(max_attempts) AS a_max_attempts,
         max(task) AS a_task,
         argMinIf(trace_id, ts, trace_id != '') AS a_trace_id,
         max(parent_run_id) AS a_parent_run_id,
         maxIf(process, kind = 'start') AS a_process,
-        argMinIf(model, ts, kind IN ('generate', 'attempt') AND model != '') AS a_model,
         max(resumed) AS a_resumed,
         max(kind = 'attempt') AS a_imported,
         argMaxIf(outcome, ts, kind = 'end') AS a_outcome,
-        maxIf(ts, kind = 'end') AS a_ended_at,
+        least(maxIf(ts, kind = 'end'), last_at) AS a_ended_at,
         max(returned) AS a_returned,
         max(returned_rejected) AS a_returned_rejected,
         countIf(kind = 'attempt' OR kind = 'generate' AND verdict = '') AS a_candidates,
-        sum(input_tokens) AS a_input_tokens,
-        sum(output_tokens) AS a_output_tokens,
-        sumIf(usd, NOT verifying) AS a_generate_usd,
-        sumIf(usd, verifying) AS a_verify_usd,
-        sumIf(duration_s, kind IN ('generate', 'attempt')) AS a_generate_s,
-        sumIf(duration_s, kind = 'check') AS a_verify_s,
-        countIf(usd IS NULL AND (
-            ifNull(input_tokens, 0) + ifNull(output_tokens, 0) > 0
+        sum(step_input) AS a_input_tokens,
+        sum(step_output) AS a_output_tokens,
+        sumIf(step_usd, NOT verifying) AS a_generate_usd,
+        sumIf(step_usd, verifying) AS a_verify_usd,
+        sumIf(step_s, kind IN ('generate', 'attempt')) AS a_generate_s,
+        sumIf(step_s, kind = 'check') AS a_verify_s,
+        countIf(step_usd IS NULL AND (
+            ifNull(step_input, 0) + ifNull(step_output, 0) > 0
             OR kind = 'attempt' OR kind = 'generate' AND verdict = '' AND NOT sibling
         )) AS a_unpriced,
         greatest(max(required_passes), 1) AS required,
         arraySort(c -> c.ts, groupArrayIf(
             CAST((
-                ts, attempt, candidate, candidate_sha, stage, if(verifier = '', 'code', verifier), advisory, verdict,
+                ts, number, candidate, candidate_sha, stage, if(verifier = '', 'code', verifier), advisory, verdict,
                 fingerprint, template, signature, stale,
-                if(kind = 'check', usd, NULL), if(kind = 'check', duration_s, NULL)
+                if(kind = 'check', step_usd, NULL), if(kind = 'check', step_s, NULL)
             ), 'Tuple(
                 ts DateTime64(9), attempt UInt32, candidate String, sha String, stage String, verifier String,
                 advisory Bool, verdict String, fingerprint String, template String, signature String, stale Bool,
@@ -48,32 +64,43 @@ attempt_events AS
         )) AS a_checks
     FROM events FINAL
     WHERE $scope AND kind NOT IN ('label', 'exit', 'loss')
-    GROUP BY loop, started_at, run_id, attempt
+    GROUP BY loop, started_at, run_id, number
 ),
-attempt_verdicts AS
+attempt_gates AS
 (
-    WITH
+    SELECT
+        *,
         -- Most attempts have one check, which settles them without the costly arrays below.
-        length(a_checks.ts) = 1 AND required = 1 AS simple,
-        arrayFilter((g, advisory) -> NOT advisory, arrayResize(
-            arrayZip(a_checks.candidate, a_checks.stage, a_checks.verdict), length(a_checks.ts) * (NOT simple)
-        ), arrayResize(a_checks.advisory, length(a_checks.ts) * (NOT simple))) AS gating,
+        length(a_checks) = 1 AND required = 1 AS simple,
+        arrayFilter((g, advisory) -> NOT advisory AND NOT simple,
+            arrayZip(a_checks.candidate, a_checks.stage, a_checks.verdict), a_checks.advisory) AS gating,
         arrayMap((verdict, advisory) -> verdict = 'rejected' AND NOT advisory,
-            a_checks.verdict, a_checks.advisory) AS refusals,
-        arrayFilter(candidate -> candidate != '', arrayDistinct(gating.1)) AS named,
+            a_checks.verdict, a_checks.advisory) AS refusals
+    FROM attempt_events
+),
+attempt_histories AS
+(
+    WITH arrayFilter(candidate -> candidate != '', arrayDistinct(gating.1)) AS named
+    SELECT
+        *,
         -- Each candidate's gating checks, newest first. A check that names no candidate applies to all of them.
         arrayMap(
             candidate -> arrayReverse(arrayFilter(g -> g.1 = candidate OR g.1 = '', gating)),
             if(has(gating.1, '') AND (empty(named) OR a_candidates > length(named)), arrayPushBack(named, ''), named)
         ) AS histories,
+        arraySort(arrayDistinct(arrayFilter((s, r) -> r AND s != '', a_checks.signature, refusals))) AS signatures,
+        arraySort(arrayDistinct(arrayFilter((s, r) -> r AND s != '', a_checks.sha, refusals))) AS shas
+    FROM attempt_gates
+),
+attempt_verdicts AS
+(
+    WITH
         -- For each candidate, the latest verdict of each stage.
         arrayMap(h -> arrayFilter((verdict, nth) -> nth = 1, h.3, arrayEnumerateUniq(h.2)), histories) AS latest,
         -- For each candidate, the most passes that one stage gave since the last check that was no pass.
         arrayMap(h -> arrayMax(arrayEnumerateUniq(arrayFilter(
             (stage, failures) -> failures = 0, h.2, arrayCumSum(arrayMap(verdict -> verdict != 'accepted', h.3))
-        ))), histories) AS streaks,
-        arraySort(arrayDistinct(arrayFilter((s, r) -> r AND s != '', a_checks.signature, refusals))) AS signatures,
-        arraySort(arrayDistinct(arrayFilter((s, r) -> r AND s != '', a_checks.sha, refusals))) AS shas
+        ))), histories) AS streaks
     SELECT
         *,
         multiIf(
@@ -82,11 +109,8 @@ attempt_verdicts AS
                 'accepted',
             arrayExists(l -> has(l, 'rejected'), latest), 'rejected',
             'unverified'
-        ) AS a_verdict,
-        if(a_verdict = 'rejected' AND notEmpty(signatures), cityHash64(signatures), 0) AS reason_key,
-        if(a_verdict = 'rejected' AND notEmpty(shas), cityHash64(shas), 0) AS candidate_key,
-        arrayLast((f, r) -> r, a_checks.fingerprint, refusals) AS a_fingerprint
-    FROM attempt_events
+        ) AS a_verdict
+    FROM attempt_histories
 ),
 run_attempts AS
 (
@@ -95,20 +119,17 @@ run_attempts AS
         max(last_at) AS quiet_since,
         max(a_ended_at) AS end_at,
         argMaxIf(a_outcome, a_ended_at, a_outcome != '') AS declared,
-        argMin(a_service, attempt) AS service,
-        argMinIf(a_model, attempt, a_model != '') AS model,
-        argMinIf(a_version, attempt, a_version != '') AS version,
-        argMinIf(a_variant, attempt, a_variant != '') AS variant,
+        $dimensions_of_run,
         max(a_max_attempts) AS max_attempts,
-        argMinIf(a_task, attempt, a_task != '') AS task,
-        argMinIf(a_trace_id, attempt, a_trace_id != '') AS trace_id,
+        argMinIf(a_task, number, a_task != '') AS task,
+        argMinIf(a_trace_id, number, a_trace_id != '') AS trace_id,
         max(a_parent_run_id) AS parent_run_id,
         max(a_process) AS process,
         max(a_resumed) AS resumed,
         max(a_imported) AS imported,
         max(a_returned) AS returned,
-        max(a_returned_rejected) AS declared_returned_rejected,
-        max(attempt) AS attempts,
+        max(a_returned_rejected) AS returned_rejected,
+        max(number) AS attempts,
         sum(a_candidates) AS candidates,
         sum(a_input_tokens) AS input_tokens,
         sum(a_output_tokens) AS output_tokens,
@@ -119,68 +140,72 @@ run_attempts AS
         sum(a_verify_s) AS verify_s,
         arraySort(a -> a.number, groupArrayIf(
             CAST((
-                attempt, a_verdict, reason_key, candidate_key, a_fingerprint, a_candidates,
+                number, a_verdict,
+                if(a_verdict = 'rejected' AND notEmpty(signatures), cityHash64(signatures), 0),
+                if(a_verdict = 'rejected' AND notEmpty(shas), cityHash64(shas), 0),
+                arrayLast((f, r) -> r, a_checks.fingerprint, refusals), a_candidates,
                 a_generate_usd, a_verify_usd, a_generate_s, a_verify_s
             ), 'Tuple(
                 number UInt32, verdict String, reason_key UInt64, candidate_key UInt64, fingerprint String,
                 candidates UInt64, generate_usd Nullable(Float64), verify_usd Nullable(Float64),
                 generate_s Nullable(Float64), verify_s Nullable(Float64)
             )'),
-            attempt > 0
+            number > 0
         )) AS a,
         arraySort(c -> (c.attempt, c.ts), groupArrayArray(a_checks)) AS c
     FROM attempt_verdicts
     GROUP BY loop, started_at, run_id
 ),
-a.verdict[-1] AS last_verdict,
-arrayMap(
-    (n, r, k, n0, r0, k0) -> n = n0 + 1 AND (r != 0 AND r = r0 OR k != 0 AND k = k0),
-    a.number, a.reason_key, a.candidate_key,
-    arrayShiftRight(a.number, 1), arrayShiftRight(a.reason_key, 1), arrayShiftRight(a.candidate_key, 1)
-) AS repeats,
-arrayMap((g, v) -> ifNull(g, 0) + ifNull(v, 0), a.generate_usd, a.verify_usd) AS spend,
-if(generate_usd IS NULL AND verify_usd IS NULL, NULL, ifNull(generate_usd, 0) + ifNull(verify_usd, 0)) AS usd,
-arrayMap((verdict, sha, candidate) -> verdict IN ('accepted', 'rejected') AND (sha != '' OR candidate != ''),
-    c.verdict, c.sha, c.candidate) AS judged,
-arrayMap((stage, sha, candidate, counts) -> cityHash64(stage, if(sha = '', candidate, sha), counts),
-    c.stage, c.sha, c.candidate, judged) AS subjects,
-arrayMap((counts, nth) -> counts AND nth > 1, judged, arrayEnumerateUniq(subjects)) AS rechecks,
-process != '' AND process IN (SELECT process FROM events WHERE loop = '' AND kind = 'exit') AS gone
+run_outcomes AS
+(
+    SELECT
+        *,
+        process != '' AND process IN (SELECT process FROM events WHERE loop = '' AND kind = 'exit') AS gone,
+        multiIf(
+            declared = '' AND NOT imported,
+                if(gone OR toUnixTimestamp(quiet_since) + {abandon_after:UInt32} < {now:UInt32}, 'abandoned', 'running'),
+            declared != '' AND NOT resumed OR declared IN ('escalated', 'cancelled', 'paused', 'abandoned'), declared,
+            a.verdict[-1] = 'rejected', 'exhausted',
+            declared = 'error', 'error',
+            a.verdict[-1] = 'accepted', 'accepted',
+            'unverified'
+        ) AS outcome,
+        (toUnixTimestamp64Nano(if(declared != '', greatest(end_at, started_at), quiet_since))
+            - toUnixTimestamp64Nano(started_at)) / 1e9 AS elapsed,
+        $run_usd AS usd,
+        arrayMap((g, v) -> ifNull($attempt_usd, 0), a.generate_usd, a.verify_usd) AS spend,
+        arrayMap(
+            (n, r, k, n0, r0, k0) -> n = n0 + 1 AND (r != 0 AND r = r0 OR k != 0 AND k = k0),
+            a.number, a.reason_key, a.candidate_key,
+            arrayShiftRight(a.number, 1), arrayShiftRight(a.reason_key, 1), arrayShiftRight(a.candidate_key, 1)
+        ) AS repeats,
+        -- What each check judged, or zero if it gave no verdict on a known candidate.
+        arrayMap(
+            (stage, sha, candidate, verdict) -> cityHash64(stage, if(sha = '', candidate, sha))
+                * (verdict IN ('accepted', 'rejected') AND (sha != '' OR candidate != '')),
+            c.stage, c.sha, c.candidate, c.verdict
+        ) AS subjects
+    FROM run_attempts
+),
+arrayMap((subject, nth) -> subject != 0 AND nth > 1, subjects, arrayEnumerateUniq(subjects)) AS rechecks
 SELECT
     loop, started_at, run_id,
     greatest(started_at, multiIf(
         declared != '', end_at,
         outcome = 'abandoned' AND NOT gone, quiet_since + toIntervalSecond({abandon_after:UInt32}),
         quiet_since
-    )) AS ended_at,
-    multiIf(
-        declared = '' AND NOT imported,
-            if(gone OR toUnixTimestamp(quiet_since) + {abandon_after:UInt32} < {now:UInt32}, 'abandoned', 'running'),
-        declared != '' AND NOT resumed OR declared IN ('escalated', 'cancelled', 'paused', 'abandoned'), declared,
-        last_verdict = 'rejected', 'exhausted',
-        declared = 'error', 'error',
-        last_verdict = 'accepted', 'accepted',
-        'unverified'
-    ) AS outcome,
-    service, model, version, variant, max_attempts, task, trace_id, parent_run_id, process, attempts, candidates,
-    has(repeats, 1) AS stuck,
-    arrayLast((f, r) -> r, a.fingerprint, repeats) AS stuck_fingerprint,
-    returned,
-    declared_returned_rejected AS returned_rejected,
-    input_tokens, output_tokens, generate_usd, verify_usd,
-    if(usd IS NULL, NULL,
-        greatest(usd - if(outcome = 'accepted', spend[-1] / greatest(a.candidates[-1], 1), 0), 0)) AS discarded_usd,
-    if(usd IS NULL, NULL, arraySum((s, r) -> s * r, spend, repeats)) AS stuck_usd,
-    unpriced_steps, generate_s, verify_s,
-    if(imported, generate_s, (toUnixTimestamp64Nano(if(declared != '', ended_at, quiet_since))
-        - toUnixTimestamp64Nano(started_at)) / 1e9) AS duration_s,
-    a.number, a.verdict, repeats AS a_repeated, a.fingerprint,
-    a.generate_usd, a.verify_usd, a.generate_s, a.verify_s,
-    c.attempt, c.stage, c.verifier, c.advisory, c.verdict, c.fingerprint, c.template, c.stale,
-    rechecks AS c_recheck,
-    arrayMap((again, nth) -> again AND nth = 1, rechecks, arrayEnumerateUniq(subjects, c.verdict)) AS c_flip,
-    c.usd, c.duration_s,
-    {revision:UInt64} AS revision
-FROM run_attempts
+    )),
+    outcome, $dimensions, max_attempts, task, trace_id, parent_run_id, process, attempts, candidates,
+    has(repeats, 1), arrayLast((f, r) -> r, a.fingerprint, repeats),
+    returned, returned_rejected, input_tokens, output_tokens, generate_usd, verify_usd,
+    if(usd IS NULL, NULL, greatest(usd - if(outcome = 'accepted', spend[-1] / greatest(a.candidates[-1], 1), 0), 0)),
+    if(usd IS NULL, NULL, arraySum((s, r) -> s * r, spend, repeats)),
+    unpriced_steps, generate_s, verify_s, multiIf(imported, generate_s, $elapsed_in_range, elapsed, NULL),
+    a.number, a.verdict, repeats, a.fingerprint, a.generate_usd, a.verify_usd, a.generate_s, a.verify_s,
+    c.attempt, c.stage, c.verifier, c.advisory, c.verdict, c.fingerprint, c.template, c.stale, rechecks,
+    arrayMap((again, nth) -> again AND nth = 1, rechecks, arrayEnumerateUniq(subjects, c.verdict)),
+    c.usd, c.duration_s, {revision:UInt64}
+FROM run_outcomes
 -- Batches run side by side instead, and nothing here is worth putting off.
-SETTINGS max_threads = 1, short_circuit_function_evaluation = 'disable', compile_expressions = 0, compile_aggregate_expressions = 0
+SETTINGS max_threads = 1, short_circuit_function_evaluation = 'disable', compile_expressions = 0,
+    compile_aggregate_expressions = 0, optimize_move_to_prewhere_if_final = 1
