@@ -20,7 +20,7 @@ lint: $(VENV)/.tools
 
 # Rewrites the committed files that come from the catalog.
 generate: $(VENV)/.product
-	$(BIN)/vloop render .
+	cd $(BIN) && ./vloop render $(CURDIR)  # away from the example vloop.toml, which disables an alert
 	$(BIN)/python -m vloop_otel.monitor.deploy.reference > docs/reference/metrics.md
 
 clean:

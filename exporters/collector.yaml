@@ -10,7 +10,8 @@ receivers:
         endpoint: 0.0.0.0:4318
 
 exporters:
-  otlphttp/vloop:
+  # Before version 0.144 of the Collector, this name has no underscore.
+  otlp_http/vloop:
     endpoint: http://vloop:4318
     headers:
       Authorization: Bearer ${env:VLOOP_TOKEN}
@@ -26,7 +27,7 @@ service:
     # Events are log records. Never sample this pipeline, or change its vloop.* attributes.
     logs:
       receivers: [otlp]
-      exporters: [otlphttp/vloop]
+      exporters: [otlp_http/vloop]
     traces:
       receivers: [otlp]
       exporters: [nop]

@@ -2,6 +2,7 @@
 # The full stack, on this machine's loopback only. Export the secrets that it asks for, then:
 #     docker compose up --build
 # Applications ship to http://localhost:4318. Grafana is on port 3000, and the report page on 8080.
+# Links in notifications lead to localhost too. Behind a proxy, export the four *_PUBLIC_URL variables.
 name: vloop
 
 services:
@@ -50,11 +51,13 @@ services:
       VLOOP_CLICKHOUSE_URL: http://vloop@clickhouse:8123/vloop
       VLOOP_CLICKHOUSE_PASSWORD: *password
       VLOOP_TOKEN: &token ${VLOOP_TOKEN:?choose a token for vloop serve}
+      VLOOP_CONFIG: /vloop.toml
+    configs: [vloop.toml]
     ports:
       - 127.0.0.1:8080:4318
 
   collector:
-    image: otel/opentelemetry-collector-contrib:0.135.0
+    image: otel/opentelemetry-collector-contrib:0.148.0
     restart: unless-stopped
     environment:
       VLOOP_TOKEN: *token
@@ -67,7 +70,11 @@ services:
   prometheus:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped
-    command: [--config.file=/etc/vloop/exporters/prometheus.yaml, --storage.tsdb.path=/prometheus]
+    command:
+      - --config.file=/etc/vloop/exporters/prometheus.yaml
+      - --storage.tsdb.path=/prometheus
+      - --web.external-url=${PROMETHEUS_PUBLIC_URL:-http://localhost:9090}
+      - --web.route-prefix=/
     secrets: [vloop_token]
     volumes:
       - ./prometheus.yaml:/etc/vloop/exporters/prometheus.yaml:ro
@@ -79,6 +86,11 @@ services:
   alertmanager:
     image: prom/alertmanager:v0.28.1
     restart: unless-stopped
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yml
+      - --storage.path=/alertmanager
+      - --web.external-url=${ALERTMANAGER_PUBLIC_URL:-http://localhost:9093}
+      - --web.route-prefix=/  # or a path in that URL would move the API that the others call
     volumes:
       - ./alertmanager.yaml:/etc/alertmanager/alertmanager.yml:ro
       - alertmanager:/alertmanager
@@ -91,6 +103,7 @@ services:
     restart: unless-stopped
     environment:
       GF_PLUGINS_PREINSTALL_SYNC: grafana-clickhouse-datasource@4.20.0
+      GF_SERVER_ROOT_URL: ${GRAFANA_PUBLIC_URL:-http://localhost:3000}
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_ADMIN_PASSWORD:?choose a password for the admin of Grafana}
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/vloop/fleet.json
       VLOOP_READER_PASSWORD: *reader-password
@@ -101,6 +114,11 @@ services:
       - grafana:/var/lib/grafana
     ports:
       - 127.0.0.1:3000:3000
+
+configs:
+  vloop.toml:
+    content: |
+      public_url = "${VLOOP_PUBLIC_URL:-http://localhost:8080}"
 
 secrets:
   vloop_token:

@@ -514,6 +514,46 @@ groups:
     for: 0s
     noDataState: OK
     execErrState: KeepLast
+  - uid: vloop-monitordown-page
+    title: MonitorDown
+    condition: B
+    labels:
+      severity: page
+      source: vloop
+    annotations:
+      summary: Alerts have not been evaluated for 5 minutes, or the store cannot be read
+      description: Alerts are no longer evaluated.
+      runbook: alerts/runbooks.md#monitordown
+    data:
+    - refId: A
+      datasourceUid: vloop
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        editorType: sql
+        pluginVersion: 4.20.0
+        queryType: table
+        format: 1
+        rawSql: SELECT dateDiff('second', max(evaluated_at), $__toTime) AS value FROM vloop.evaluations
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 300
+    for: 2m
+    noDataState: Alerting
+    execErrState: Alerting
   - uid: vloop-repeatedrejection-ticket
     title: RepeatedRejection (ticket)
     condition: B
@@ -561,43 +601,4 @@ groups:
     for: 0s
     noDataState: OK
     execErrState: KeepLast
-  - uid: vloop-monitordown-page
-    title: MonitorDown
-    condition: B
-    labels:
-      severity: page
-      source: vloop
-    annotations:
-      summary: Alerts have not been evaluated for 5 minutes, or the store cannot be read
-      description: Alerts are no longer evaluated.
-      runbook: alerts/runbooks.md#monitordown
-    data:
-    - refId: A
-      datasourceUid: vloop
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: A
-        editorType: sql
-        pluginVersion: 4.20.0
-        queryType: table
-        format: 1
-        rawSql: SELECT dateDiff('second', max(evaluated_at), $__toTime) AS value FROM vloop.evaluations
-    - refId: B
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 0
-        to: 0
-      model:
-        refId: B
-        type: threshold
-        expression: A
-        conditions:
-        - evaluator:
-            type: gt
-            params:
-            - 300
-    for: 2m
-    noDataState: Alerting
-    execErrState: Alerting
+deleteRules: []

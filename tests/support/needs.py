@@ -24,6 +24,12 @@ def program(*names):
     return missing(names[0])
 
 
+def tool(relative):
+    """A file that `.ci/tools` installs."""
+    path = ROOT / ".cache" / relative
+    return path if path.exists() else missing(f"{path.name}, which `.ci/tools` provides,")
+
+
 def reference_data(relative):
     """A file of the public data sets, which are not part of the project."""
     path = Path(os.environ.get("VLOOP_TEST_DATA", ROOT.parent / "shared")) / relative

@@ -43,13 +43,19 @@ def render(
     from vloop_otel.cli.text import printable
     from vloop_otel.monitor.deploy.files import write
     from vloop_otel.monitor.deploy.options import RenderOptions
+    from vloop_otel.monitor.settings import load_settings
 
+    settings = load_settings()
+    tables = {None: settings.alerts, **settings.loops}
+    disabled = {loop: table.disabled for loop, table in tables.items() if "disabled" in table.model_fields_set}
     try:
-        options = RenderOptions(**given)
+        options = RenderOptions(**given, disabled=disabled)
     except ValidationError as error:
         raise InputError("\n".join(_explain(fault["loc"], fault["msg"]) for fault in error.errors())) from None
     for name in write(directory, options, force=force):
         print(printable(str(directory / name)))
+    if names := sorted(set().union(*disabled.values())):
+        note(f"The rules leave out what vloop.toml disables: {', '.join(names)}.")
     note(
         "Next: import dashboards/*.json into Grafana, or start the stack in exporters/compose.yaml.\n"
         "All but prometheus.json need a ClickHouse server. Without one, use `vloop report --html FILE`."

@@ -14,6 +14,11 @@ from vloop_otel.monitor.deploy.options import RenderOptions
 from vloop_otel.monitor.deploy.reference import metrics_page
 
 
+@pytest.fixture(autouse=True)
+def away_from_the_example_settings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def read(folder):
     paths = (path for name in ("dashboards", "alerts", "exporters") for path in (folder / name).rglob("*"))
     return {path.relative_to(folder).as_posix(): path.read_text() for path in paths if path.is_file()}
@@ -28,7 +33,7 @@ def test_the_committed_output_is_current(tmp_path):
     fresh, committed = read(tmp_path / "out"), read(ROOT)
 
     stale = [path for path in fresh.keys() | committed.keys() if fresh.get(path) != committed.get(path)]
-    assert not stale, "run `vloop render .`"
+    assert not stale, "run `make generate`"
     assert result.stdout.split() == sorted(f"out/{path}" for path in fresh)
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
@@ -36,9 +41,7 @@ def test_the_committed_output_is_current(tmp_path):
 def test_the_committed_metrics_page_is_current():
     committed = (ROOT / "docs/reference/metrics.md").read_text()
 
-    assert committed == metrics_page(), (
-        "run `python -m vloop_otel.monitor.deploy.reference > docs/reference/metrics.md`"
-    )
+    assert committed == metrics_page(), "run `make generate`"
 
 
 def test_every_rule_has_a_runbook(rendered):

@@ -2,14 +2,17 @@
 
 import json
 import os
-import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
 import yaml
+from typer.testing import CliRunner
 
-from tests.support.needs import program
+from tests.support.needs import program, tool
+from vloop_otel.cli.app import app
+from vloop_otel.model.catalog.alerts import BY_NAME
 from vloop_otel.monitor.deploy.files import write
 from vloop_otel.monitor.deploy.options import RenderOptions
 
@@ -42,6 +45,19 @@ def run(name, *args, code=0, **environment):
     return result.stdout + result.stderr
 
 
+def compose(folder, **options):
+    file = folder / "exporters/compose.yaml"
+    return run(tool("compose/env/bin/docker-compose"), "--file", file, "config", "--format", "json", **options)
+
+
+def settings_in(stack):
+    """The vloop.toml that the stack's server reads. Compose prints a dollar doubled."""
+    service = stack["services"]["vloop"]
+    (config,) = service["configs"]
+    assert config.get("target", f"/{config['source']}") == service["environment"]["VLOOP_CONFIG"]
+    return tomllib.loads(stack["configs"][config["source"]]["content"].replace("$$", "$"))
+
+
 def test_promtool_accepts_the_rules_and_their_tests_pass(out):
     assert (
         run("promtool", "check", "rules", "--lint-fatal", *out.glob("alerts/prometheus/*.yaml")).count("SUCCESS") == 3
@@ -70,13 +86,9 @@ def test_prometheus_and_alertmanager_accept_their_files_and_route_by_severity(ou
 
 
 def test_compose_accepts_the_stack_which_mounts_real_files_and_listens_on_loopback(out):
-    # Debian 12 has only the first Compose, which cannot read this file.
-    if not shutil.which("docker-compose") or run("docker-compose", "version", "--short").startswith("1."):
-        pytest.skip("docker-compose 2 or later is not installed; conda-forge has it")
-    command = ("docker-compose", "--file", out / "exporters/compose.yaml", "config", "--format", "json")
-    assert "choose a" in run(*command, code=1)
+    assert "choose a" in compose(out, code=1)
 
-    stack = json.loads(run(*command, **dict.fromkeys(SECRETS, "secret")))
+    stack = json.loads(compose(out, **dict.fromkeys(SECRETS, "secret")))
 
     services = stack["services"].values()
     mounts = [each["source"] for service in services for each in service.get("volumes", ()) if each["type"] == "bind"]
@@ -89,6 +101,65 @@ def test_compose_accepts_the_stack_which_mounts_real_files_and_listens_on_loopba
         assert needed == {each["target"] for each in stack["services"][name].get("secrets", ())}
 
 
+def test_links_lead_to_the_published_ports_or_to_the_addresses_given(out):
+    def addresses(**environment):
+        stack = json.loads(compose(out, **dict.fromkeys(SECRETS, "secret"), **environment))
+        services = stack["services"]
+        found = {
+            name: dict(flag.split("=", 1) for flag in services[name]["command"])["--web.external-url"]
+            for name in ("prometheus", "alertmanager")
+        }
+        grafana = services["grafana"]["environment"]["GF_SERVER_ROOT_URL"]
+        return services, found | {"vloop": settings_in(stack)["public_url"], "grafana": grafana}
+
+    services, found = addresses()
+    assert found == {name: f"http://localhost:{services[name]['ports'][0]['published']}" for name in found}
+
+    given = {name: f"https://ops.example/{name}" for name in found}
+    assert addresses(**{f"{name.upper()}_PUBLIC_URL": url for name, url in given.items()})[1] == given
+
+
+@pytest.fixture
+def render_with(tmp_path, monkeypatch):
+    """Renders beside a vloop.toml, and gives the names of the Grafana and Prometheus rules."""
+
+    def render(settings):
+        monkeypatch.chdir(tmp_path)
+        Path("vloop.toml").write_text(settings)
+        CliRunner().invoke(app, ["render", "."], catch_exceptions=False)
+        groups = [yaml.safe_load(path.read_text())["groups"][0] for path in Path("alerts").glob("*/*rules.yaml")]
+        return {rule.get("alert") or rule.get("title", "-").split()[0] for group in groups for rule in group["rules"]}
+
+    return render
+
+
+@pytest.mark.parametrize("disabled", [["MonitorDown"], list(BY_NAME)], ids=["one", "all"])
+def test_a_disabled_alert_has_no_rule_and_grafana_deletes_the_one_it_had(render_with, grafana_rules, disabled):
+    names = render_with(f"[alerts]\ndisabled = {disabled}")
+
+    assert names & BY_NAME.keys() == BY_NAME.keys() - set(disabled)
+    deleted = yaml.safe_load(Path("alerts/grafana/rules.yaml").read_text())["deleteRules"]
+    had = {rule["uid"] for title, rule in grafana_rules.items() if title.split()[0] in disabled}
+    assert {rule["uid"] for rule in deleted} == had
+    run("promtool", "check", "rules", *Path().glob("alerts/prometheus/*.yaml"))
+
+
+def test_a_loops_own_list_of_disabled_alerts_holds_in_prometheus_and_in_the_stack(render_with, tmp_path):
+    settings = """
+        alerts.disabled = ["AttemptsDrift", "LoopSilent", "MonitorDown"]
+        loops.decayed.disabled = ["CostDrift"]
+        loops.'a"$1\\é'.disabled = []
+    """
+    assert "MonitorDown" not in render_with(settings)
+
+    run("promtool", "test", "rules", *Path().glob("alerts/prometheus/tests/*.yaml"))
+    (case,) = yaml.safe_load(Path("alerts/prometheus/tests/application.test.yaml").read_text())["tests"]
+    fired = {each["alertname"]: bool(each["exp_alerts"]) for each in case["alert_rule_test"]}
+    assert (fired["AttemptsDrift"], fired["CostDrift"], fired["LoopSilent"]) == (True, False, False)
+    stack = json.loads(compose(tmp_path, **dict.fromkeys(SECRETS, "secret")))
+    assert settings_in(stack).items() >= tomllib.loads(settings).items()
+
+
 @pytest.mark.parametrize("name", ["collector", "collector-clickhouse"])
 def test_a_collector_defines_what_it_uses_and_keeps_no_events_in_memory(rendered, name):
     config = yaml.safe_load(rendered[f"exporters/{name}.yaml"])
@@ -97,6 +168,7 @@ def test_a_collector_defines_what_it_uses_and_keeps_no_events_in_memory(rendered
     logs = config["service"]["pipelines"]["logs"]
 
     assert "processors" not in logs
+    assert not {name.partition("/")[0] for name in config["exporters"]} & {"otlp", "otlphttp"}, "deprecated in 0.144"
     assert config["exporters"][logs["exporters"][0]]["sending_queue"] == {"enabled": False}
 
 

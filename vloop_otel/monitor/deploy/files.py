@@ -9,7 +9,7 @@ from vloop_otel.monitor.deploy.grafana import cost, fleet, loop, prometheus, pro
 from vloop_otel.monitor.deploy.options import SECRETS, RenderOptions
 from vloop_otel.monitor.deploy.prometheus import application_cases, served
 from vloop_otel.monitor.deploy.runbooks import runbooks
-from vloop_otel.monitor.deploy.text import GENERATED, as_json, as_yaml
+from vloop_otel.monitor.deploy.text import GENERATED, as_json, as_yaml, quoted
 
 CONTACT_POINTS = "alerts/grafana/contact-points.yaml"
 
@@ -70,7 +70,7 @@ def _prometheus(options: RenderOptions) -> dict[str, str]:
     for rules in (served.health(options), served.incidents(options), application_cases.rule_file(options)):
         files[f"alerts/prometheus/{rules.name}.rules.yaml"] = as_yaml(rules.to_json(options), rules.purpose)
         files[f"alerts/prometheus/tests/{rules.name}.test.yaml"] = as_yaml(
-            rules.test(), "Run it with `promtool test rules`."
+            rules.test(options), "Run it with `promtool test rules`."
         )
     return files
 
@@ -86,6 +86,7 @@ def _exporters(options: RenderOptions) -> dict[str, str]:
         lstrip_blocks=True,
         trim_blocks=True,
     )
+    templates.filters["quoted"] = quoted
     values = {
         "generated": GENERATED,
         "options": options,

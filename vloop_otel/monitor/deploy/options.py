@@ -49,6 +49,9 @@ class RenderOptions(BaseModel):
     runbook_url: _PageUrl | None = None
     trace_url: _TraceUrl | None = None
 
+    # The alerts that vloop.toml disables: under None for all loops, and for each loop that has a list of its own.
+    disabled: dict[str | None, tuple[str, ...]] = {}
+
     monitor_down_minutes: int = Field(default=5, ge=2, le=1440)
     min_runs: int = Field(default=20, ge=5, le=100_000)
     z_score: float = Field(default=4.5, ge=2, le=10)
@@ -62,6 +65,16 @@ class RenderOptions(BaseModel):
         if self.clickhouse_uid == self.prometheus_uid:
             raise ValueError("--clickhouse-uid and --prometheus-uid must differ")
         return self
+
+    def enabled(self, alert: str, loop: str | None = None) -> bool:
+        return alert not in self.disabled.get(loop, self.disabled.get(None, ()))
+
+    def exceptions(self, alert: str) -> list[str]:
+        """The loops that enable an alert which the rest disable, or the reverse."""
+        return [loop for loop in self.disabled if loop and self.enabled(alert, loop) != self.enabled(alert)]
+
+    def needs_rule(self, alert: str) -> bool:
+        return self.enabled(alert) or (alert != "MonitorDown" and bool(self.exceptions(alert)))
 
     def contacts_for(self, severity: str) -> list[Contact]:
         """A ticket wakes nobody, so it does not go to PagerDuty."""

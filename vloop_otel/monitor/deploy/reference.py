@@ -11,7 +11,7 @@ def metrics_page() -> str:
     parts = [
         "<!-- Generated from the catalog by `python -m vloop_otel.monitor.deploy.reference`. -->",
         "# Metrics",
-        "[Dashboards and rules](../dashboards.md) describes what is built on these.",
+        "[Dashboards and rules](../operations/dashboards.md) describes what is built on these.",
         "## From the application",
         "Each process counts its own runs, so add them up with `sum`. The second name is the OpenTelemetry "
         "instrument's; the first is how Prometheus shows it.",

@@ -25,5 +25,10 @@ def as_yaml(data: Any, purpose: str) -> str:
     return header + yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
+def quoted(text: str) -> str:
+    """A string literal of PromQL or TOML."""
+    return json.dumps(text, ensure_ascii=False)
+
+
 def as_json(data: Any) -> str:
     return json.dumps(data, indent=2, sort_keys=True) + "\n"

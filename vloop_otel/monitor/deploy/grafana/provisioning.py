@@ -89,12 +89,18 @@ def contact_points(options: RenderOptions) -> Json | None:
 
 def rules(options: RenderOptions) -> Json:
     """A rule for each alert, with an instance for each incident that it leads, so that one fault pages once."""
-    relays = [_relay(kind, kind.severity, options) for kind in ALERTS if kind.name != "MonitorDown"]
+    every = [
+        (kind.name, _monitor_down(options) if kind.name == "MonitorDown" else _relay(kind, kind.severity, options))
+        for kind in ALERTS
+    ]
     # Routing goes by rule, so a page that can also be raised as a ticket needs two.
     standing = sorted({rule.name for rule in RULES if rule.severity != BY_NAME[rule.name].severity})
-    relays += [_relay(BY_NAME[name], "ticket", options) for name in standing]
+    every += [(name, _relay(BY_NAME[name], "ticket", options)) for name in standing]
     group = {"orgId": 1, "name": "vloop", "folder": _literal(options.folder), "interval": "1m"}
-    return {"apiVersion": 1, "groups": [group | {"rules": [*relays, _monitor_down(options)]}]}
+    kept = [rule for name, rule in every if options.needs_rule(name)]
+    # Grafana keeps a rule that has only left the file.
+    deleted = [{"orgId": 1, "uid": rule["uid"]} for name, rule in every if not options.needs_rule(name)]
+    return {"apiVersion": 1, "groups": [group | {"rules": kept}], "deleteRules": deleted}
 
 
 def _relay(kind: AlertKind, severity: Severity, options: RenderOptions) -> Json:

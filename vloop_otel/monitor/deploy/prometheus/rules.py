@@ -7,6 +7,7 @@ from typing import Any
 from vloop_otel.model.catalog.alerts import AlertKind
 from vloop_otel.monitor.deploy.options import RenderOptions
 from vloop_otel.monitor.deploy.runbooks import runbook_annotations
+from vloop_otel.monitor.deploy.text import quoted
 
 Json = dict[str, Any]
 VALUE = '{{ $value | printf "%.2f" }}'
@@ -26,7 +27,7 @@ class Rule:
         labels = {name: f"{{{{ $labels.{name} }}}}" for name in ("loop", "stage", "notifier", "cause")}
         return {
             "alert": self.kind.name,
-            "expr": self.expr,
+            "expr": self._where_enabled(options),
             **({"for": self.wait} if self.wait else {}),
             "labels": dict(self.labels),
             "annotations": self._annotations(options, value=self.value, **labels),
@@ -38,6 +39,15 @@ class Rule:
             "exp_labels": {**labels, **self.labels},
             "exp_annotations": self._annotations(options, value=value, **labels),
         }
+
+    def _where_enabled(self, options: RenderOptions) -> str:
+        loops = options.exceptions(self.kind.name)
+        if not loops or "{loop}" not in self.summary:
+            return self.expr
+        named = " or ".join(
+            f'label_replace(vector(1), "loop", {quoted(loop.replace("$", "$$"))}, "", "")' for loop in loops
+        )
+        return f"({self.expr})\n{'unless' if options.enabled(self.kind.name) else 'and'} on (loop) ({named})"
 
     def _annotations(self, options: RenderOptions, **fields: str) -> dict[str, str]:
         summary = self.summary.format(**fields)
@@ -64,20 +74,26 @@ class RuleFile:
 
     def to_json(self, options: RenderOptions) -> Json:
         records = [{"record": name, "expr": expr} for name, expr in self.records.items()]
-        rules = [*records, *(rule.to_json(options) for rule in self.rules)]
+        rules = [*records, *(rule.to_json(options) for rule in self.rules if options.needs_rule(rule.kind.name))]
         return {"groups": [{"name": f"vloop-{self.name}", "interval": "1m", "rules": rules}]}
 
-    def test(self) -> Json:
+    def test(self, options: RenderOptions) -> Json:
         tests = [
             {
                 "name": case.name,
                 "interval": self.test_step,
                 "input_series": [{"series": name, "values": values} for name, values in case.series.items()],
-                "alert_rule_test": case.checks,
+                "alert_rule_test": [_without_disabled(each, options) for each in case.checks],
             }
             for case in self.cases
         ]
         return {"rule_files": [f"../{self.name}.rules.yaml"], "evaluation_interval": self.test_step, "tests": tests}
+
+
+def _without_disabled(check: Json, options: RenderOptions) -> Json:
+    name = check["alertname"]
+    fired = [each for each in check["exp_alerts"] if options.enabled(name, each["exp_labels"].get("loop"))]
+    return check | {"exp_alerts": fired}
 
 
 def check(rule: Rule, minute: int, alerts: Iterable[Json] = ()) -> Json:
