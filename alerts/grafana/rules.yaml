@@ -31,7 +31,7 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'AttemptsDrift' AND severity = 'page' AND id = incident
               AND incident GLOBAL IN (
@@ -78,7 +78,7 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'RepeatedRejection' AND severity = 'page' AND id = incident
               AND incident GLOBAL IN (
@@ -124,7 +124,7 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'RejectionSurge' AND severity = 'page' AND id = incident
               AND incident GLOBAL IN (
@@ -170,7 +170,7 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'AcceptanceDrop' AND severity = 'page' AND id = incident
               AND incident GLOBAL IN (
@@ -216,7 +216,7 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'UnverifiedOutput' AND severity = 'page' AND id = incident
               AND incident GLOBAL IN (
@@ -262,7 +262,7 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'VerifierNeverRejects' AND severity = 'ticket' AND id = incident
               AND incident GLOBAL IN (
@@ -308,7 +308,7 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'FlakyVerifier' AND severity = 'ticket' AND id = incident
               AND incident GLOBAL IN (
@@ -354,7 +354,7 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'StaleEvidence' AND severity = 'ticket' AND id = incident
               AND incident GLOBAL IN (
@@ -400,7 +400,7 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'SlowConvergence' AND severity = 'ticket' AND id = incident
               AND incident GLOBAL IN (
@@ -446,7 +446,7 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'CostDrift' AND severity = 'ticket' AND id = incident
               AND incident GLOBAL IN (
@@ -492,7 +492,7 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'LoopSilent' AND severity = 'ticket' AND id = incident
               AND incident GLOBAL IN (
@@ -579,7 +579,7 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, if(loop = '', '(none)', encodeURLComponent(loop)) AS loop_key, incident, summary, 1 AS value
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
           FROM vloop.alerts FINAL
           WHERE name = 'RepeatedRejection' AND severity = 'ticket' AND id = incident
               AND incident GLOBAL IN (

@@ -1,15 +1,19 @@
 """Runs a dashboard's SQL as Grafana and its ClickHouse plugin would: variables, then macros, as a read-only user."""
 
+import atexit
 import json
 import re
+import subprocess
 from dataclasses import dataclass, field
-from urllib.parse import quote
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
 
-import clickhouse_connect
+from tests.support.needs import program, tool
+from tests.support.stores import client_of
 
 # Grafana rounds a panel's interval to the nearest of these seconds.
 _INTERVALS = (60, 120, 300, 600, 900, 1200, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 604800, 2592000)
-_VARIABLE = re.compile(r"\$\{(\w+):(\w+)\}")
 _MACRO = re.compile(r"\$__(\w+)(?:\(([^()]*)\))?")
 
 
@@ -41,19 +45,27 @@ def sql_boards(files):
     return {board["uid"].removeprefix("vloop-"): board for board in boards if board["uid"] != "vloop-prometheus"}
 
 
-def expand(sql, board, start, end, interval=60, **chosen):
-    """The text that reaches ClickHouse. A variable that is not chosen has the value that the dashboard opens with."""
-    variables = {variable["name"]: variable for variable in board.get("templating", {}).get("list", ())}
+@cache
+def _node():
+    command = [program("node"), Path(__file__).with_suffix(".cjs"), tool("grafana/grafana.cjs").parent]
+    node = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")
+    atexit.register(node.communicate)
+    return node
 
-    def variable(match):
-        name, style = match.groups()
-        value = chosen.get(name, variables[name]["current"]["value"])
-        if value == ["$__all"]:
-            return variables[name]["allValue"]  # Grafana does not format it
-        if style == "percentencode":
-            return quote(value, safe="")
-        assert style == "sqlstring"
-        return ",".join("'" + each.replace("'", "''").replace('"', '\\"') + "'" for each in value)
+
+def ask_grafana(board, start, end, chosen, options=None, **request):
+    """Expand a `text`, or `click` a link in a row of `fields`. A variable that is not chosen is as the board opens."""
+    times = {
+        edge: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%dT%H:%M:%SZ}" for edge, at in (("from", start), ("to", end))
+    }
+    variables = board.get("templating", {}).get("list", ())
+    request |= {**times, "variables": variables, "chosen": chosen, "options": options or {}}
+    print(json.dumps(request), file=_node().stdin, flush=True)
+    return json.loads(_node().stdout.readline())
+
+
+def expand(sql, board, start, end, interval=60, **chosen):
+    """The text that reaches ClickHouse. The macros are the plugin's, whose Go code cannot be run here."""
 
     def macro(match):
         name, column = match.groups()
@@ -65,7 +77,7 @@ def expand(sql, board, start, end, interval=60, **chosen):
             "interval_s": str(interval),
         }[name]
 
-    return _MACRO.sub(macro, _VARIABLE.sub(variable, sql))
+    return _MACRO.sub(macro, ask_grafana(board, start, end, chosen, text=sql))
 
 
 def interval_of(panel, start, end):
@@ -76,7 +88,7 @@ class Reader:
     """A session on an embedded store with `readonly=1`, none of the store's own settings, and no default database."""
 
     def __init__(self, directory, timezone="UTC"):
-        self.client = clickhouse_connect.get_client(interface="chdb", path=str(directory.resolve() / "store"))
+        self.client, self.database = client_of(directory)
         self.client.set_client_setting("session_timezone", timezone)
         self.client.set_client_setting("output_format_json_quote_64bit_integers", 0)
         self.client.set_client_setting("output_format_json_quote_denormals", 1)  # so that NaN is not taken for null
@@ -85,6 +97,7 @@ class Reader:
 
     def run(self, sql):
         """The type of each column, and the rows. Times are epoch seconds."""
+        sql = sql.replace("FROM vloop.", f"FROM {self.database}.")
         result = json.loads(self.client.raw_query(sql, fmt="JSON"))
         types = {column["name"]: column["type"] for column in result["meta"]}
         times = [name for name, kind in types.items() if "DateTime" in kind]

@@ -1,10 +1,20 @@
 import json
+from contextlib import closing
 
 import pytest
 import yaml
 
+from tests.support.grafana import Reader
 from vloop_otel.monitor.deploy.files import generate
 from vloop_otel.monitor.deploy.options import RenderOptions
+from vloop_otel.monitor.store import open_store
+
+
+@pytest.fixture(scope="module")
+def opened(tmp_path_factory):
+    """One store for a module, and Grafana's session on it."""
+    with open_store(folder := tmp_path_factory.mktemp("store")) as store, closing(Reader(folder)) as reader:
+        yield store, reader
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from itertools import combinations
 import jsonschema
 import pytest
 
-from tests.support.needs import ROOT, missing
+from tests.support.needs import tool
 from vloop_otel.monitor.deploy.files import generate
 from vloop_otel.monitor.deploy.options import RenderOptions
 
@@ -18,10 +18,7 @@ MACROS = {"fromTime", "toTime", "timeFilter", "timeInterval", "interval_s"}
 
 @pytest.fixture(scope="module")
 def schemas():
-    path = ROOT / ".cache/grafana-schema/schema.json"
-    if not path.exists():
-        missing("Grafana's schema, which .ci/grafana-schema makes,")
-    return json.loads(path.read_text())["properties"]
+    return json.loads(tool("grafana/schema.json").read_text())["properties"]
 
 
 def panels(*boards):
@@ -44,7 +41,7 @@ def test_dashboards_and_panel_options_fit_grafanas_schema(boards, schemas):
         assert faults(panel["fieldConfig"]["defaults"]["custom"], own["custom"]) == []
 
 
-def test_the_schema_refuses_what_grafanalib_writes_unmended(boards, schemas):
+def test_the_schema_refuses_what_grafanalib_writes_uncorrected(boards, schemas):
     board = copy.deepcopy(boards["fleet"])
     board["panels"][0]["datasource"] = "vloop"
 

@@ -1,12 +1,13 @@
 """What panels show for histories whose answers are known."""
 
+import json
+
 import pytest
 
 from tests.monitor.deploy.viewer import ODD, Viewer
 from tests.monitor.store.histories import START, Run, retried
-from tests.support.grafana import Reader
+from tests.support.grafana import ask_grafana
 from vloop_otel.monitor.analysis.report import build_report
-from vloop_otel.monitor.store import open_store
 from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.monitor.store.write import write_events
 
@@ -25,13 +26,10 @@ def history(runs):
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with open_store(folder := tmp_path_factory.mktemp("figures")) as store:
-        write_events(store, HISTORIES)
-        refresh(store, START + DAY)
-        reader = Reader(folder)
-        yield store, reader
-        reader.close()
+def shared(opened):
+    write_events(opened[0], HISTORIES)
+    refresh(opened[0], START + DAY)
+    return opened
 
 
 @pytest.fixture
@@ -89,6 +87,57 @@ def test_a_range_holds_exactly_the_runs_that_ended_in_its_minutes(viewer):
         assert viewer.value("fleet", "Runs") == last - first
         assert sum(row["Value"] for row in viewer.rows("loop", "Outcomes", 7200)) == last - first
         assert len(viewer.rows("loop", "Outcomes", 60)) == len(viewer.rows("cost", "Time per run", 60)) == last - first
+
+
+@history(
+    retried(name, "x", loop=name, version=name) for name in ("All", "$__all", "1e3", "c++ & #1!", "100%41", "other")
+)
+def test_a_name_that_means_something_to_grafana_selects_only_itself(viewer):
+    for row in viewer.rows("fleet", "Loops, worst first"):
+        board, there = viewer.clicking("fleet", "Loops, worst first", row, "Loop")
+
+        assert there.value(board, "Runs") == viewer.picking("version", row["Loop"]).value(board, "Runs") == 1
+
+
+@history(retried(loop=f"many-{n}", run_id="r", version=f"many-{n}") for n in range(200))
+def test_all_is_one_word_in_links_and_queries_and_leaves_out_no_loop(viewer):
+    options = {name: [row["value"] for row in viewer.rows("fleet", name)] for name in ("loop", "version")}
+    row = viewer.rows("fleet", "Loops, worst first")[0]
+    assert len(options["loop"]) == len(options["version"]) == 200
+
+    assert viewer.link("fleet", "Loops, worst first", row, "Loop", options).count("many-") == 1
+    for board in viewer.boards.values():
+        # The links between dashboards carry `${__all_variables}`.
+        text = json.dumps(board) + "${__all_variables}"
+        assert "many-" not in ask_grafana(board, viewer.start, viewer.end, {}, options, text=text)
+    assert viewer.value("fleet", "Runs") == 200
+
+
+@history(
+    [
+        Run("checks only", loop="part").generate().reject("x", usd=0.01).end("exhausted"),
+        Run("priced", loop="part").generate(usd=0.5, input_tokens=100).reject("x", usd=0.01).end("escalated"),
+    ]
+)
+def test_what_is_unknown_of_a_run_is_not_taken_for_zero(viewer):
+    costs = {row["Run"]: row["Cost"] for row in viewer.rows("rejections", "Runs with a rejection")}
+
+    assert costs == {"checks only": None, "priced": 0.51}
+
+
+@history(
+    [
+        Run("counted", loop="t").generate(input_tokens=100).accept().end("accepted"),
+        Run(loop="t").generate().end("error"),
+    ]
+)
+def test_tokens_per_attempt_leave_out_runs_whose_tokens_are_unknown(viewer):
+    assert [(row["input"], row["output"]) for row in viewer.rows("cost", "Tokens per attempt")] == [(100, None)]
+
+
+@history([Run("no attempt", loop="none").end("accepted"), retried("one", loop="none")])
+def test_a_run_accepted_without_an_attempt_does_not_lift_a_share_above_one(viewer):
+    assert [tuple(row.values()) for row in viewer.rows("loop", "Acceptance at attempt k")] == [("1", 1, 1)]
 
 
 PRICES = {"unpriced": (None, None), "checks only": (None, 0.01), "generation only": (0.5, None), "free": (0.0, 0.0)}

@@ -1,7 +1,6 @@
 """A real Prometheus, with the rendered configuration and rules, scrapes a decorated program and `vloop serve`."""
 
 import itertools
-import re
 import shutil
 import subprocess
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ from prometheus_client import CollectorRegistry, start_http_server
 import vloop_otel as vloop
 from tests.monitor.server.running import vloop_serve
 from tests.monitor.server.services import free_port
+from tests.support.grafana import ask_grafana
 from tests.support.needs import program
 from tests.support.waiting import wait_until
 from vloop_otel.monitor.deploy.prometheus.application import records
@@ -79,9 +79,11 @@ def prometheus(tmp_path, monkeypatch, rendered, played_demo):
         yield running.enter_context(httpx.Client(base_url=f"http://{address}/api/v1", trust_env=False, timeout=60))
 
 
+@pytest.mark.system
 def test_every_panel_and_hourly_record_has_data_and_the_demos_incident_fires(prometheus, boards):
-    def query(expr, loop=".*"):
-        expr = expr.replace("${loop:regex}", loop).replace("$__rate_interval", "5m").replace("$__range", "1h")
+    def query(expr, loop="$__all"):
+        expr = ask_grafana(boards["prometheus"], 0, 3600, {"loop": [loop]}, text=expr)
+        expr = expr.replace("$__rate_interval", "5m").replace("$__range", "1h")
         result = prometheus.get("/query", params={"query": expr}).raise_for_status().json()["data"]["result"]
         return [float(each["value"][1]) for each in result if each["value"][1] != "NaN"]
 
@@ -102,8 +104,8 @@ def test_every_panel_and_hourly_record_has_data_and_the_demos_incident_fires(pro
 
     wait_until(all_have_data, 90)
 
-    assert query(panels["Mean attempts by loop"][0], re.escape(LOOP)) == pytest.approx([3], rel=0.3)
-    assert query(panels["Price ratio"][0], re.escape(LOOP)) == pytest.approx([60], rel=0.3)
+    assert query(panels["Mean attempts by loop"][0], LOOP) == pytest.approx([3], rel=0.3)
+    assert query(panels["Price ratio"][0], LOOP) == pytest.approx([60], rel=0.3)
     assert query(panels["Mean attempts by loop"][0], "another") == []
     selector = board["templating"]["list"][0]["query"].removeprefix("label_values(").removesuffix(", loop)")
     loops = prometheus.get("/label/loop/values", params={"match[]": selector}).json()["data"]

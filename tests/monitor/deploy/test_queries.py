@@ -1,13 +1,13 @@
 """The dashboards and Grafana's rules on empty stores, odd names, replays and alerts."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from tests.monitor.deploy.viewer import ODD, Viewer
 from tests.monitor.store.histories import START, Run, retried
-from tests.support.grafana import Reader
+from tests.support.stores import empty
 from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.monitor.store.write import write_events
 
@@ -15,10 +15,17 @@ HOUR, DAY = 3600, 86400
 
 
 @pytest.fixture
-def viewer(store, tmp_path, boards):
-    reader = Reader(tmp_path / "vloop")
-    yield Viewer(reader, boards, START, START + DAY)
-    reader.close()
+def store(opened):
+    return empty(opened[0])
+
+
+@pytest.fixture
+def viewer(store, opened, boards):
+    return Viewer(opened[1], boards, START, START + DAY)
+
+
+def evaluated(store, seconds_ago=0):
+    store.insert("evaluations", [{"evaluated_at": datetime.now(UTC) - timedelta(seconds=seconds_ago)}])
 
 
 def record(store, *runs):
@@ -26,24 +33,34 @@ def record(store, *runs):
     refresh(store, START + DAY)
 
 
-def alert(store, alert_id, name="AttemptsDrift", *, loop="loop", severity="page", incident=None, resolved=False):
+def alert(
+    store, alert_id, name="AttemptsDrift", *, loop="loop", severity="page", incident=None, resolved=False, text=""
+):
     at = datetime.fromtimestamp(START + HOUR, UTC)
     row = {"id": alert_id, "incident": incident or alert_id, "name": name, "loop": loop, "severity": severity}
     times = {"fired_at": at, "since": at, **({"resolved_at": at} if resolved else {})}
-    store.insert("alerts", [{**row, **times, "summary": f"{loop} got worse"}])
+    store.insert("alerts", [{**row, **times, "summary": f"{loop} got worse", "explanation": text}])
 
 
 def test_the_reader_cannot_write(viewer):
     with pytest.raises(ClickHouseError, match="readonly"):
-        viewer.reader.client.command("TRUNCATE TABLE vloop.events")
+        viewer.reader.client.command(f"TRUNCATE TABLE {viewer.reader.database}.events")
 
 
 def test_an_empty_store_shows_nothing_and_pages_only_for_the_missing_evaluator(viewer, grafana_rules):
     shown = viewer.everything()
 
+    for table in (("fleet", "Firing alerts"), ("loop", "Alerts")):
+        assert [row["State"] for row in shown.pop(table)] == ["unknown"]
     assert {value for rows in shown.values() for row in rows for value in row.values()} == {0, None}
     assert shown["fleet", "Mean attempts"] == shown["cost", "Spend"] == [{"value": None}]
     assert [title for title, rule in grafana_rules.items() if viewer.instances(rule)] == ["MonitorDown"]
+
+
+def test_a_name_that_is_not_stored_selects_nothing(store, viewer):
+    record(store, retried("1", "x"))
+
+    assert viewer.choosing(loop="gone").value("fleet", "Runs") == 0
 
 
 def test_names_with_quotes_and_a_backslash_select_their_own_runs_in_every_panel(store, viewer):
@@ -53,6 +70,7 @@ def test_names_with_quotes_and_a_backslash_select_their_own_runs_in_every_panel(
         odd.generate(model=ODD, usd=0.5, duration_s=2.0).reject(ODD, usd=0.1, duration_s=1.0)
     record(store, odd.end("exhausted"), retried("other", "plain", "plain", at=START + 60, loop=ODD[:-1]))
     alert(store, "a", loop=ODD)
+    evaluated(store)
     for variable in ("service", "loop", "model", "version"):
         viewer = viewer.picking(variable, ODD)
 
@@ -79,7 +97,10 @@ def test_replayed_and_late_events_count_once(store, viewer):
 
 
 def test_every_query_reads_replacing_tables_with_final(store, viewer):
-    replacing = store.rows("SELECT name FROM system.tables WHERE database = 'vloop' AND engine LIKE 'Replacing%'")
+    replacing = store.rows(
+        "SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE 'Replacing%'"
+    )
+    assert replacing
     for query in viewer.queries.values():
         # Looking a run up by its id needs only its key, which every copy shares.
         sql = query.sql.replace("SELECT loop, started_at, run_id FROM vloop.runs\n", "") + " "
@@ -101,6 +122,39 @@ def test_the_fleet_puts_pages_first_and_lists_a_silent_loop(store, viewer):
         ("slow", 1, ""),
         ("good", 1, ""),
     ]
+
+
+def test_nothing_looks_healthy_while_alerts_are_not_evaluated(store, viewer):
+    def shown():
+        states = (
+            [row["State"] for row in viewer.rows("fleet", name)] for name in ("Firing alerts", "Loops, worst first")
+        )
+        return viewer.value("fleet", "Pages firing"), *states
+
+    record(store, retried("1"))
+    store.insert("loop_status", [{"loop": "loop", "status": "watching"}])
+    evaluated(store, 3600)
+    assert shown() == (None, ["unknown"], ["not evaluated"])
+
+    alert(store, "a")
+    assert shown() == (1, ["unknown", "page"], ["page"])
+
+    alert(store, "a", resolved=True)
+    evaluated(store)
+    assert shown() == (0, [], ["watching"])
+
+
+def test_an_incidents_extra_cost_is_shown_once(store, viewer):
+    text = "It rose.\nExtra cost: about $5.00 a day.\nRunbook: here"
+    alert(store, "lead", text=text)
+    alert(store, "follow", "CostDrift", severity="ticket", incident="lead", text=text)
+    evaluated(store)
+
+    for table in (("fleet", "Firing alerts"), ("loop", "Alerts")):
+        assert [row["What changed"] for row in viewer.rows(*table)] == [
+            f"loop got worse\n{text}",
+            "loop got worse\nIt rose.\nRunbook: here",
+        ]
 
 
 def test_drops_and_lag_are_shown(store, viewer):

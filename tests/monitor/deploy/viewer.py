@@ -1,11 +1,12 @@
 """Someone looking at the dashboards. Every result is checked for the shape that Grafana needs of it."""
 
 import re
-from urllib.parse import parse_qs, quote, urlsplit
+from datetime import datetime
+from urllib.parse import parse_qs, urlsplit
 
-from tests.support.grafana import expand, interval_of, queries
+from tests.support.grafana import ask_grafana, expand, interval_of, queries
 
-ODD = 'it\'s "odd", 100%25 $__toTime ${loop} <b>é\\'
+ODD = 'it\'s "odd", 100%25 a+b&c#d $__toTime ${loop} <b>é\\'
 # What the plugin converts to each kind of field.
 _TYPES = {
     "text": r"String|LowCardinality\(String\)",
@@ -47,13 +48,21 @@ class Viewer:
         distinct = {query.sql: key for key, query in reversed(self.queries.items())}
         return {key: self.rows(*key) for key in distinct.values()}
 
+    def link(self, board, name, row, column, options=None):
+        """The address that a cell links to. `options` are the values in each variable's list."""
+        panel = self.queries[board, name].panel
+        styles = {key: properties(panel, "string") | properties(panel, key) for key in row}
+        texts = [key for key, value in row.items() if isinstance(value, str)]
+        fields = [{"name": key, "type": "string", "values": [row[key]], "config": styles[key]} for key in texts]
+        return ask_grafana(self.boards[board], self.start, self.end, self.chosen, options, fields=fields, click=column)
+
     def clicking(self, board, name, row, column):
-        """Follow a cell's link. Returns the dashboard's name, and the viewer there."""
-        (url,) = (link["url"] for link in properties(self.queries[board, name].panel, column)["links"])
-        url = re.sub(r"\$\{__data\.fields\.(\w+):percentencode\}", lambda field: quote(row[field[1]], safe=""), url)
-        parts = urlsplit(re.sub(r"\$\{.*?\}&?", "", url))
-        chosen = {key[4:]: values[0] if key == "var-run" else values for key, values in parse_qs(parts.query).items()}
-        return parts.path.removeprefix("/d/vloop-"), self.choosing(**chosen)
+        """Follow a cell's link. Returns the dashboard's name, and a viewer with nothing but what the address holds."""
+        parts = urlsplit(self.link(board, name, row, column))
+        query = parse_qs(parts.query)
+        start, end = (datetime.fromisoformat(query.pop(edge)[0]).timestamp() for edge in ("from", "to"))
+        chosen = {key[4:]: each if len(each) > 1 else each[0] for key, each in query.items() if key.startswith("var-")}
+        return parts.path.removeprefix("/d/vloop-"), Viewer(self.reader, self.boards, start, end, **chosen)
 
     def instances(self, rule):
         """The labels of what a Grafana rule fires for."""

@@ -58,7 +58,7 @@ LAST_EVALUATION = Metric(
     "vloop_last_evaluation_timestamp_seconds", "gauge", "s", (), "When alerts were last evaluated; 0 if never."
 )
 LOST_EVENTS = Metric(
-    "vloop_lost_events_total", "counter", "{event}", ("cause",), "Events that journals reported as dropped, by cause."
+    "vloop_lost_events_total", "counter", "{event}", ("cause",), "Events that were dropped or refused, by cause."
 )
 STORE_UP = Metric("vloop_store_up", "gauge", "1", (), "1 if this server could read the store for this scrape.")
 EVALUATION_FAILURES = Metric(
@@ -72,7 +72,7 @@ RECEIVED_RECORDS = Metric(
     "counter",
     "{record}",
     ("result",),
-    "Log records: stored, ignored, rejected, folded.",
+    "Log records: stored, ignored or rejected. Of those stored: folded, or with a measure out_of_range.",
 )
 RECEIVER_RESPONSES = Metric(
     "vloop_receiver_responses_total", "counter", "{response}", ("code",), "Answers to OTLP requests, by HTTP status."

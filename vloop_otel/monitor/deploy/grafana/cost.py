@@ -82,7 +82,12 @@ _DISCARDED_SHARE = lines(
 _TOKENS = lines(
     "Tokens per attempt",
     "Input includes cached tokens. Input that climbs is bad: the prompt has grown, or retries carry more context.",
-    sql.over_time({side: sql.ratio(f"sum({side}_tokens)", "sum(attempts * runs)") for side in ("input", "output")}),
+    sql.over_time(
+        {
+            side: sql.ratio(f"sum({side}_tokens)", f"sumIf(attempts * runs, {side}_tokens IS NOT NULL)")
+            for side in ("input", "output")
+        }
+    ),
     COUNT,
 )
 _PRICE_OVER_TIME = lines(

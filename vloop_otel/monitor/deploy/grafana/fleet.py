@@ -1,5 +1,6 @@
 """Every loop, worst first."""
 
+from vloop_otel.monitor.alerts.incident import open_incidents_sql
 from vloop_otel.monitor.deploy.grafana import shared, sql
 from vloop_otel.monitor.deploy.grafana.panels import (
     COUNT,
@@ -28,8 +29,11 @@ _WHICH = f"Up to {_DRAWN} loops are drawn: those with alerts, then the busiest."
 def dashboard(options: RenderOptions) -> Json:
     pages = stat(
         "Pages firing",
-        "Open incidents that page, now, in the selected loops. Any is bad.",
-        sql.total("uniqExactIf(incident, severity = 'page')", "firing_alerts"),
+        "Open incidents that page, now, in the selected loops. Any is bad; a dash means that nothing is evaluated.",
+        sql.total(
+            f"if(count() > 0 OR {shared.is_evaluated(options)}, count(), NULL)",
+            f"({open_incidents_sql('$db.alerts')}) WHERE severity = 'page' AND {sql.picked('loop')}",
+        ),
         COUNT,
         limits={0: "green", 1: "red"},
     )
@@ -38,6 +42,7 @@ def dashboard(options: RenderOptions) -> Json:
         "What fires now, whatever the range, pages first. Any row needs attention: click its loop.",
         "firing_alerts",
         "Nothing is firing",
+        options,
     )
     attempts = lines(
         "Mean attempts by loop",
@@ -71,7 +76,7 @@ def _loops(options: RenderOptions) -> Panel:
         FROM (SELECT loop FROM (SELECT loop FROM runs_shown UNION ALL SELECT loop FROM alerting) GROUP BY loop) AS known
         LEFT JOIN figures USING (loop)
         LEFT JOIN alerting USING (loop)
-        LEFT JOIN (SELECT loop, status FROM $db.loop_status FINAL) AS statuses USING (loop)
+        LEFT JOIN statuses USING (loop)
         ORDER BY pages > 0 DESC, names != '' DESC, against DESC NULLS LAST, mean DESC NULLS LAST, loop""",
         figures=f"""
             SELECT loop, {sql.RUNS} AS ended, {sql.MEAN_ATTEMPTS} AS mean,
@@ -82,6 +87,7 @@ def _loops(options: RenderOptions) -> Panel:
                 {sql.SPEND} AS spend,
                 {sql.USD_PER_ACCEPTED} AS per_accepted
             FROM runs_with_baseline GROUP BY loop""",
+        statuses=f"SELECT loop, status FROM $db.loop_status FINAL WHERE {shared.is_evaluated(options)}",
         alerting="""
             SELECT loop, countIf(severity = 'page') AS pages,
                 arrayStringConcat(arraySort(groupUniqArray(name)), ', ') AS names

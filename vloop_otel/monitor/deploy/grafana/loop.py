@@ -25,13 +25,6 @@ _FIRST_PASS = stat(
     sql.total(sql.FIRST_PASS),
     SHARE,
 )
-_ALERTS = shared.alerts_table(
-    "Alerts",
-    "What fires now, then what was resolved in the range, with each alert's account of the change. Any page is bad.",
-    f"$db.alerts FINAL WHERE {sql.picked('loop')}\n"
-    "                AND (resolved_at IS NULL OR resolved_at >= range_from AND since <= range_to)",
-    "No alerts in this range",
-)
 _ATTEMPTS = lines(
     "Mean attempts against the baseline",
     "The dashed line is what AttemptsDrift expected of the whole loop, and is absent while it warms up. Staying "
@@ -74,7 +67,8 @@ _AT_ATTEMPT = bars(
     sql.rows(
         f"""
         SELECT toString(k) AS "Attempt",
-            sumIf(passed, greatest(attempts, 1) = k) / sumIf(ended, attempts >= k) AS "At this attempt",
+            sumIf(passed, greatest(attempts, 1) = k)
+                / (sumIf(ended, attempts >= k) + sumIf(passed, attempts = 0 AND k = 1)) AS "At this attempt",
             sumIf(passed, attempts <= k) / sum(ended) AS "By this attempt"
         FROM by_attempts ARRAY JOIN range(1, {_LONGEST + 1}) AS k
         GROUP BY k HAVING max(attempts) >= k ORDER BY k""",
@@ -106,6 +100,14 @@ _SLICES = table(
 
 
 def dashboard(options: RenderOptions) -> Json:
+    alerts = shared.alerts_table(
+        "Alerts",
+        "What fires now, then what was resolved in the range, with each alert's explanation. Any page is bad.",
+        f"$db.alerts FINAL WHERE {sql.picked('loop')}\n"
+        "                AND (resolved_at IS NULL OR resolved_at >= range_from AND since <= range_to)",
+        "No alerts in this range",
+        options,
+    )
     tiles = [shared.RUNS, shared.MEAN_ATTEMPTS, _FIRST_PASS, shared.ACCEPTANCE, shared.stuck_share(options)]
     return shared.dashboard(
         "loop",
@@ -113,7 +115,7 @@ def dashboard(options: RenderOptions) -> Json:
         {
             "": [
                 [*tiles, shared.USD_PER_ACCEPTED],
-                [_ALERTS],
+                [alerts],
                 [_ATTEMPTS, _ACCEPTANCE],
                 [_OUTCOMES, _DISTRIBUTION, _AT_ATTEMPT],
                 [_SLICES],

@@ -92,7 +92,7 @@ def _application(options: RenderOptions) -> list[list[Panel]]:
         stat(
             "Cost per accepted output",
             "Priced spend over accepted runs. A rise is bad. Unpriced steps are left out.",
-            _now(_ratio(_total(_COST), _total(_RUNS, _ACCEPTED))),
+            _now(f"{_ratio(_total(_COST), _total(_RUNS, _ACCEPTED))} and {_total(_COST, _GENERATE)}"),
             USD,
         ),
         stat(
@@ -148,7 +148,7 @@ def _application(options: RenderOptions) -> list[list[Panel]]:
         lines(
             "Cost per accepted output by loop",
             "A rise without more attempts means a dearer model, a longer prompt or a cold cache.",
-            _by_loop(_ratio(_rate(_COST), _rate(_RUNS, _ACCEPTED))),
+            _by_loop(f"{_ratio(_rate(_COST), _rate(_RUNS, _ACCEPTED))} and {_rate(_COST, _GENERATE)}"),
             USD,
         ),
         lines(
@@ -191,12 +191,15 @@ def _application(options: RenderOptions) -> list[list[Panel]]:
 
 def _served(options: RenderOptions) -> list[list[Panel]]:
     """Servers on one store give the same loop figures, so those take `max`."""
+    age = f"time() - max({monitor.LAST_EVALUATION.name} > 0)"
+    stale = f'label_replace(absent({age} <= {options.monitor_down_minutes * 60}), "severity", "unknown", "", "")'
+    unknown = f'label_replace({stale}, "alert", "Alerts are not being evaluated", "", "")'
     alerts = table(
         "Firing alerts",
         "What the detectors hold to be wrong. Any row needs attention: the report page of `vloop serve` explains it.",
-        _now(f"max by (severity, alert, loop, subject) ({monitor.ALERT_FIRING.name}{{{_LOOP}}})", "table"),
+        _now(f"max by (severity, alert, loop, subject) ({monitor.ALERT_FIRING.name}{{{_LOOP}}}) or {unknown}", "table"),
         {
-            "severity": Column(colors={"page": "red", "ticket": "orange"}),
+            "severity": Column(colors={"page": "red", "ticket": "orange", "unknown": "red"}),
             **dict.fromkeys(("Time", "Value"), Column(hidden=True)),
         },
         empty="Nothing is firing",
@@ -217,7 +220,7 @@ def _served(options: RenderOptions) -> list[list[Panel]]:
         stat(
             "Since the last evaluation",
             f"Beyond {options.monitor_down_minutes} minutes the monitor is down, and no alert can fire or resolve.",
-            _now(f"time() - max({monitor.LAST_EVALUATION.name})"),
+            _now(age),
             SECONDS,
             limits={0: "green", options.monitor_down_minutes * 60: "red"},
         ),

@@ -16,6 +16,7 @@ from vloop_otel.monitor.deploy.grafana.panels import (
     table,
 )
 from vloop_otel.monitor.deploy.options import RenderOptions
+from vloop_otel.monitor.store import figures
 
 _DRAWN, _LISTED = 10, 50
 _CAUSES = f"reasons_shown WHERE {sql.picked('cause', 'fingerprint')}"
@@ -29,7 +30,7 @@ _CAUSE_STYLES = {
 _NUMBER = Column(width=110)
 _TIME = Column(width=170)
 _OUTCOME = Column(width=110, colors=OUTCOME_COLORS)
-_RUN_USD = "coalesce(generate_usd + verify_usd, generate_usd, verify_usd)"
+_RUN_USD = f"if({figures.IS_PRICED}, {figures.ROW_USD}, NULL)"
 # Free text, in the one format that leaves no quote or backslash.
 _RUN_ID = "trimBoth(decodeURLComponent('${run:percentencode}'))"
 
@@ -55,7 +56,7 @@ _THE_RUN = f"""
     SELECT loop, started_at, run_id FROM rejected_runs WHERE {_RUN_ID} = '' ORDER BY ended_at DESC, run_id LIMIT 1
     UNION ALL
     SELECT loop, started_at, run_id FROM $db.runs
-    WHERE {_RUN_ID} != '' AND run_id = {_RUN_ID} AND {sql.picked("loop")}
+    WHERE {_RUN_ID} != '' AND (run_id = {_RUN_ID} OR run_id = {sql.decoded(_RUN_ID)}) AND {sql.picked("loop")}
         AND started_at >= least(ifNull(rolled_up_start, range_from), range_from) AND started_at < range_to
     ORDER BY started_at DESC LIMIT 1"""
 _IS_THE_RUN = "(loop, started_at, run_id) GLOBAL IN (SELECT * FROM the_run)"
@@ -188,13 +189,15 @@ def _runs(title: str, description: str, runs: str, empty: str) -> Panel:
         f"{description} The latest {_LISTED}; click one to see its attempts below.",
         sql.rows(
             f"""
-            SELECT run_id AS "Run", {shared.LOOP_COLUMNS}, ended_at AS "Ended", outcome AS "Outcome",
+            SELECT run_id AS "Run", {sql.key("run_id")} AS run_key,
+                {shared.LOOP_COLUMNS}, ended_at AS "Ended", outcome AS "Outcome",
                 attempts AS "Attempts", {_RUN_USD} AS "Cost"
             FROM listed ORDER BY ended_at DESC, run_id""",
             listed=runs,
         ),
         {
-            "Run": Column(link=shared.link("rejections", "Show this run", "cause", loop="loop_key", run="Run")),
+            "Run": Column(link=shared.link("rejections", "Show this run", "cause", loop="loop_key", run="run_key")),
+            "run_key": shared.HIDDEN,
             **shared.loop_column(),
             "Ended": _TIME,
             "Outcome": _OUTCOME,

@@ -8,7 +8,7 @@ from vloop_otel.monitor.deploy.grafana.panels import COUNT, NUMBER, SHARE, USD, 
 from vloop_otel.monitor.deploy.options import RenderOptions
 
 LINKED = ("fleet", "loop", "rejections", "cost", "verifiers")
-SEVERITY = Column(width=90, colors={"page": "red", "ticket": "orange"})
+SEVERITY = Column(width=90, colors={"page": "red", "ticket": "orange", "unknown": "red"})
 HIDDEN = Column(hidden=True)
 _CHOICES = 1000
 # A version that comes back is marked again once this many of the loop's runs have gone without it.
@@ -134,15 +134,29 @@ def loop_column(name: str = "loop") -> dict[str, Column]:
     return {"Loop": Column(width=180, link=link(name, "Show this loop", loop="loop_key")), "loop_key": HIDDEN}
 
 
-def alerts_table(title: str, description: str, source: str, empty: str) -> Panel:
+def is_evaluated(options: RenderOptions) -> str:
+    """Whether alerts are current. While they are not, their absence says nothing."""
+    seconds = options.monitor_down_minutes * 60
+    return f"(SELECT count() > 0 FROM $db.evaluations WHERE evaluated_at >= now() - {seconds})"
+
+
+def alerts_table(title: str, description: str, source: str, empty: str, options: RenderOptions) -> Panel:
+    """The alerts of one incident price the same runs, so only its leader gives the extra cost."""
     return table(
         title,
         description,
         sql.rows(f"""
-            SELECT if(resolved_at IS NULL, severity, 'resolved') AS "State", name AS "Alert", {LOOP_COLUMNS},
-                since AS "Since", concat(summary, '\\n', explanation) AS "What changed"
-            FROM {source}
-            ORDER BY resolved_at IS NOT NULL, severity, incident != id, fired_at DESC, loop, name LIMIT 200"""),
+            SELECT state AS "State", name AS "Alert", {LOOP_COLUMNS}, since AS "Since",
+                if(follows, replaceRegexpOne(text, '\\nExtra cost:[^\\n]*', ''), text) AS "What changed"
+            FROM (
+                SELECT if(resolved_at IS NULL, severity, 'resolved') AS state, name, loop, since, fired_at,
+                    incident != id AS follows, concat(summary, '\\n', explanation) AS text
+                FROM {source}
+                UNION ALL
+                SELECT 'unknown', '', '', NULL, NULL, 0, 'Alerts are not being evaluated'
+                WHERE NOT {is_evaluated(options)}
+            )
+            ORDER BY state != 'unknown', state = 'resolved', state, follows, fired_at DESC, loop, name LIMIT 200"""),
         {
             "State": SEVERITY,
             "Alert": Column(width=170),

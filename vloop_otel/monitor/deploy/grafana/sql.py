@@ -15,6 +15,7 @@ Target = dict[str, Any]
 PLUGIN = "grafana-clickhouse-datasource"
 DIMENSIONS = ("service", "loop", "model", "version")
 # No Grafana format escapes a backslash, so a variable's value is the percent-encoded name, and its label the name.
+# It has ! in place of %, since Grafana may percent-decode a link several times.
 # No encoded name can be one of these two.
 ALL = "'*'"
 NONE = "'(none)'"
@@ -37,8 +38,12 @@ USD_PER_ACCEPTED = ratio(f"if(sum(generate_usd) IS NULL AND sum(unpriced_steps) 
 
 
 def key(name: str) -> str:
-    """A name as the value of a variable."""
-    return f"if({name} = '', {NONE}, encodeURLComponent({name}))"
+    """A name as the value of a variable. In a URL, Grafana takes a plain `All` for every value."""
+    return f"multiIf({name} = '', {NONE}, {name} = 'All', '!41ll', replaceAll(encodeURLComponent({name}), '%', '!'))"
+
+
+def decoded(value: str) -> str:
+    return f"decodeURLComponent(replaceAll({value}, '!', '%'))"
 
 
 def label(name: str) -> str:
@@ -50,8 +55,8 @@ def is_all(variable: str) -> str:
 
 
 def picked(variable: str, column: str | None = None) -> str:
-    """Whether the variable selects the column's value."""
-    return f"({is_all(variable)} OR {column or variable} IN picked_{variable})"
+    """Whether the variable selects the column's value. ClickHouse 25.8 takes no alias after IN."""
+    return f"({is_all(variable)} OR has(picked_{variable}, {column or variable}))"
 
 
 def scope(*dimensions: str) -> str:
@@ -83,7 +88,7 @@ _VALUES = {
     "hours_from": "toStartOfHour(range_from + 3599, 'UTC')",
     "hours_to": "if(by_hour, greatest(hours_from, toStartOfHour(range_to, 'UTC')), hours_from)",
     **{
-        f"picked_{name}": f"arrayMap(v -> if(v = {NONE}, '', decodeURLComponent(v)), [${{{name}:sqlstring}}])"
+        f"picked_{name}": f"arrayMap(v -> if(v = {NONE}, '', {decoded('v')}), [${{{name}:sqlstring}}])"
         for name in (*DIMENSIONS, "cause")
     },
     "in_scope": "\n    AND ".join(picked(name) for name in DIMENSIONS),
