@@ -17,6 +17,7 @@ __all__ = ["SimpleQueue", "is_patched", "real_lock", "receive", "start_real_thre
 T = TypeVar("T")
 
 _POLL_S: Final = 0.005
+_LINGER_S: Final = 600
 
 
 def _patcher(function: object) -> str:
@@ -31,12 +32,19 @@ def is_patched() -> bool:
 
 def start_real_thread(function: Callable[[], object]) -> None:
     """Starts a daemon. It is no `threading.Thread`, which fails as it ends if the program was patched meanwhile."""
+
+    def run() -> None:
+        function()
+        if is_patched():  # greenlet can crash a process that exits just as a thread with greenlets ends
+            receive(SimpleQueue[None](), _LINGER_S, yielding=False)
+
     start = _thread.start_new_thread
     if _patcher(start) == "gevent":
+        sys.modules["gevent"].get_hub()  # two threads that each make their first hub at once deadlock in its imports
         start = sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")
     elif _patcher(start) == "eventlet":
         start = sys.modules["eventlet.patcher"].original("_thread").start_new_thread
-    start(function, ())
+    start(run, ())
 
 
 class _HiddenLock:
@@ -55,10 +63,13 @@ def real_lock() -> _thread.RLock:
     return cast(_thread.RLock, _HiddenLock())
 
 
-def receive(queue: "SimpleQueue[T]", timeout: float) -> T | None:
-    """The queue's next item, or None after `timeout` seconds. Greenlets run meanwhile. Safe in a signal handler."""
+def receive(queue: "SimpleQueue[T]", timeout: float, *, yielding: bool = True) -> T | None:
+    """The queue's next item, or None after `timeout` seconds. Safe in a signal handler.
+
+    The program's greenlets run meanwhile. A real thread of ours has none, and turns `yielding` off.
+    """
     deadline = time.monotonic() + timeout
-    while _can_yield() and queue.empty() and time.monotonic() < deadline:
+    while yielding and _can_yield() and queue.empty() and time.monotonic() < deadline:
         time.sleep(_POLL_S)
     with suppress(Empty):
         return queue.get(timeout=min(max(deadline - time.monotonic(), 0.0), _thread.TIMEOUT_MAX))

@@ -1,9 +1,11 @@
 """Programs that gevent or eventlet has patched, at any moment."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -113,7 +115,7 @@ def app(environ, start_response):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         options = f"-m gunicorn -k gevent -w 2 -b fd://{listener.fileno()} {'--preload' * preload} shop:app"
         server = subprocess.Popen(
-            [sys.executable, *options.split()], cwd=tmp_path, env=env, pass_fds=[listener.fileno()]
+            [sys.executable, *options.split()], cwd=tmp_path, env=env, pass_fds=[listener.fileno()], process_group=0
         )
         try:
             with httpx.Client(
@@ -124,5 +126,8 @@ def app(environ, start_response):
                 web.get("/")  # for the exit to ship
         finally:
             server.terminate()
-            code = server.wait(60)
-    assert (code, len({event["run_id"] for event in backend.of_kind("end")})) == (0, 5)
+            with suppress(subprocess.TimeoutExpired):
+                server.wait(40)
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)  # a frozen worker too
+    assert (server.wait(), len({event["run_id"] for event in backend.of_kind("end")})) == (0, 5)

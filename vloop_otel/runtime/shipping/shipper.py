@@ -84,7 +84,7 @@ class Shipper:
         context.attach(context.set_value("suppress_instrumentation", True))
         pause = INTERVAL_S
         while True:
-            while waiter := receive(self._requests, pause):
+            while waiter := receive(self._requests, pause, yielding=False):
                 self._waiters.append(waiter)
                 pause = 0
             if self._stopped:
