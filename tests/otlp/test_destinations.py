@@ -297,3 +297,24 @@ def test_grpc_can_be_loaded_as_the_program_exits(directory):
     with grpc_backend() as backend:
         _, err = finish(directory, "open_delivery().record(check(1))", backend.url, OTEL_EXPORTER_OTLP_PROTOCOL="grpc")
     assert (ids(backend.events), err) == (["e1"], "")
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("library", ["gevent.monkey; gevent.monkey.patch_all()", "eventlet; eventlet.monkey_patch()"])
+@pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
+def test_tls_works_before_and_after_greenlets_are_patched_in(directory, environment, pem, library, protocol):
+    source = f"""
+        delivery = open_delivery()
+        delivery.record(check(0))
+        assert delivery.flush(60)
+        import {library}
+        delivery.record(check(1))
+        assert delivery.flush(60)
+    """
+    environment({"CERTIFICATE": pem["CERTIFICATE"], "PROTOCOL": protocol})
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(pem["CERTIFICATE"], pem["CLIENT_KEY"])
+    credentials = grpc.ssl_server_credentials([(pem["CLIENT_KEY"].read_bytes(), pem["CERTIFICATE"].read_bytes())])
+    with grpc_backend(credentials) if protocol == "grpc" else Backend(context) as backend:
+        _, err = finish(directory, source, backend.url)
+    assert (ids(backend.events), "Traceback" in err) == (numbered(2), False), err

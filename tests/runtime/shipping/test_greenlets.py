@@ -90,7 +90,7 @@ def test_every_run_arrives_and_the_hub_runs_during_a_flush(tmp_path, backend, li
 def test_shipping_before_the_patch_leaves_the_programs_https_client_working(directory, backend):
     source = f"""
         delivery = open_delivery()
-        delivery.record(check(1))
+        delivery.record(check(1, model="gpt-4o", input_tokens=1))
         assert delivery.flush(60)
         {PATCHES["gevent"]}
         import urllib3
