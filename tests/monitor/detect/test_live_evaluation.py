@@ -149,3 +149,9 @@ def test_monitor_down_fires_when_a_steady_heartbeat_stops_and_is_recorded_when_i
     assert (recorded.id, recorded.resolved_at) == (down.id, at(2))
     assert state.firing(store, at(2)) == []
     assert backtest(store, defaults) == [recorded]
+
+    def disabled(_):
+        return AlertOptions(disabled=("MonitorDown",))
+
+    beat(*range(121, 133))
+    assert evaluate(store, disabled, at(4)) == backtest(store, disabled) == []

@@ -47,9 +47,16 @@ def loops():
         "few checks": [fixed(0, 5, 30, 1)],
         "slow": [runs(0, 10, 5, cap=12)],
         "quick enough": [runs(0, 48, 2.5, cap=6)],
-        "dearer": [runs(0, 48).having(usd=0.01), runs(48, 12).having(usd=0.02)],
+        "more expensive": [runs(0, 48).having(usd=0.01), runs(48, 12).having(usd=0.02)],
         "cheaper": [runs(0, 48).having(usd=0.02), runs(48, 12).having(usd=0.01)],
         "newly priced": [runs(0, 48), runs(48, 48).having(usd=0.02)],
+        "one priced run": [
+            runs(0, 48, 1, 60),
+            fixed(5, 0.01, 100, 1).having(usd=0.01),
+            runs(48, 12, 1).having(usd=0.01),
+        ],
+        "worse but cheaper": [runs(0, 48).having(usd=0.05), runs(48, 12, 2.2).having(usd=0.001)],
+        "one fault, priced": [runs(0, 48).having(usd=0.01), stuck(48, 3, 30).having(usd=0.01)],
         "silent for a while": [runs(0, 48), runs(60, 60)],
         "silent every night": [office.only((office.time - MONDAY) / HOUR % 24 < 9)],
         "silent after one try": [runs(0, 3)],
@@ -116,7 +123,7 @@ def named(alerts, name):
         ("crashes", "FlakyVerifier", "ticket", "crash"),
         ("stale", "StaleEvidence", "ticket", "run-5"),
         ("slow", "SlowConvergence", "ticket", "Attempts to pass"),
-        ("dearer", "CostDrift", "ticket", "Extra cost: about $"),
+        ("more expensive", "CostDrift", "ticket", "Extra cost: about $"),
         ("silent for a while", "LoopSilent", "ticket", "no runs since 2026-03-04 00:00"),
     ],
 )
@@ -157,6 +164,22 @@ def test_one_fault_that_trips_several_alerts_is_one_incident_and_all_of_them_res
     assert [alert.name for alert in tripped if alert.leads] == ["RepeatedRejection"]
     assert {alert.incident for alert in tripped} == {tripped[0].id}
     assert all(alert.resolved_at > MONDAY + 51 * HOUR for alert in tripped if alert.severity == "page")
+
+
+def test_one_priced_run_is_no_baseline_for_cost(alerts):
+    assert named(alerts["one priced run"], "CostDrift") == []
+
+
+def test_a_fault_that_saves_money_has_no_extra_cost(alerts):
+    page = alerts["worse but cheaper"][0]
+    assert page.details["extra_usd_a_day"] is None
+    assert page.details["extra_attempts_a_day"] > 0
+
+
+def test_the_alerts_of_one_fault_count_its_extra_cost_once(alerts):
+    first, *others = alerts["one fault, priced"]
+    assert first.details["extra_usd_a_day"] > 0
+    assert {alert.details.get("extra_usd_a_day") for alert in others} == {None}
 
 
 def test_a_new_cause_is_a_new_page_while_the_older_incident_still_fires(alerts):

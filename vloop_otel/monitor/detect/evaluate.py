@@ -32,8 +32,11 @@ class _Work:
     seen: int = 0
 
 
-def evaluate(store: Store, options_for: OptionsFor, now: float) -> list[Alert]:
-    """Bring the stored alerts up to `now`. Returns those that fire and those that have just resolved."""
+def evaluate(store: Store, options_for: OptionsFor, now: float, *, judge_silence: bool = True) -> list[Alert]:
+    """Bring the stored alerts up to `now`. Returns those that fire and those that have just resolved.
+
+    Without `judge_silence` no loop is newly called silent, since its runs may still be on their way.
+    """
     began, now = time.monotonic(), round(now, 3)
     previous, firing = state.last_evaluated(store), state.firing(store)
     known = state.history(store, min([now, *(alert.since for alert in firing)]) - 2 * LOOKBACK_S)
@@ -41,13 +44,14 @@ def evaluate(store: Store, options_for: OptionsFor, now: float) -> list[Alert]:
     changed, baselines, statuses = [], [], []
     unchanged = set(known)
     for item, replay in _replays(store, now, work, options_for, known):
+        replay.run(item.since, judge_silence=judge_silence)
         changed += [alert for alert in replay.alerts if alert not in unchanged]
         baselines += [
             {"loop": item.loop, "hour": int(hour), "mean_attempts": mean} for hour, mean in replay.baselines.items()
         ]
         if replay.baseline_runs is not None:
             statuses.append((item, replay.baseline_runs))
-    if outage := state.monitor_down(store, now):
+    if _watches_itself(options_for) and (outage := state.monitor_down(store, now)):
         changed.append(replace(outage, resolved_at=now))
 
     state.save(store, changed)
@@ -96,9 +100,10 @@ def backtest(
         **selection.params,
     )
     # When the monitor itself was down is a matter of record, not of replay.
-    alerts = state.history(store, since, "") if loop is None else []
+    alerts = state.history(store, since, "") if loop is None and _watches_itself(options_for) else []
     work = [_Work(row["loop"], max(row["since"], (since or 0) - LOOKBACK_S), row["hours"]) for row in rows]
-    for done, (_, replay) in enumerate(_replays(store, (last or 0) + MINUTE, work, options_for, []), 1):
+    for done, (item, replay) in enumerate(_replays(store, (last or 0) + MINUTE, work, options_for, []), 1):
+        replay.run(item.since)
         alerts += [a for a in replay.alerts if since is None or a.resolved_at is None or a.resolved_at >= since]
         if progress:
             progress(done, len(work))
@@ -170,9 +175,7 @@ def _replays(
     with ThreadPoolExecutor(1) as reader:
         reads = chain((reader.submit(read, batch) for batch in _batches(work)), [None])
         for current, _ in pairwise(reads):
-            for item, replay in current.result() if current else ():
-                replay.run(item.since)
-                yield item, replay
+            yield from current.result() if current else ()
 
 
 def _batches(work: Sequence[_Work]) -> Iterator[list[_Work]]:
@@ -184,6 +187,10 @@ def _batches(work: Sequence[_Work]) -> Iterator[list[_Work]]:
             batch = []
     if batch:
         yield batch
+
+
+def _watches_itself(options_for: OptionsFor) -> bool:
+    return "MonitorDown" not in options_for("").disabled
 
 
 def _in_order(alerts: Sequence[Alert]) -> list[Alert]:

@@ -37,7 +37,7 @@ class Replay:
         schedule = Schedule(self._resume(since), self.alerts, self.normals)
         return schedule.start if schedule.is_young(self.history.hours(schedule.start)) else minutes_from(since)
 
-    def run(self, since: float) -> None:
+    def run(self, since: float, *, judge_silence: bool = True) -> None:
         """Judge the runs that ended from the hour of `since` up to the source's time."""
         now, time = self.history.source.now, self._resume(since)
         oldest = min([time, *(alert.since for alert in self.alerts if alert.firing)])
@@ -45,7 +45,7 @@ class Replay:
         while (time := max(time, min(hours.start[hours.end > time][:1], default=now))) < now:
             self._close(hours, time)
             time = self._step(time)
-        if silence.NAME not in self.options.disabled:
+        if judge_silence and silence.NAME not in self.options.disabled:
             known = {(alert.name, alert.since) for alert in self.alerts}
             found = silence.silences(self.history.loop, hours, since, now)
             self.alerts += [alert for alert in found if (alert.name, alert.since) not in known]

@@ -7,20 +7,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.model.units import DAY, HOUR, MINUTE
 from vloop_otel.monitor.detect.data.frame import Array, Bins, Facts, Frame, Names, Rows, down
-from vloop_otel.monitor.detect.judge.rules import SEGMENTS
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.figures import IS_PRICED, ROW_USD_OR_ZERO
 from vloop_otel.monitor.store.rollups import BY_MINUTE, Rollup
 
-_KEYS = {"runs": (*SEGMENTS, "outcome"), "reasons": ("fingerprint",), "stages": ("stage",)}
+_KEYS = {"runs": (*DIMENSION_NAMES, "outcome"), "reasons": ("fingerprint",), "stages": ("stage",)}
 _MEASURES = {
     "runs": {
         "runs": "runs",
         "attempts": "attempts",
         "stuck": "stuck_runs",
         "returned_rejected": "returned_rejected_runs",
-        "usd": "ifNull(generate_usd, 0) + ifNull(verify_usd, 0)",
+        "usd": ROW_USD_OR_ZERO,
+        # The share of the row's runs whose cost is known. Where all have an unpriced step, a priced generation serves.
+        "known": f"""multiIf(NOT {IS_PRICED}, 0, unpriced_steps >= greatest(attempts, 1) * runs, 1,
+            1 - unpriced_steps / greatest(attempts, 1) / runs)""",
     },
     "reasons": {"runs": "runs", "stuck": "stuck_runs"},
     "stages": {
@@ -46,6 +50,17 @@ class History:
 
     def hours(self, start: float, end: float = np.inf) -> Bins:
         return Bins(self.facts(HOUR, start, end).tables["runs"])
+
+    def templates(self, fingerprints: list[str], start: float, end: float) -> dict[str, str]:
+        """The text of each cause, or else its fingerprint."""
+        rows = any(fingerprints) and self.source.store.rows(
+            "SELECT fingerprint, min(template) AS text FROM reasons_1h WHERE loop = {loop:String} "
+            f"AND slot >= {down(start, HOUR):.0f} AND slot < {np.ceil(end):.0f} "
+            "AND fingerprint IN {fingerprints:Array(String)} AND template != '' GROUP BY fingerprint",
+            loop=self.loop,
+            fingerprints=fingerprints,
+        )
+        return {name: name for name in fingerprints} | {row["fingerprint"]: row["text"] for row in rows or ()}
 
     def frame(self, start: float, minutes_from: float, end: float) -> Frame:
         """The runs from `start` to `end`: by the hour before `minutes_from`, and by the minute after."""
@@ -155,7 +170,8 @@ def _by_outcome(rows: Rows, outcomes: Names) -> Rows:
         "unaccepted": settled - accepted,
         "unchecked": np.maximum(runs("unverified"), rows.pop("returned_rejected")),
         "attempts_to_pass": accepted * rows["attempts"],
-        "priced": accepted * (rows["usd"] > 0),  # an unknown cost is not a cost of zero
+        "priced": accepted * rows["known"] * (rows["usd"] > 0),  # an unknown cost is not a cost of zero
+        "priced_runs": rows["runs"] * rows.pop("known"),
     }
 
 

@@ -12,9 +12,11 @@ from vloop_otel.monitor.detect.judge.watch import Watch
 from vloop_otel.monitor.detect.stats.baseline import Family
 
 _CLEAR = 3.7  # standard deviations; high, because the suspect was picked as the worst of several
-_MOST = 0.7  # of the change
-_LEAST_RUNS = 5
-_REASONS = 3
+_MOST = 0.7  # the share of the change that a culprit must account for
+_LEAST_RUNS = 5  # fewer say nothing of a segment
+_REASONS = 3  # what fits in a notification
+_MINOR = 15  # a reason that grew this many times less than the first is left out
+_NEW_SHARE, _TOOK_OVER, _RECENT_RUNS = 0.01, 0.25, 20  # what counts as absent before, as gone after, and as just now
 # That something changed is already known, so a reason needs less evidence than an accusation does.
 _GREW, _LEAST_COUNT = 6, 3
 
@@ -67,10 +69,10 @@ def _role(own: Array, rest: Array, older: float, variance: float) -> Literal["ro
     (n0, y0, n1, y1), (m0, z0, m1, z1) = own, rest
     if n1 < _LEAST_RUNS or m0 < _LEAST_RUNS:
         return None
-    new = n0 < max(_LEAST_RUNS, m0 / 100)
-    if new and m1 < max(_LEAST_RUNS, n1 / 4):
+    new = n0 < max(_LEAST_RUNS, m0 * _NEW_SHARE)
+    if new and m1 < max(_LEAST_RUNS, n1 * _TOOK_OVER):
         # It took over, so there is nothing beside it to compare with, and only its timing speaks.
-        return "new" if older <= max(n1, 20) else None
+        return "new" if older <= max(n1, _RECENT_RUNS) else None
     if m1 < _LEAST_RUNS and not new:
         own_rise, rest_rise, error = y1 / n1 - y0 / n0, 0, np.inf
     else:
@@ -93,7 +95,7 @@ def grown(frame: Frame, table: str, column: str, key: str, before: Array, after:
     scale = max(y0.max(initial=0) / n0, y1.max(initial=0) / n1, 1)
     evidence = Family().excess(y1 / n1 / scale, n1, y0 / n0 / scale, n0)
     growth = y1 / n1 - y0 / n0
-    clear = np.flatnonzero((evidence >= _GREW) & (y1 >= _LEAST_COUNT) & (growth >= growth.max(initial=0) / 15))
+    clear = np.flatnonzero((evidence >= _GREW) & (y1 >= _LEAST_COUNT) & (growth >= growth.max(initial=0) / _MINOR))
     found = [Growth(frame.names[key].texts[code], y0[code] / n0, y1[code] / n1) for code in clear]
     return sorted(found, key=lambda item: (item.before - item.after, item.value))[:_REASONS]
 

@@ -16,7 +16,8 @@ from vloop_otel.monitor.detect.judge.signals import UNNAMED
 from vloop_otel.monitor.detect.judge.watch import Watch
 
 _QUOTED_LENGTH = 120
-_HEADLINE_RISE = 0.2  # of runs
+_HEADLINE_RISE = 0.2  # a reason that grew by this share of runs is worth a place in the summary
+_COST_LINE = "Extra cost:"
 
 
 def explain(history: History, watch: Watch, suspect: Suspect, examples: list[dict[str, str]], time: float) -> Alert:
@@ -139,18 +140,25 @@ class _Story:
         span = frame.end[last] - frame.start[recent][0]
         daily = span >= HOUR  # a short burst says nothing of a daily rate
         runs = float(frame.runs @ recent * DAY / span) if daily else 1000
-        extra = {}
-        for column in ("all_attempts", "usd"):
-            sums = frame.sums("runs", column)
-            old, new = (float(sums @ bins / (frame.runs @ bins)) for bins in (self.before, self.after))
-            extra[column] = (new - old) * runs if old else None
+        # What a firing alert has priced is not counted again, except that a page does not rely on a ticket.
+        firing = (a for a in self.watch.schedule.alerts if a.firing and a.severity in ("page", self.rule.severity))
+        priced = [alert for alert in firing if _COST_LINE in alert.explanation]
+        before = self.before
+        if priced:
+            latest = max(priced, key=lambda alert: alert.fired_at)
+            before = (frame.start >= latest.since) & (frame.start < self.since) & (latest.fired_at < self.since)
+        extra: dict[str, float | None] = {}
+        for column, per in ("all_attempts", "runs"), ("usd", "priced_runs"):
+            sums, sizes = frame.sums("runs", column), frame.sums("runs", per)
+            old, new = (sums @ bins / size if (size := sizes @ bins) else np.nan for bins in (before, self.after))
+            extra[column] = float(new - old) * runs if new > old else None
         unit = "a_day" if daily else "per_1000_runs"
         self.details |= {f"extra_attempts_{unit}": extra["all_attempts"], f"extra_usd_{unit}": extra["usd"]}
-        parts = [usd(extra["usd"])] if (extra["usd"] or 0) > 0 else []
+        parts = [usd(extra["usd"])] if extra["usd"] else []
         parts += [f"{extra['all_attempts']:,.0f} attempts"] if (extra["all_attempts"] or 0) >= 1 else []
         if parts:
             per = f"a day, at {runs:,.0f} runs a day" if daily else "for every 1,000 runs"
-            self.lines.append(f"Extra cost: about {' and '.join(parts)} {per}.")
+            self.lines.append(f"{_COST_LINE} about {' and '.join(parts)} {per}.")
 
     def _blame(self, culprit: Culprit) -> str:
         name = f"{culprit.dimension} {_quoted(culprit.value)}"
@@ -177,16 +185,7 @@ class _Story:
         return float(signal.count @ bins / size) if size else None, int(runs @ bins)
 
     def _templates(self, fingerprints: list[str]) -> dict[str, str]:
-        if not any(fingerprints):
-            return dict.fromkeys(fingerprints, "")
-        rows = self.history.source.store.rows(
-            "SELECT fingerprint, min(template) AS text FROM reasons_1h WHERE loop = {loop:String} "
-            f"AND slot >= {self.since // HOUR * HOUR:.0f} AND slot < {np.ceil(self.frame.end[self.suspect.last]):.0f} "
-            "AND fingerprint IN {fingerprints:Array(String)} GROUP BY fingerprint",
-            loop=self.history.loop,
-            fingerprints=fingerprints,
-        )
-        return {name: name for name in fingerprints} | {row["fingerprint"]: row["text"] for row in rows if row["text"]}
+        return self.history.templates(fingerprints, self.since, self.frame.end[self.suspect.last])
 
 
 def _shown(rule: Rule, value: float | None) -> str:

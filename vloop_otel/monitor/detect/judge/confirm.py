@@ -3,15 +3,18 @@
 import numpy as np
 
 from vloop_otel.monitor.detect.data.source import LONGEST_RUN_S, History
-from vloop_otel.monitor.detect.judge.firing import Suspect
+from vloop_otel.monitor.detect.judge.firing import NEARLY, Suspect
 from vloop_otel.monitor.detect.judge.rules import SEGMENTS, Limit
 from vloop_otel.monitor.detect.judge.watch import Watch
 from vloop_otel.monitor.store.engine import Row
 
-_EXAMPLES = 3
+_EXAMPLES = 3  # what fits in a notification
 _USUAL_RUNS = 5000  # how much of the baseline is read to learn which tasks are always there
-_TASKS = 500
-_LEAST_EARLIER_RUNS = 50
+_TASKS = 500  # only the most repeated can count for too much
+_LEAST_TASKS = 5  # for their median number of runs to mean something
+_LEAST_EARLIER_RUNS = 50  # for a level to compare with
+_EARLY = 0.1  # the quantile of starts that is taken for a batch's beginning, so that one old run does not move it
+_QUICK_SHARE = 0.2  # of the runs that began together: if fewer ended before the window, it is no mere tail
 
 
 class Sample:
@@ -26,8 +29,8 @@ class Sample:
         self._usual_runs = float(frame.runs @ usual)
         self._oldest, usual_end = (frame.start[usual][0], frame.end[usual][-1]) if usual.any() else (self._start, 0)
         self._tasks = self._query(
-            """any(task) AS name, countIf(recent) AS runs, sumIf(hit, recent) AS hits, countIf(NOT recent) AS usual,
-            quantileExactIf(0.1)(began, recent) AS early, maxIf(began, recent) AS late,
+            f"""any(task) AS name, countIf(recent) AS runs, sumIf(hit, recent) AS hits, countIf(NOT recent) AS usual,
+            quantileExactIf({_EARLY})(began, recent) AS early, maxIf(began, recent) AS late,
             minIf(ended, recent) AS first_end, maxIf((hit, ended, run_id, trace_id), recent) AS worst""",
             f"""AND (recent OR ended >= {self._oldest * 1000:.0f} AND ended < {usual_end * 1000:.0f})
             GROUP BY task, if(task = '' AND recent, run_id, '') HAVING runs > 0
@@ -55,7 +58,7 @@ class Sample:
         runs, hits, usual = (np.array([row[key] for row in self._tasks], float) for key in ("runs", "hits", "usual"))
         in_window = self._watch.frame.runs[suspect.first : suspect.last + 1].sum()
         # Some loops run every task several times, and some run the same few tasks for ever.
-        typical = np.median(runs) if len(runs) >= 5 else 1
+        typical = np.median(runs) if len(runs) >= _LEAST_TASKS else 1
         allowed = 2 * np.maximum(typical, usual / max(self._usual_runs, 1) * in_window) + 1
         surplus = np.maximum(1 - allowed / runs, 0)
         if not surplus.any() or (self._watch.warming_up and suspect.first == 0):
@@ -67,7 +70,10 @@ class Sample:
 
         Of runs launched side by side, those with the most attempts end last, so the tail of any batch looks bad.
         """
-        early, late = np.quantile([row["early"] for row in self._tasks], 0.1), max(row["late"] for row in self._tasks)
+        early, late = (
+            np.quantile([row["early"] for row in self._tasks], _EARLY),
+            max(row["late"] for row in self._tasks),
+        )
         if early >= self._start * 1000:
             return True
         together, before = f"began BETWEEN {early:.0f} AND {late}", f"began < {early:.0f}"
@@ -77,7 +83,7 @@ class Sample:
             countIf({before}) AS earlier, sumIf(hit, {before}) AS earlier_hits""",
             f"AND ended >= {min(self._oldest * 1000, early):.0f}",
         )
-        if found["quick"] < found["runs"] / 5:
+        if found["quick"] < found["runs"] * _QUICK_SHARE:
             return True
         if isinstance(self._rule.test, Limit):
             return self._still_high(found["hits"], found["runs"])
@@ -93,7 +99,7 @@ class Sample:
             count >= rule.least
             and count / sizes >= watch.bar(rule, expected)
             and suspect.baseline.above(count / sizes, sizes, expected)
-            >= 0.8 * watch.threshold(rule, suspect.first, suspect.last)
+            >= NEARLY * watch.threshold(rule, suspect.first, suspect.last)
         )
 
     def _query(self, columns: str, rest: str) -> list[Row]:

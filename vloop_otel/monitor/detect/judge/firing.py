@@ -16,6 +16,10 @@ from vloop_otel.monitor.detect.stats.baseline import Baseline
 # clearly above the point halfway to the bar. This is the share of the threshold that it needs for that.
 _HALFWAY = 0.45
 _NOTABLE = 6  # well below the evidence that it takes to fire
+NEARLY = 0.8  # the share of the threshold that a rough or a second look at the same runs must reach
+_MEAN_TOO = (
+    0.35  # the share of the threshold by which mean attempts must back a rise in retried runs. Set by simulation.
+)
 _ROUNDING = 1 - 1e-9
 
 
@@ -103,7 +107,7 @@ def _screen(watch: Watch, rule: Rule, signals: Signals, first: Array) -> Iterato
         if rule is not ATTEMPTS and keep.any():
             n, y, first, rows, at = n[keep], y[keep], first[keep], rows[keep], at[keep]
             evidence = watch.family(rule).excess(y / n, n, level[rows], known[rows])
-            keep = evidence >= 0.8 * watch.threshold(rule, first, ticks[at])
+            keep = evidence >= NEARLY * watch.threshold(rule, first, ticks[at])
     else:
         keep = n * rule.family.distance(y / n, level[rows]) >= rule.test.evidence * _ROUNDING - 1e-9
     for row in sorted(set(rows[keep].tolist()), key=signals.values.__getitem__):
@@ -141,7 +145,7 @@ def _test(watch: Watch, signal: Signal, baseline: Baseline, first: Array, last: 
     if isinstance(rule.test, Rise) and passed.any():
         passed[at] &= baseline.above(seen, size, (expected + bar) / 2) >= _HALFWAY * needed
     if rule is RETRIED and passed.any():  # more retries matter only if the mean has risen with them
-        passed &= _test(watch, watch.signal(ATTEMPTS, ""), watch.attempts, first, last, share=0.35)
+        passed &= _test(watch, watch.signal(ATTEMPTS, ""), watch.attempts, first, last, share=_MEAN_TOO)
     return passed
 
 

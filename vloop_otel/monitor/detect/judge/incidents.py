@@ -8,7 +8,8 @@ from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.judge.firing import Suspect
 from vloop_otel.monitor.detect.judge.watch import Watch
 
-_SEPARATE = 20  # the evidence needed that a figure rose later than the incident began
+_SEPARATE = 20  # the evidence needed that a figure rose later than the incident began: about 4.5 standard deviations
+_NEAR_NORMAL = 0.25  # the most of its rise that it may have shown before
 
 
 def incident_of(watch: Watch, suspect: Suspect, alerts: Sequence[Alert]) -> str:
@@ -31,5 +32,5 @@ def incident_of(watch: Watch, suspect: Suspect, alerts: Sequence[Alert]) -> str:
     began = min(int(watch.windows.floor(leader.since)[suspect.last - watch.windows.ticks[0]]), suspect.first)
     meanwhile, size = signal.over(began, suspect.first - 1)
     evidence = suspect.baseline.apart(suspect.seen, np.array(suspect.size), meanwhile, np.maximum(size, 1e-9))
-    separate = meanwhile - suspect.expected < (suspect.seen - suspect.expected) / 4 and evidence >= _SEPARATE
+    separate = meanwhile - suspect.expected < (suspect.seen - suspect.expected) * _NEAR_NORMAL and evidence >= _SEPARATE
     return "" if separate else leader.incident

@@ -12,7 +12,9 @@ from vloop_otel.monitor.detect.judge.signals import Signal
 from vloop_otel.monitor.detect.judge.watch import Watch
 from vloop_otel.monitor.detect.stats.baseline import Baseline
 
-_LEAST_SIZE, _LONG = 20, 1200
+_LEAST_SIZE = 20  # runs; fewer can look healthy by luck
+_LONG = 1200  # runs without a sign of the rise, enough to have shown one of 10%
+_RELAPSE_S, _RELAPSE_MARGIN_S = DAY / 4, 15 * MINUTE  # a fault that is back within a shift is the same one, flapping
 _RUNGS = 4  # the window this many steps longer holds about four times the runs
 _NO_SIGN, _FAIRLY_SURE, _SURE = 1, 6, 16  # in evidence: about 1, 2.5 and 4 standard deviations
 
@@ -81,4 +83,4 @@ def _hold(alert: Alert, least: float, earlier: Sequence[Alert]) -> float:
         if (other.name, other.subject) == (alert.name, alert.subject) and other.resolved_at is not None
     ]
     pause = min(pauses, default=np.inf)
-    return max(least, 2 * pause + 15 * MINUTE if pause < DAY / 4 else 0)
+    return max(least, 2 * pause + _RELAPSE_MARGIN_S if pause < _RELAPSE_S else 0)

@@ -1,4 +1,8 @@
-"""What each alert watches. Every rule is a ratio of two sums over a window of recent runs."""
+"""What each alert watches. Every rule is a ratio of two sums over a window of recent runs.
+
+The bars are the smallest changes that someone on call would act on, and docs/operations/alerts.md lists them. The
+budgets, floors and least counts were set on simulated healthy loops, so that all rules together keep the budget.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -6,11 +10,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from vloop_otel.model.catalog.alerts import BY_NAME, Severity
+from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.model.units import DAY, HOUR
 from vloop_otel.monitor.detect.stats.baseline import Family, Values
 from vloop_otel.monitor.settings.alerts import AlertOptions
+from vloop_otel.monitor.store.figures import ROW_USD_OR_ZERO
 
-SEGMENTS = ("model", "version", "variant", "service")
+SEGMENTS = (*DIMENSION_NAMES[1:], DIMENSION_NAMES[0])  # the service last, since it seldom is what changed
 
 
 @dataclass(frozen=True)
@@ -248,7 +254,7 @@ RULES = (
         "usd",
         "priced",
         Rise(lambda cost, options: cost * (1 + options.min_cost_shift), budget=0.3),
-        "1 - 1 / (1 + ifNull(generate_usd, 0) + ifNull(verify_usd, 0))",
+        f"1 - 1 / (1 + {ROW_USD_OR_ZERO})",
         least_size=30,
         family=Family(bounded=False, spread=0.5),
         hold_s=HOUR,

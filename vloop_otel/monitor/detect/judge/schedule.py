@@ -12,8 +12,9 @@ from vloop_otel.model.units import DAY, HOUR
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import Array, Bins, down
 
-LOOKBACK_S = 21 * DAY
-WARM_RUNS = 200
+LOOKBACK_S = 21 * DAY  # three of each weekday, so that a weekly rhythm can be seen to repeat
+WARM_RUNS = 200  # gives mean attempts to about 5%
+_RELEARN = 1.5  # a young baseline is learned again each time its runs have grown by this factor
 # The newest runs stay out of the baseline, so that it does not follow a change that has not been noticed yet.
 _GUARD_S, _GUARD_RUNS, _GUARD_SHARE = 2 * DAY, 500, 0.2
 # Until a loop has this much, its hours are too few to show its noise, and the baseline is learned from minutes.
@@ -63,8 +64,7 @@ class Schedule:
             cut = max(self._grown_at, down(self._moment, DAY))
             latest = cut - HOUR
         else:
-            # A young loop is learned again each time its runs have grown by half.
-            crossings = runs.searchsorted(WARM_RUNS * 1.5 ** np.arange(40))
+            crossings = runs.searchsorted(WARM_RUNS * _RELEARN ** np.arange(40))
             cuts = bins.end[crossings[crossings < len(bins)]]
             self._change_at(min(cuts[cuts > self._moment], default=np.inf))
             latest = cut = max(cuts[cuts <= self._moment], default=-np.inf)

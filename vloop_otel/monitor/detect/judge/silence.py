@@ -10,9 +10,9 @@ from vloop_otel.monitor.detect.data.frame import Bins, up
 
 NAME = "LoopSilent"
 EXPIRY_S = 7 * DAY  # an alert is resolved once its loop has had no runs for this long
-_HABIT_S = 14 * DAY
-_REGULAR_HOURS, _REGULAR_SPAN_S = 7, DAY
-_MISSED_RUNS = 30
+_HABIT_S = 14 * DAY  # holds two weekends
+_REGULAR_HOURS, _REGULAR_SPAN_S = 7, DAY  # a loop with fewer active hours, or a shorter life, was someone's trial
+_MISSED_RUNS = 30  # at its usual rate, a pause that long does not happen by chance
 
 
 def silences(loop: str, hours: Bins, since: float, now: float) -> Iterator[Alert]:

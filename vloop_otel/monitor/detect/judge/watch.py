@@ -11,7 +11,7 @@ from vloop_otel.monitor.detect.data.frame import Array, Frame, down
 from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, SEGMENTS, Limit, Rise, Rule
 from vloop_otel.monitor.detect.judge.schedule import Schedule
 from vloop_otel.monitor.detect.judge.signals import Signal, Signals, worth_testing
-from vloop_otel.monitor.detect.stats.baseline import Baseline, Family, Values, fit
+from vloop_otel.monitor.detect.stats.baseline import FIRST_DAYS_S, Baseline, Family, Values, fit
 from vloop_otel.monitor.detect.stats.caps import Attempts
 from vloop_otel.monitor.detect.stats.windows import LONGEST_S, Windows
 from vloop_otel.monitor.settings.alerts import AlertOptions
@@ -20,7 +20,8 @@ _MONTH = 30 * DAY
 # Overlapping windows give a healthy loop more chances to page than separate ones would. Set by simulation.
 _OVERLAP = 50
 _MOST_AT_FIRST = 0.4  # caution in a loop's first days must not ask a share to pass 100%
-NEW_SEGMENT_RUNS = 5
+NEW_SEGMENT_RUNS = 5  # a segment with fewer in the baseline is held to the loop's level
+_SKEW_SHARE = 0.75  # a bounded figure's tail falls faster than its skew alone would say. Set by simulation.
 
 
 class Watch:
@@ -36,7 +37,7 @@ class Watch:
         self.count_attempts_to(self.before.ceiling())
         span = frame.end[pool][-1] - frame.start[pool][0]
         self.runs_a_day = float(frame.runs @ pool * DAY / max(span, HOUR))
-        self.first_days = span < 2 * DAY
+        self.first_days = span < FIRST_DAYS_S
 
     def count_attempts_to(self, ceiling: int) -> None:
         self.ceiling, rows = ceiling, self.frame.tables["runs"]
@@ -117,8 +118,7 @@ class Watch:
         # Half a run at each end keeps a spotless baseline from making every retry a surprise.
         mean, square, cube = ((runs @ retries**power + 0.5) / (total + 1) for power in (1, 2, 3))
         variance = max(square - mean**2, mean * (1 - mean) / 2 / (self.ceiling - 1))
-        # A bounded figure's tail falls faster than its skew alone would say, hence less than all of it.
-        skew = 0.75 * (cube - 3 * mean * square + 2 * mean**3) / variance
+        skew = _SKEW_SHARE * (cube - 3 * mean * square + 2 * mean**3) / variance
         return Family(spread=variance / (mean * (1 - mean)), skew=skew)
 
     def _retries(self, attempts: Array) -> Array:

@@ -13,8 +13,13 @@ from vloop_otel.monitor.detect.stats.noise import Noise, measure_noise
 from vloop_otel.monitor.detect.stats.rhythm import Rhythm, learn_rhythm
 
 _TINY = 1e-9
-_LEAST_SIDE = 150
+_LEAST_SIDE = 150  # runs before a split of a young baseline; fewer give too rough a level to keep
+FIRST_DAYS_S = 2 * DAY  # the least in which a daily rhythm can be seen to repeat
 _LASTING_S = 5 * DAY  # an improvement this old is the new level; a shorter one may be a holiday
+# The evidence that a baseline holds a step. Set by simulation: a young one loses little by a wrong split.
+_EARLY_STEP, _LASTING_STEP = 8, 25
+_RHYTHM_REACH = 4  # a rhythm may move a level by this factor at most, so that no hour expects nothing
+_SPARE_RUNS = 0.2  # added to a window in which every run failed, so that its odds are finite
 
 Values = Array | float
 
@@ -48,7 +53,7 @@ class Family:
         return np.asarray(2 * distance / self.spread)
 
     def log_odds(self, seen: Values, size: Values) -> Array:
-        rest = np.maximum(1 - seen, 0.2 / size + _TINY) if self.bounded else 1
+        rest = np.maximum(1 - seen, _SPARE_RUNS / size + _TINY) if self.bounded else 1
         return np.asarray(np.log(np.maximum(seen, _TINY) / rest))
 
     def excess(self, seen: Values, size: Values, other: Values, other_size: Values) -> Array:
@@ -69,8 +74,8 @@ class Baseline:
     like: "Baseline | None" = None
 
     def expected(self, time: Array) -> Array:
-        highest = 1 - (1 - self.level) / 4 if self.family.bounded else np.inf
-        return np.clip(self.level + self.rhythm.at(time), self.level / 4, highest)
+        highest = 1 - (1 - self.level) / _RHYTHM_REACH if self.family.bounded else np.inf
+        return np.clip(self.level + self.rhythm.at(time), self.level / _RHYTHM_REACH, highest)
 
     def above(self, seen: Array, size: Array, expected: Values) -> Array:
         """The evidence that windows of `size` values lie above `expected`, which is itself an estimate."""
@@ -131,7 +136,7 @@ def _better_side(whole: Baseline, time: Array, size: Array, total: Array) -> Arr
     first days it is the side before a rise, which a baseline that is learned again so often would otherwise follow.
     """
     sizes, totals = running(size), running(total)
-    new = time[-1] - time[0] < 2 * DAY
+    new = time[-1] - time[0] < FIRST_DAYS_S
     if new:
         splits = np.flatnonzero(sizes[:-1] >= _LEAST_SIDE)
     else:
@@ -142,6 +147,6 @@ def _better_side(whole: Baseline, time: Array, size: Array, total: Array) -> Arr
     (low, low_size), (high, high_size) = ((sums / n, n) for sums, n in (sides if new else sides[::-1]))
     worth = whole.noise.independent
     evidence = whole.family.excess(high, worth(high_size), low, worth(low_size))
-    if evidence.max() < (8 if new else 25):
+    if evidence.max() < (_EARLY_STEP if new else _LASTING_STEP):
         return None
     return np.asarray((np.arange(len(size)) < splits[evidence.argmax()]) == new)

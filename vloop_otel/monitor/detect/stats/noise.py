@@ -1,7 +1,7 @@
 """How much more a loop's figures vary than those of independent runs would.
 
-Runs near each other are alike: they come in batches of related tasks, and the mix of work wanders. The candidate
-models below differ in how alike neighbouring runs are and how far that reaches. The baseline's variation at several
+Neighbouring runs are correlated: they come in batches of related tasks, and the mix of work wanders. The candidate
+models below differ in how strong that is and how far that reaches. The baseline's variation at several
 scales weighs them, and each window is judged by the worst model that is still plausible. So a short history, which
 rules out little, is cautious, and a long calm one is nearly as quick as a test on independent runs.
 """
@@ -19,6 +19,15 @@ _REACH = 3.0 ** np.arange(1, 16)
 _SLOW_STRENGTH = np.array([0, 0.001, 0.004, 0.016])
 # A model this far below certainty, in log probability, could not cause a false page.
 _IMPLAUSIBLE = 12
+_NEIGHBOURS = 2  # in log probability: each model of the grid stands for about seven near ones
+# The next three groups were set on simulated batches and wandering mixes, to keep the budget of false pages.
+# The prior: a model is likely while its strength times its reach is under _USUAL_WEIGHT, and falls off by this power.
+_USUAL_WEIGHT, _SHORTEST_REACH, _USUAL_STRENGTH, _PRIOR_POWER = 0.4, 9, 0.0002, 4
+# From this many runs on, the prior widens, up to twice.
+_SUSPICIOUS_RUNS = 750
+# The allowance for a rare long batch: its size, the strength at which half of it applies, and how it fades.
+_TAIL, _TAIL_STRENGTH, _TAIL_FADE = 0.8, 0.02, 0.3
+_OVERLAP_FREEDOM = 2 / 3  # degrees of freedom of a step between neighbours, since consecutive steps share a block
 
 
 @dataclass(frozen=True)
@@ -42,14 +51,14 @@ def measure_noise(residual: Array, size: Array, day: float) -> Noise:
     reach, slow_reach = _REACH[: max(int(_REACH.searchsorted(longest)), 3)], np.array([min(day / 2, longest)])
 
     def between_neighbours(reach: Array) -> Array:
-        return np.asarray(2 * scales[:, None] * (_likeness(scales, reach) - _likeness(2 * scales, reach)))
+        return np.asarray(2 * scales[:, None] * (_correlation(scales, reach) - _correlation(2 * scales, reach)))
 
     # The axes are scale, slow strength, strength and reach.
     quick = _STRENGTH[:, None] * between_neighbours(reach)[:, None, None, :]
     expected = 1 + quick + (_SLOW_STRENGTH * between_neighbours(slow_reach))[:, :, None, None]
     misfit = np.einsum("s,sabc->abc", freedom / 2, np.log(expected) + energy[:, None, None, None] / expected)
     # A few hundred runs cannot rule out batches. To suspect them there would make a loop's first day blind.
-    suspicion = min(max(size.sum() / 750, 1), 2)
+    suspicion = min(max(size.sum() / _SUSPICIOUS_RUNS, 1), 2)
     belief = _log_prior(_STRENGTH[:, None] / suspicion, reach) - misfit
     belief += _log_prior(_SLOW_STRENGTH, slow_reach)[:, None, None]
     belief -= belief.max()
@@ -57,23 +66,23 @@ def measure_noise(residual: Array, size: Array, day: float) -> Noise:
 
     plausible = belief > -_IMPLAUSIBLE
     slow, strength, shape = np.nonzero(plausible)
-    others, likeness = _SIZES[:, None] - 1, _likeness(_SIZES, reach)
-    quick = (others * likeness)[:, shape] * _STRENGTH[strength]
-    factors = 1 + quick + others * _likeness(_SIZES, slow_reach) * _SLOW_STRENGTH[slow]
+    others, kept = _SIZES[:, None] - 1, _correlation(_SIZES, reach)
+    quick = (others * kept)[:, shape] * _STRENGTH[strength]
+    factors = 1 + quick + others * _correlation(_SIZES, slow_reach) * _SLOW_STRENGTH[slow]
     # Batches vary in length, and the rare long one is what would page. That matters less the more a window holds.
-    tail = quick * (_STRENGTH / (_STRENGTH + 0.02))[strength] * (likeness**0.3)[:, shape] * 0.8
-    # Each model stands for its near neighbours too, so it counts for a few times its own probability.
-    weight = 1 + np.minimum(belief[plausible] + 2, 0) / _IMPLAUSIBLE
+    tail = quick * (_STRENGTH / (_STRENGTH + _TAIL_STRENGTH))[strength] * (kept**_TAIL_FADE)[:, shape] * _TAIL
+    weight = 1 + np.minimum(belief[plausible] + _NEIGHBOURS, 0) / _IMPLAUSIBLE
     likely = np.einsum("sm,m->s", factors, np.exp(belief[plausible]))
     return Noise(np.maximum(((factors + tail) * weight).max(axis=1), 1), np.maximum(likely, 1))
 
 
 def _log_prior(strength: Array, reach: Array) -> Array:
-    """Strong likeness over a long reach is believed only when the data shows it."""
-    return np.asarray(-4 * np.log1p(strength / (0.4 / np.maximum(reach, 9) + 0.0002)))
+    """Strong correlation over a long reach is believed only when the data shows it."""
+    usual = _USUAL_WEIGHT / np.maximum(reach, _SHORTEST_REACH) + _USUAL_STRENGTH
+    return np.asarray(-_PRIOR_POWER * np.log1p(strength / usual))
 
 
-def _likeness(size: Array, reach: Array) -> Array:
+def _correlation(size: Array, reach: Array) -> Array:
     """The share of an exponentially fading correlation that is left in a mean over so many runs."""
     span = size[:, None] / reach
     return np.asarray(2 * (span + np.expm1(-span)) / span**2)
@@ -96,6 +105,6 @@ def _energies(residual: Array, size: Array, longest: float) -> Array:
         counts = sizes[right] - sizes[left]
         means = (sums[right] - sums[left]) / counts
         steps = (means[1:] - means[:-1]) ** 2 / (1 / counts[1:] + 1 / counts[:-1])
-        found.append((counts.sum() / len(counts), steps.sum() / len(steps), len(steps) * 2 / 3))
+        found.append((counts.sum() / len(counts), steps.sum() / len(steps), len(steps) * _OVERLAP_FREEDOM))
         scale *= 3
     return np.array(found).reshape(-1, 3).T

@@ -10,6 +10,11 @@ from vloop_otel.monitor.detect.data.frame import Array, running
 _WEEK = 168
 _MONDAY = 96  # the hour of the epoch at which its first Monday began
 _OFFSETS = np.arange(-12, 13)  # the weekend is local, and the time zone is not known
+_SATURDAY, _WEEKEND, _DOUBTFUL = 120, 48, 2  # in hours: its start, its length, and how roughly its edges are known
+_LEAST_SPAN_S = 30 * HOUR  # a day, and enough of the next for some hours to repeat
+_LEAST_DAYS = 3, 2  # weekdays and days of a weekend, before the two are compared
+# The evidence at which an effect begins to count: three standard deviations, and a little less for the one weekend.
+_CLEAR_HOUR, _CLEAR_WEEKEND = 9, 7
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ def learn_rhythm(time: Array, size: Array, total: Array, variance: float, incide
     Bins of past incidents are fitted after the rest, and count only where they come back at the same time of the day
     or week. Otherwise a nightly batch that once paged would stay out of the baseline and page every night.
     """
-    if time[-1] - time[0] < 30 * HOUR:
+    if time[-1] - time[0] < _LEAST_SPAN_S:
         return Rhythm()
     hour = _hour(time)
     hour -= hour[0] // _WEEK * _WEEK
@@ -65,7 +70,7 @@ def _repeats(residual: Array, size: Array, variance: float) -> tuple[Array, floa
     scatter = (residual**2 / np.maximum(size, 1e-9)).sum(axis=0) - runs * mean**2
     noise = max(scatter.sum() / (repeats - 1).sum(), variance)
     # A few hours may stand out clearly, or all of them may differ a little.
-    trust = 1 - 9 * np.maximum(scatter / (repeats - 1), noise) / np.maximum(runs * mean**2, 1e-300)
+    trust = 1 - _CLEAR_HOUR * np.maximum(scatter / (repeats - 1), noise) / np.maximum(runs * mean**2, 1e-300)
     by_chance = (len(mean) + 2 * np.sqrt(2 * len(mean))) * noise
     by_chance *= 1 if repeats.mean() > 2.5 else 2  # two days may agree by luck
     between = max(runs @ mean**2 - by_chance, 0) / runs.sum()
@@ -86,10 +91,10 @@ def _weekend(residual: Array, size: Array, variance: float) -> tuple[Array, floa
     scatter = (sums**2 / np.maximum(sizes, 1e-9)).sum(axis=1) - (runs * mean**2).sum(axis=1)
     noise = np.maximum(scatter / np.maximum(counted.sum(axis=1) - 2, 1), variance)
     gap = mean[:, 1] - mean[:, 0]
-    clarity = gap**2 / (noise * (1 / runs).sum(axis=1)) * ((counted >= (3, 2)).all(axis=1))
+    clarity = gap**2 / (noise * (1 / runs).sum(axis=1)) * ((counted >= _LEAST_DAYS).all(axis=1))
     best = int(clarity.argmax())
-    trust = max(1 - 7 / max(clarity[best], 1e-9), 0)
-    # Its edges are known only roughly, so the harder side gets the doubtful hours.
-    margin = 2 if gap[best] > 0 else -2
-    weekend = (np.arange(_WEEK) - _OFFSETS[best] - 120 + margin) % _WEEK < 48 + 2 * margin
+    trust = max(1 - _CLEAR_WEEKEND / max(clarity[best], 1e-9), 0)
+    # The harder side gets the doubtful hours.
+    margin = _DOUBTFUL if gap[best] > 0 else -_DOUBTFUL
+    weekend = (np.arange(_WEEK) - _OFFSETS[best] - _SATURDAY + margin) % _WEEK < _WEEKEND + 2 * margin
     return trust * gap[best] * weekend, trust / max(counted[best, 1], 1) / 2

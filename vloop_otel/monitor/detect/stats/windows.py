@@ -5,8 +5,9 @@ import numpy as np
 from vloop_otel.model.units import DAY, HOUR
 from vloop_otel.monitor.detect.data.frame import Array, Bins, down, running, up
 
-LONGEST_S = 7 * DAY
-_SIZES = np.ceil(8 * 1.4 ** np.arange(60))  # in runs, so that the method is the same at any rate
+LONGEST_S = 7 * DAY  # a third of the baseline, and enough for a loop with two runs an hour
+# In runs, so that the method is the same at any rate. With steps of 1.4, one is within a fifth of any length.
+_SIZES = np.ceil(8 * 1.4 ** np.arange(60))
 
 
 def minutes_from(time: float) -> float:
