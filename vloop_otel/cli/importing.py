@@ -13,7 +13,6 @@ import typer
 from vloop_otel.cli.context import JsonOption, note, opened, print_json, progress, update
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import counted
-from vloop_otel.monitor.ingest.encoding import argument
 
 if TYPE_CHECKING:
     from vloop_otel.monitor.transfer.importing.ledger import Ledger
@@ -57,7 +56,7 @@ def import_files(
     """
     from vloop_otel.monitor.transfer.importing.columns import parse_mapping
     from vloop_otel.monitor.transfer.importing.load import read_files
-    from vloop_otel.monitor.transfer.importing.options import ImportOptions
+    from vloop_otel.monitor.transfer.importing.source import ImportOptions, argument
 
     if not files and sys.stdin.isatty():
         raise InputError("Name a file, as in `vloop import attempts.csv`, or pipe one in.")
@@ -80,11 +79,12 @@ def import_files(
         with progress("Storing") as advance:
             ledger = rows.save(store, time.time(), advance)
         update(store, settings)
-    _tell(ledger, as_json=as_json)
+    _summarize(ledger, as_json=as_json)
 
 
 def _name(option: str, text: str) -> str:
     from vloop_otel.model.validation import MAX_NAME
+    from vloop_otel.monitor.transfer.importing.source import argument
     from vloop_otel.monitor.transfer.importing.values import tidy
 
     name = tidy(argument(text))
@@ -110,8 +110,7 @@ def _encoding(name: str) -> str:
     return name
 
 
-def _tell(ledger: "Ledger", *, as_json: bool) -> None:
-
+def _summarize(ledger: "Ledger", *, as_json: bool) -> None:
     for line in ledger.notes:
         note(line)
     for example in ledger.examples:

@@ -4,12 +4,11 @@ import json
 
 from vloop_otel.monitor.analysis.report import build_report
 from vloop_otel.monitor.store.derive import refresh
-from vloop_otel.monitor.transfer.importing.causes import Causes
+from vloop_otel.monitor.transfer.importing.checks import Causes
 from vloop_otel.monitor.transfer.importing.ledger import Ledger
 from vloop_otel.monitor.transfer.importing.load import read_files
-from vloop_otel.monitor.transfer.importing.options import ImportOptions
 from vloop_otel.monitor.transfer.importing.rows import Rows
-from vloop_otel.monitor.transfer.importing.source import Source
+from vloop_otel.monitor.transfer.importing.source import ImportOptions, Source
 
 NOW = 1_780_000_000  # 28 May 2026
 SECOND = 10**9

@@ -13,9 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.monitor.transfer.logs import SECOND, lines, read, row, said, saved
-from vloop_otel.model.errors import InputError
-from vloop_otel.monitor.ingest.encoding import decode
-from vloop_otel.monitor.transfer.importing import read_json, source
+from vloop_otel.monitor.transfer.importing import read_json
 
 ROWS = [
     row("007", 1, False, reason='column "café" is missing; see\nabove', ts="2026-03-04T09:30:00Z", cost_usd=0.0125),
@@ -72,7 +70,6 @@ SAME = {
     "two files joined": table(ROWS[:1]) + "\ufeff" + table(ROWS[1:]),
     "a code fence": f"```csv\n{CSV}```\n",
     "ids kept as formulas": CSV.replace("007", '"=""007"""'),
-    "an id with a point": CSV.replace("\n7,", "\n7.0,"),
     "gzip": gzip.compress(CSV.encode()),
     "JSON Lines with CR": JSONL.replace("\n", "\r"),
     "JSON Lines with comments and commas": "// attempts\n\n" + JSONL.replace("}\n", ",},\n \n"),
@@ -83,6 +80,8 @@ SAME = {
     "an array": ARRAY,
     "an array on one line": json.dumps(ROWS),
     "an array with a trailing comma": "/* log */" + ARRAY.replace("\n]", ",\n]"),
+    "arrays in a code fence": f"```json\n{json.dumps(ROWS[:1])}\n\ufeff{json.dumps(ROWS[1:])}\n```\n",
+    "an array with NaN": ARRAY.replace("null", "NaN"),
     "indented objects": "\n".join(json.dumps(one, indent=1) for one in ROWS),
     "an object that holds the rows": json.dumps({"count": 3, "tags": [{"a": 1}], "attempts": ROWS}),
     "a data frame's columns": json.dumps({key: dict(enumerate(one[key] for one in ROWS)) for key in ROWS[0]}),
@@ -118,18 +117,28 @@ def test_another_way_of_saving_gives_the_same_rows(tmp_path, way):
 
 
 @pytest.mark.parametrize("way", ["UTF-16", "CRLF", "an array", "indented objects", "gzip"])
-def test_rows_and_characters_may_straddle_the_pieces_that_are_read(tmp_path, monkeypatch, way):
-    clean = read(saved(tmp_path, JSONL))[0]
-    for size in range(16, 48):
-        monkeypatch.setattr(source, "_CHUNK_BYTES", size)
-        assert read(saved(tmp_path, SAME[way]))[0] == clean
+def test_rows_and_characters_may_straddle_the_pieces_that_are_read(tmp_path, way):
+    rows = [row(str(n), accepted=False, reason="\u00e9\U0001f600\n" * 20, task="\u00e9" * 500) for n in range(200)]
+    content = {
+        "UTF-16": table(rows).encode("utf-16"),
+        "CRLF": table(rows, lineterminator="\r\n"),
+        "an array": json.dumps(rows),
+        "indented objects": "\n".join(json.dumps(one, indent=1, ensure_ascii=False) for one in rows),
+        "gzip": gzip.compress(table(rows).encode()),
+    }
+    assert read(saved(tmp_path, content[way]))[0] == read(saved(tmp_path, lines(*rows)))[0]
+
+
+@pytest.mark.parametrize("save", [lambda rows: lines(*rows), json.dumps], ids=["JSON Lines", "an array"])
+def test_half_a_surrogate_pair_is_replaced(tmp_path, save):
+    rows, _ = read(saved(tmp_path, save([row(task="a\ud83d b\udce9 \U0001f600 \\ud83d \ud83d")])))
+    assert rows[0]["task"] == "a? b? \U0001f600 \\ud83d ?"
 
 
 def test_an_object_that_holds_the_rows_may_be_longer_than_a_row_may(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "_CHUNK_BYTES", 100)
-    monkeypatch.setattr(read_json, "MAX_ROW_CHARS", 1000)
-    rows, _ = read(saved(tmp_path, json.dumps({"about": {"n": 150}, "rows": ROWS * 50, "end": True})))
-    assert len(rows) == 150
+    monkeypatch.setattr(read_json, "MAX_ROW_CHARS", 100_000)
+    rows, _ = read(saved(tmp_path, json.dumps({"about": {"n": 3000}, "rows": ROWS * 1000, "end": True})))
+    assert len(rows) == 3000
 
 
 @pytest.mark.parametrize(
@@ -146,7 +155,6 @@ def test_a_windows_encoding_is_recognised_and_named(tmp_path, text, encoding):
     rows, ledger = read(saved(tmp_path, data))
     assert rows[0]["reason"] == text
     assert f"read as {encoding}" in said(ledger)
-    assert text in decode(data)
 
 
 def test_the_encoding_can_be_given(tmp_path):
@@ -154,16 +162,18 @@ def test_the_encoding_can_be_given(tmp_path):
     assert read(saved(tmp_path, data), encoding="cp1250")[0][0]["reason"] == "chybí řádek"
 
 
-def test_one_cut_character_does_not_garble_a_utf8_file(tmp_path):
-    data = table([row(accepted=False, reason="été à Noël X")]).encode().replace(b"X", b"\xc3")
-    rows, ledger = read(saved(tmp_path, data))
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(tmp_path, encoding):
+    data = table([*[row(task="plain")] * 20_000, row(task="déjà vu")]).encode(encoding)
+    assert read(saved(tmp_path, data))[0][-1]["task"] == "déjà vu"
+
+
+def test_one_cut_character_is_pointed_out_and_the_rest_can_be_read_as_utf8(tmp_path):
+    path = saved(tmp_path, table([row(accepted=False, reason="été à Noël X")]).encode().replace(b"X", b"\xc3"))
+    assert "it is not UTF-8, and was read as" in said(read(path)[1])
+    rows, ledger = read(path, encoding="utf-8")
     assert rows[0]["reason"] == "été à Noël \ufffd"
     assert "some bytes are not utf-8" in said(ledger)
-
-
-def test_text_that_breaks_its_own_mark_is_refused():
-    with pytest.raises(InputError, match="not valid UTF-16"):
-        decode("a = 1".encode("utf-16") + b"x")
 
 
 def test_tabs_may_separate_values_that_are_not_quoted(tmp_path):

@@ -3,13 +3,16 @@
 import json
 import random
 
+import pyarrow as pa
 import pytest
 
 from tests.monitor.transfer.logs import NOW, SECOND, figures, lines, load, row, said, saved
 from tests.support.needs import reference_data
+from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.store import open_store
 from vloop_otel.monitor.store.retention import expire
+from vloop_otel.monitor.store.write import SCHEMA, write_table
 from vloop_otel.monitor.transfer.importing import read_json, spool
 
 DAY = 86400
@@ -170,3 +173,59 @@ def test_names_stay_text_in_the_store(store, tmp_path):
     load(store, path)
     assert load(store, path).already_stored == 1
     assert list(starts(store, name)) == [name]
+
+
+@pytest.mark.parametrize(
+    ("field", "one", "other"),
+    [
+        *((name, "a", "b") for name in (*DIMENSION_NAMES, "task", "stage", "trace_id", "candidate_sha", "reason")),
+        *((name, 3, 4) for name in ("max_attempts", "cost_usd", "input_tokens", "output_tokens", "duration_s")),
+        ("ts", NOW - 9, NOW - 8),
+    ],
+)
+def test_a_repeat_must_be_equal_in_every_field(store, tmp_path, field, one, other):
+    first, second = (lines(row(accepted=False, **{field: value})) for value in (one, other))
+    with pytest.raises(InputError, match=f"line 2, field {field}: .* here and .* at .*line 1"):
+        load(store, saved(tmp_path, first + second))
+    load(store, saved(tmp_path, first))
+    with pytest.raises(InputError, match=f"line 1, field {field}: .* in the store"):
+        load(store, saved(tmp_path, second))
+
+
+@pytest.mark.parametrize(
+    ("field", "one", "other"),
+    [
+        ("cost_usd", None, 2),
+        ("ts", None, NOW),
+        ("vloop_outcome", "error", "escalated"),
+        ("vloop_started_at", NOW - 9, NOW - 8),
+        ("vloop_fingerprint", "a", "b"),
+        ("vloop_returned_rejected", True, False),
+    ],
+)
+def test_a_row_that_adds_to_an_earlier_one_is_not_dropped_as_its_repeat(store, tmp_path, field, one, other):
+    with pytest.raises(InputError, match=f"line 2, field {field}: "):
+        load(store, saved(tmp_path, lines(*(row(accepted=False, **{field: value}) for value in (one, other)))))
+
+
+def test_ids_that_are_equal_as_numbers_are_different_runs_in_every_import(store, tmp_path):
+    for run_id in ("1", "1.0", "1.00", "01"):
+        assert load(store, saved(tmp_path, lines(row(run_id, correct=True)))).runs == 1
+    assert sorted(starts(store)) == sorted(labels(store)) == ["01", "1", "1.0", "1.00"]
+
+
+def test_what_the_first_release_stored_of_a_file_is_not_stored_again(store, tmp_path):
+    """That release dropped the zeros that end a number, and read 202603040930 as milliseconds."""
+    time = 202603040930 * 10**6
+    stored = {"v": 1, "kind": "attempt", "id": "row-1", "loop": "sql", "attempt": 1, "ts": time, "started_at": time}
+    stored |= {"verdict": "accepted", "stage": "verify", "version": "2.1"}
+    label = {"v": 1, "kind": "label", "id": "row-label", "loop": "sql", "run_id": "x/7", "correct": True, "ts": time}
+    write_table(store, pa.Table.from_pylist([stored | {"run_id": f"x/{id}"} for id in ("7", "1.1")], SCHEMA))
+    write_table(store, pa.Table.from_pylist([label], SCHEMA))
+    rest = '"loop": "sql", "attempt": 1, "accepted": true, "ts": 202603040930, "version": 2.10'
+    log = f'{{"run_id": "7.0", "correct": true, {rest}}}\n{{"run_id": 1.10, {rest}}}\n'
+    for content in (log, log.replace("2.10", '2.10, "cost_usd": 1'), log):
+        ledger = load(store, saved(tmp_path, content), id_prefix="x/")
+        assert (ledger.attempts, ledger.labels, ledger.already_stored) == (0, 0, 2)
+    assert load(store, saved(tmp_path, f'{{"run_id": "1.10", {rest}}}'), id_prefix="x/").runs == 1
+    assert sorted(starts(store)) == ["x/1.1", "x/1.10", "x/7"]

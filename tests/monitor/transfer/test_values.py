@@ -2,9 +2,12 @@
 
 import csv
 import io
+import json
 from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.monitor.transfer.logs import lines, read, row, said, saved
@@ -155,3 +158,67 @@ def test_a_reason_may_be_structured_and_its_secrets_are_removed(tmp_path):
 def test_long_tasks_are_cut_but_stay_apart(tmp_path):
     rows, _ = read(saved(tmp_path, lines(row("a", task="x" * 5000 + "1"), row("b", task="x" * 5000 + "2"))))
     assert [len(task) for task in {one["task"] for one in rows}] == [1024, 1024]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("202603241115", "202603241115.0", "20260324111500000", "20260324111500.000", "20260324111500000000"),
+        *("202603241115Z", "20260324121500+0100", "2026-03-24 11.15", "2026-03-24T11-15", "24.03.2026 11.15"),
+        "202,603,241,115",
+    ],
+)
+def test_a_compact_time_is_read_as_the_date_that_it_spells(column, text):
+    assert column("ts", text) == [datetime(2026, 3, 24, 11, 15, tzinfo=UTC)]
+
+
+@pytest.mark.parametrize("value", [202603240930, 202603240930.0, 20260324093000, "202603240930"])
+def test_a_compact_time_is_the_same_in_every_format(tmp_path, value):
+    rows = [row("a", ts=value), row("b", ts=type(value)(1774344600000))]
+    pq.write_table(pa.Table.from_pylist(rows[:1]), tmp_path / "parquet")
+    for path in (tmp_path / "parquet", saved(tmp_path, lines(*rows))):
+        assert {one["ts"] for one in read(path)[0]} == {1774344600 * 10**9}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("2026030409", "2603040930", "0403260930", "403260930", "260304093000", "240320260930", "032420260930"),
+        *("260304093000123", "2026030409300012", "260304T0930", "260304 09:30", "202613040930"),
+    ],
+)
+def test_digits_that_could_be_misread_are_refused_with_the_line_the_value_and_the_fix(column, text):
+    with pytest.raises(InputError, match=f"line 2, field ts: '{text}' .*Write it as 2026-03-04T09:30:00Z"):
+        column("ts", text)
+
+
+@pytest.mark.parametrize("seconds", [1703260930, 1000000000, 200000000, 4000000000])
+def test_an_epoch_time_stands_if_it_is_recent_or_spells_no_date(column, seconds):
+    assert column("ts", str(seconds)) == [datetime.fromtimestamp(seconds, UTC)]
+
+
+@pytest.mark.parametrize("field", ["run_id", "task", "version", "trace_id", "candidate_sha"])
+@pytest.mark.parametrize("form", ["CSV", "JSON Lines", "JSON", "Parquet"])
+def test_an_identifier_stays_the_text_that_it_was(tmp_path, field, form):
+    texts = ["1", "1.0", "1.1", "1.10", "1" + "0" * 25, "1" + "0" * 24 + "1"]
+    rows = [row() | {field: text} for text in texts]
+    unquoted = [json.dumps(one).replace(f'"{one[field]}"', one[field]) for one in rows]
+    pq.write_table(pa.Table.from_pylist(rows), parquet := io.BytesIO())
+    content = {
+        "CSV": "".join(",".join(map(str, cells)) + "\n" for cells in (rows[0], *(one.values() for one in rows))),
+        "JSON Lines": "\n".join(unquoted),
+        "JSON": f"[{','.join(unquoted)}]",
+        "Parquet": parquet.getvalue(),
+    }
+    assert [one[field] for one in read(saved(tmp_path, content[form]))[0]] == texts
+
+
+def test_a_parquet_column_of_floats_holds_whole_ids_unless_they_have_lost_digits(tmp_path):
+    def ids(values, kind):
+        pq.write_table(pa.Table.from_pylist([row()]).set_column(0, "run_id", pa.array(values, kind)), tmp_path / "log")
+        return read(tmp_path / "log")[0][0]["run_id"]
+
+    assert ids([7.0], pa.float64()) == "7"
+    for value, kind in ((2.0**53, pa.float64()), (2.0**24, pa.float32())):
+        with pytest.raises(InputError, match="has lost digits"):
+            ids([value], kind)

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from vloop_otel.model.errors import InputError
-from vloop_otel.monitor.ingest.encoding import decode
+from vloop_otel.monitor.settings.encoding import encoding_of
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 16
@@ -83,7 +83,7 @@ def _read(path: Path) -> str:
         raise InputError(f"cannot be read ({error.strerror}). Mend it, or name another in VLOOP_CONFIG.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"is over the limit of {MAX_BYTES // 2**20} MiB. Is it the right file?")
-    text = re.sub(r"\r\r?\n?", "\n", decode(data)).rstrip("\x00\x1a")
+    text = re.sub(r"\r\r?\n?", "\n", data.decode(encoding_of(data), "replace")).rstrip("\x00\x1a")
     return _STRAY.sub(lambda match: " " if match[1] else match[0], unicodedata.normalize("NFC", text))
 
 

@@ -1,4 +1,4 @@
-"""Rows that list their checks: an attempt with several stages or candidates, or one that was never judged."""
+"""What a row says of its checks: the cause of a rejection, or a list of the checks of several stages or candidates."""
 
 import hashlib
 from collections.abc import Iterator
@@ -6,22 +6,67 @@ from typing import Any, cast
 
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from vloop_otel.model.events import Event
+from vloop_otel.model.dimensions import DIMENSIONS
+from vloop_otel.model.events import MEASURES, Event
 from vloop_otel.model.validation import CHECKS
 from vloop_otel.monitor.store.write import SCHEMA
-from vloop_otel.monitor.transfer.importing.causes import CAUSE_FIELDS, Causes
 from vloop_otel.monitor.transfer.importing.columns import DEFAULT_STAGE
-from vloop_otel.monitor.transfer.importing.values import each_distinct, is_text
+from vloop_otel.monitor.transfer.importing.values import NOTHING, each_distinct, is_text, tidy
+from vloop_otel.reasons.describe import describe
 from vloop_otel.reasons.scrub import scrub
 
+CAUSE_FIELDS = ("reason", "fingerprint", "template", "signature")
 _SPENT = ("usd", "input_tokens", "output_tokens")
 CHECK_FIELDS = (
     *("stage", "verdict", "candidate", "candidate_sha", "verifier", "advisory", "required_passes", "error"),
     *("model", *_SPENT, "duration_s", "score", "stale", *CAUSE_FIELDS),
 )
-_OF_THE_RUN = ("v", "loop", "run_id", "started_at", "attempt", "service", "trace_id")
+_SCOPED = {scope: [each.name for each in DIMENSIONS if each.scope == scope] for scope in ("process", "run", "generate")}
+_OF_EVERY_EVENT = ("v", "loop", "run_id", "started_at", "attempt", "trace_id", "process", *_SCOPED["process"])
+_OF_THE_END = ("outcome", "returned_rejected", "task", *_SCOPED["run"])
 _MOST_CANDIDATES = 10_000
+_REMEMBERED_CHARS = 32 * 2**20
+
+
+class Causes:
+    """Gives rejections their fingerprints, working each distinct reason out once."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, Event] = {}
+        self._size = 0
+
+    def of(self, reason: str) -> Event:
+        if reason not in self._known:
+            if self._size > _REMEMBERED_CHARS:
+                self._known, self._size = {}, 0
+            text = tidy(reason)
+            self._known[reason] = describe("" if text.casefold() in NOTHING else text)
+            self._size += len(reason) + 500
+        return self._known[reason]
+
+    def columns(self, given: dict[str, pa.Array], rejected: pa.Array) -> dict[str, pa.Array]:
+        """The cause of each rejected row. An export's own fingerprints stand, since its reasons were cut."""
+        texts = each_distinct(given["reason"], str, pa.large_string()).values if "reason" in given else pa.scalar("")
+        encoded = pc.dictionary_encode(pc.if_else(rejected, pc.coalesce(texts, ""), None))
+        causes = [self.of(text) for text in encoded.dictionary.to_pylist()]
+        found = {field: pa.array([cause.get(field, "") for cause in causes], pa.string()) for field in CAUSE_FIELDS}
+        columns = {field: pa.DictionaryArray.from_arrays(encoded.indices, found[field]) for field in CAUSE_FIELDS}
+        if "fingerprint" in given:
+            # As with a verdict's code, a fingerprint that comes alone is its own template.
+            template = each_distinct(given.get("template", given["fingerprint"]), scrub, pa.string()).values
+            signature = pc.coalesce(
+                given.get("signature", pa.scalar(None, pa.string())), columns["signature"].cast(pa.string())
+            )
+            own = pc.and_(rejected, pc.is_valid(given["fingerprint"]))
+            for field, values in {
+                "fingerprint": given["fingerprint"],
+                "template": template,
+                "signature": signature,
+            }.items():
+                columns[field] = pc.if_else(own, values, columns[field].cast(pa.string()))
+        return columns
 
 
 def with_checks(columns: dict[str, pa.Array], accepted: pa.Array, causes: Causes) -> pa.Array:
@@ -60,8 +105,9 @@ def _parse(text: str, causes: Causes) -> list[dict[str, Any]]:
             check["kind"] = "usage"
         elif "verdict" not in check:
             raise ValueError("a check has no verdict")
-        if min(check.get("usd", 0), check.get("duration_s", 0)) < 0:
-            raise ValueError("a check's usd or duration_s is negative")
+        for name, (least, most) in MEASURES.items():
+            if not least <= check.get(name, 0) <= most:
+                raise ValueError(f"a check's {name} is not from {least:,} to {most:,}")
         if "fingerprint" in check or check.get("verdict") != "rejected":
             check |= {name: scrub(check[name]) for name in ("reason", "template") if name in check}
         else:
@@ -97,7 +143,7 @@ def _take_out(row: dict[str, Any], checks: list[dict[str, Any]], accepted: bool)
 
 def further_events(row: dict[str, Any]) -> Iterator[Event]:
     """A row's checks, a sibling for each candidate after its first, and its run's end. Times keep their order."""
-    run = {name: row[name] for name in _OF_THE_RUN if row.get(name) is not None}
+    run = {name: row[name] for name in _OF_EVERY_EVENT if row.get(name) is not None}
     checks = orjson.loads(row.get("checks") or "[]")
     ids: dict[str, str] = {}
     for check in checks:
@@ -107,14 +153,14 @@ def further_events(row: dict[str, Any]) -> Iterator[Event]:
     siblings = [_candidate_id(row, n) for n in range(1, row["candidates"])] if row.get("checks") else []
     events: list[dict[str, Any]] = [
         {"kind": "generate", "id": id, "candidate": id, "sibling": True, "candidate_sha": shas.get(id)}
-        | {"model": row.get("model")}
+        | {name: row.get(name) for name in _SCOPED["generate"]}
         for id in siblings
     ]
     events += ({"kind": "check", "id": f"{row['id']}-check-{n}"} | check for n, check in enumerate(checks, 1))
     for n, event in enumerate(events, 1):
         yield cast(Event, run | event | {"ts": row["ts"] + n})
     # Every row writes the same id, and the store keeps that of the highest attempt.
-    end = {name: row.get(name) for name in ("outcome", "returned_rejected", "task", "version", "variant")}
+    end = {name: row.get(name) for name in _OF_THE_END}
     returned = bool(row.get("returned_rejected")) or row["outcome"] in ("accepted", "unverified")
     yield cast(Event, run | end | {"kind": "end", "id": "row-end", "ts": row["ts"], "returned": returned})
 

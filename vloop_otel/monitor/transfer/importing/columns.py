@@ -5,20 +5,22 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.transfer.importing.ledger import shown
-from vloop_otel.monitor.transfer.importing.options import ImportOptions
 
 DEFAULT_STAGE = "verify"
 REQUIRED = ("run_id", "loop", "attempt", "accepted")
+NAMES = (*DIMENSION_NAMES, "task", "stage", "candidate_sha", "trace_id")  # stored as the text that they are
+MEASURES = ("cost_usd", "input_tokens", "output_tokens", "duration_s", "max_attempts")
 # Ours are prefixed, since logs have a `template` or an `outcome` of their own that means something else.
 FIELDS = (
-    *REQUIRED,
-    *("reason", "ts", "model", "task", "version", "variant", "stage", "candidate_sha"),
-    *("cost_usd", "input_tokens", "output_tokens", "duration_s", "max_attempts", "service", "trace_id", "correct"),
+    *(*REQUIRED, "reason", "ts", *NAMES, *MEASURES, "correct"),
     *("vloop_fingerprint", "vloop_template", "vloop_signature", "vloop_started_at"),
     *("vloop_outcome", "vloop_returned_rejected", "vloop_candidates", "vloop_checks"),
 )
+# What a field is called in an event.
+EVENT_NAME = {field: field.removeprefix("vloop_") for field in FIELDS} | {"cost_usd": "usd", "accepted": "verdict"}
 _SYNONYMS = {
     "ts": "timestamp",
     "input_tokens": "prompt_tokens",
@@ -85,18 +87,18 @@ def one_each(file: str, found: Mapping[str, list[str]]) -> dict[str, str]:
     return {field: names[0] for field, names in found.items()}
 
 
-def holds_only_labels(fields: Collection[str]) -> bool:
-    return "correct" in fields and "accepted" not in fields and "attempt" not in fields
+def required(fields: Collection[str]) -> Sequence[str]:
+    """What every row needs in a file of these fields, which may hold labels alone."""
+    return ["run_id"] if "correct" in fields and "accepted" not in fields and "attempt" not in fields else REQUIRED
 
 
-def require(where: str, fields: Collection[str], names: Collection[str], options: ImportOptions) -> None:
+def require(where: str, fields: Collection[str], names: Collection[str], mapping: Mapping[str, str]) -> None:
     """Refuse a file that lacks a column altogether."""
     has = f"The columns are {listed(names)}." if names else "It has no columns."
-    for field, column in options.mapping.items():
+    for field, column in mapping.items():
         if column and field not in fields:
             raise InputError(f"{where}: --map {field}={column} names a column that is not there. {has}")
-    needed = ["run_id"] if holds_only_labels(fields) else REQUIRED
-    if missing := [field for field in needed if field not in fields and not (field == "loop" and options.loop)]:
+    if missing := [field for field in required(fields) if field not in fields]:
         near = difflib.get_close_matches(missing[0], [name for name in names if name not in fields], 1)
         raise InputError(
             f"{where}: no column for {', '.join(missing)}. {has}\n"

@@ -31,7 +31,7 @@ class Ledger:
     def reject(self, rows: int, explain: Callable[[int], str]) -> None:
         """Stop at the first of some bad rows, or count them all. `explain(n)` gives the place and cause of the nth."""
         if rows and not self.skip_bad:
-            raise InputError(f"{explain(0)}\nNothing was stored. Mend the row, or add --skip-bad to take the rest.")
+            raise InputError(f"{explain(0)}\nNothing was stored. Fix the row, or add --skip-bad to take the rest.")
         self.skipped += rows
         self.examples += map(explain, range(min(rows, EXAMPLES - len(self.examples))))
 

@@ -1,233 +1,221 @@
-"""Reads JSON Lines, a JSON array of any size, and an object that holds the rows."""
+"""Reads JSON Lines. Other JSON, such as an array of any size, is first written out again with a row a line."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from typing import IO, Any, Self, TextIO
 
 import orjson
-import pyarrow as pa
+import rapidjson
 
 from vloop_otel.model.errors import InputError
-from vloop_otel.monitor.transfer.importing.columns import listed, match
+from vloop_otel.monitor.transfer.importing.columns import NAMES, listed, match
 from vloop_otel.monitor.transfer.importing.source import BATCH_CHARS, BATCH_ROWS, MAX_ROW_CHARS, Batch, Source
 from vloop_otel.monitor.transfer.importing.values import column_of
 
 # What people leave around JSON values: comments, code fences, commas, and the marks of joined files.
 FILLER = re.compile(r"(?:[\s,\ufeff\x1a\x1e]++|(?://|#|```)[^\r\n]*+|/\*.*?\*/)*+", re.DOTALL)
-_MOST_NAMES = 1000
-_TOO_DEEP = "it is nested deeper than the limit of about 1,000 levels."
 _LINES_NAME = re.compile(r"\.(?:ndjson|jsonl)(?:\.gz)?$", re.IGNORECASE)
-_ROWS_START = re.compile(r"\[\s*(?:\{|\Z)")
-_LENIENT = json.JSONDecoder(strict=False)
-
-_Found = tuple[int, int, Any]  # a line, the characters read, and the row or why there is none
+# Half a surrogate pair, which Python and JavaScript write and rapidjson refuses.
+_HALF_PAIR = re.compile(r"\\u(?<!\\\\u)(?:d[89ab]..(?=[^\\]|\\[^u])|(?<=.{8})(?<!\\ud[89ab]..\\u)d[c-f]..)")
+_EXACT = rapidjson.NM_DECIMAL | rapidjson.NM_NAN  # a Decimal keeps the version 1.10 apart from 1.1
+_LENIENT = rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
+_MOST_NAMES = 1000
 
 
 class _Unreadable(str):
-    """Why a row could not be read."""
+    """In place of a row: why it could not be read."""
 
 
-class _TooLongError(InputError):
-    pass
+def read_json(source: Source, text: TextIO, head: str) -> Iterator[Batch]:
+    """`head` is the start of `text`, without filler."""
+    if _has_a_row_a_line(source, head):
+        yield from _batches(source, enumerate(source.lines(text), 1))
+        return
+    source.rows_share_lines = True
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as copy:
+        _Document(source, text, copy, head.startswith("[")).rewrite()
+        copy.seek(0)
+        yield from _batches(source, ((int(line), row) for line, row in (entry.split(" ", 1) for entry in copy)))
 
 
-def read_json(source: Source, content: str, text: Iterator[str]) -> Iterator[Batch]:
-    """`content` is the start of `text`, without filler."""
-    found = _by_line(source, text) if _has_a_row_a_line(source, content) else _Document(source, text).rows()
-    rows: list[Any] = []
-    lines: list[int] = []
-    total = 0
-    for line, size, row in found:
-        rows.append(row)
-        lines.append(line)
-        total += size
-        if len(rows) >= BATCH_ROWS or total >= BATCH_CHARS:
-            yield _batch(source, rows, lines)
-            rows, lines, total = [], [], 0
-    if rows:
-        yield _batch(source, rows, lines)
-
-
-def _has_a_row_a_line(source: Source, content: str) -> bool:
-    first, *others = re.split(r"[\r\n]+", content, maxsplit=2)
+def _has_a_row_a_line(source: Source, head: str) -> bool:
+    first, *others = re.split(r"[\r\n]+", head, maxsplit=2)
     if first.startswith("["):
         return False
-    row = _parse(first)
-    if isinstance(row, _Unreadable):
-        if not others or first.rstrip().endswith(("[", "{")):
-            return False
-        return bool(_LINES_NAME.search(source.name)) or isinstance(_parse(others[0]), dict)
-    return _held_rows(source, row) is None
+    if not isinstance(row := _parse_exactly(first), _Unreadable):
+        return _held_rows(row, source.options.mapping) is None
+    if not others or first.rstrip().endswith(("[", "{")):
+        return False
+    return bool(_LINES_NAME.search(source.name)) or isinstance(_parse_exactly(others[0]), dict)
 
 
-def _by_line(source: Source, text: Iterable[str]) -> Iterator[_Found]:
-    for number, line in enumerate(source.lines(text), 1):
+def _batches(source: Source, lines: Iterable[tuple[int, str]]) -> Iterator[Batch]:
+    rows, numbers, texts, size = [], [], [], 0
+    for number, text in lines:
         try:
-            yield number, len(line), orjson.loads(line)
+            rows.append(orjson.loads(text))
         except orjson.JSONDecodeError:
-            if not FILLER.fullmatch(line):
-                yield number, len(line), _parse(line)
+            if FILLER.fullmatch(text):
+                continue
+            rows.append(_parse_exactly(text))
+        numbers.append(number)
+        texts.append(text)
+        size += len(text)
+        if len(rows) >= BATCH_ROWS or size >= BATCH_CHARS:
+            yield _batch(source, rows, numbers, texts)
+            rows, numbers, texts, size = [], [], [], 0
+    if rows:
+        yield _batch(source, rows, numbers, texts)
 
 
-def _parse(line: str) -> Any:
-    """One value, with what Python's own writer allows (NaN, half a surrogate pair) and filler around it."""
+def _parse_exactly(line: str) -> Any:
+    """Slower than orjson, but it keeps the digits of numbers, and takes what Python or a person may write."""
+    line = line.strip(" \t\r\n,\ufeff\x1a\x1e")
+    with suppress(ValueError, ArithmeticError, RecursionError):  # only this one allows a raw tab in text
+        return json.loads(line, strict=False, parse_float=Decimal)
     try:
-        value, end = _decode(line, _skip(line, 0))
-    except json.JSONDecodeError as error:
-        return _Unreadable(_invalid(error))
-    if FILLER.fullmatch(line, end):
+        return rapidjson.loads(line, number_mode=_EXACT, parse_mode=_LENIENT)
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        return _Unreadable(_cause(error, cut=not line.endswith("}")))
+
+
+def _cause(error: Exception, *, cut: bool) -> str:
+    if isinstance(error, RecursionError):
+        return "it is nested deeper than the limit of about 1,000 levels."
+    return f"it is not valid JSON{': it ends too soon, so it may be cut short' * cut}. {error}"
+
+
+def _batch(source: Source, rows: list[Any], lines: list[int], texts: list[str]) -> Batch:
+    batch = Batch({}, lines)
+    for at in [at for at, row in enumerate(rows) if type(row) is not dict]:
+        batch.broken[at] = rows[at] if isinstance(rows[at], _Unreadable) else "it is not a JSON object."
+        rows[at] = {}
+    names = _names(rows, source.options.mapping)
+    if len(source.names) < _MOST_NAMES:
+        source.names.update(dict.fromkeys(names[:_MOST_NAMES]))
+    for field, spellings in match(names, source.options.mapping).items():
+        source.used.update(spellings, (name.partition(".")[0] for name in spellings))
+        values = _values(rows, field, spellings, batch)
+        if field in ("run_id", "loop", *NAMES) and {float, Decimal} & set(map(type, values)):
+            # An identifier stays as it is written, even if that is as a number.
+            batch.as_floats[field] = column_of(values)
+            exact = [_parse_exactly(texts[at]) if type(values[at]) is float else row for at, row in enumerate(rows)]
+            values = [str(v) if type(v) is Decimal else v for v in _values(exact, field, spellings, batch)]
+        batch.columns[field] = column_of(values)
+    return batch
+
+
+def _values(rows: list[dict[str, Any]], field: str, spellings: list[str], batch: Batch) -> list[Any]:
+    values, *others = (
+        [_dig(row, name) for row in rows] if "." in name else [row.get(name) for row in rows] for name in spellings
+    )
+    for at, value in ((at, value) for other in others for at, value in enumerate(other) if value is not None):
+        if values[at] not in (None, value):
+            batch.broken[at] = f"{listed(spellings)} could each be {field}. Choose with --map {field}=KEY."
+        values[at] = value
+    return values
+
+
+class _Document(rapidjson.Decoder):
+    """Writes each row to `copy`, after its line number. The parser calls `read` and the `start_` and `end_` hooks."""
+
+    def __new__(cls, *_: object) -> Self:
+        return super().__new__(cls, number_mode=_EXACT, parse_mode=_LENIENT)  # type: ignore[return-value]
+
+    def __init__(self, source: Source, text: TextIO, copy: IO[str], is_array: bool) -> None:
+        self._source, self._text, self._copy, self._is_array = source, text, copy, is_array
+        self._open: list[tuple[dict[str, Any], int]] = []  # the objects that have begun, with their lines
+        self._key = ""  # of the rows in `{"attempts": [...]}`
+        self._line, self._size, self._chunk, self._ended = 0, 0, "\n", False
+
+    def rewrite(self) -> None:
+        while self._chunk:  # one value may follow another
+            self._key, self._ended, self._size = "", False, 0
+            try:
+                value = self(self)  # type: ignore[arg-type]
+            except (ValueError, ArithmeticError, RecursionError) as error:
+                if "document is empty" in str(error) and not self._chunk:
+                    return
+                raise InputError(
+                    f"{self._source.name}, line {self._line}: {_cause(error, cut=not self._chunk)}\nNothing was "
+                    "stored. Fix it there: --skip-bad cannot step over broken JSON, unless it is JSON Lines."
+                ) from None
+            held = value[self._key] if self._key else _held_rows(value, self._source.options.mapping)
+            for row in [value] if held is None else held:
+                if row is not ...:
+                    self._write(row, self._start if held is None else 0)
+
+    def read(self, size: int) -> str:
+        """At most a line, so that the place of each row and fault is known."""
+        if self._ended:
+            return ""
+        new_line, self._chunk = self._chunk[-1:] in "\r\n", self._text.readline(size)
+        self._line += bool(new_line and self._chunk)
+        self._size += len(self._chunk)
+        if self._size > MAX_ROW_CHARS:
+            raise self._source.too_long(self._line)
+        if new_line and self._chunk.startswith(("```", "#", "\x1a")):
+            return "\n"
+        return _HALF_PAIR.sub("?", self._chunk.lstrip("\ufeff") if new_line else self._chunk)
+
+    def start_object(self) -> dict[str, Any]:
+        self._open.append(({}, self._line))
+        return self._open[-1][0]
+
+    def end_object(self, value: dict[str, Any]) -> Any:
+        """Moves a row to the copy, and leaves `...` in its place."""
+        _, self._start = self._open.pop()
+        if not self._open if self._is_array else len(self._open) == 1 and self._is_listed_row(value):
+            self._write(value, self._start)
+            return ...
+        self._ended = not self._open
         return value
-    return _Unreadable(f"more follows the JSON value, at column {end + 1}. Write one object a line.")
+
+    def end_array(self, value: list[Any]) -> list[Any]:
+        self._ended = not self._open
+        return value
+
+    def _is_listed_row(self, value: dict[str, Any]) -> bool:
+        outer, mapping = self._open[0][0], self._source.options.mapping
+        key = next(reversed(outer))
+        if key != self._key and type(outer[key]) is list and _id_key(value, mapping) and not _id_key(outer, mapping):
+            if self._key:
+                both = listed([self._key, key])
+                raise InputError(f"{self._source.name} holds several lists of rows: {both}. Save each on its own.")
+            self._key = key
+        return key == self._key
+
+    def _write(self, row: Any, line: int) -> None:
+        self._copy.write(f"{line} {rapidjson.dumps(row, number_mode=_EXACT)}\n")
+        self._size = 0
 
 
-def _skip(text: str, at: int) -> int:
-    filler = FILLER.match(text, at)
-    return filler.end() if filler else at
-
-
-def _decode(text: str, at: int) -> tuple[Any, int]:
-    for _ in range(1000):
-        try:
-            return _LENIENT.raw_decode(text, at)
-        except RecursionError:
-            raise json.JSONDecodeError(_TOO_DEEP, text, at) from None
-        except json.JSONDecodeError as error:
-            # A comma before a closing bracket is blanked, which keeps every position.
-            comma = text.rfind(",", at, error.pos + 1)
-            if comma < 0 or comma < error.pos - 200 or not re.match(r",\s*[}\]]", text[comma : error.pos + 200]):
-                raise
-            text = f"{text[:comma]} {text[comma + 1 :]}"
-        except ValueError:
-            raise json.JSONDecodeError("A number has too many digits", text, at) from None
-    raise json.JSONDecodeError("Too many trailing commas", text, at)
-
-
-def _invalid(error: json.JSONDecodeError) -> str:
-    if error.msg == _TOO_DEEP:
-        return _TOO_DEEP
-    if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):
-        return "it is not valid JSON: it ends too soon, so it may be cut short."
-    return f"it is not valid JSON: {error.msg.lower()} at {error.doc[error.pos : error.pos + 20].rstrip()!r}."
-
-
-class _Document:
-    """JSON that is not a row a line, read one value of its outer array at a time."""
-
-    def __init__(self, source: Source, text: Iterator[str]) -> None:
-        self._source, self._pieces = source, text
-        self._text, self._at, self._line = "", 0, 1
-        source.rows_share_lines = True
-
-    def rows(self) -> Iterator[_Found]:
-        while character := self._next_character():
-            if character == "[":
-                yield from self._array()
-                continue
-            line = self._line
-            try:
-                value, size = self._value()
-            except _TooLongError:
-                yield from self._large_object()
-                continue
-            held = _held_rows(self._source, value)
-            yield from [(line, size, value)] if held is None else ((0, size // len(held), row) for row in held)
-
-    def _array(self) -> Iterator[_Found]:
-        self._advance(self._at + 1)
-        while (character := self._next_character()) != "]":
-            if not character:
-                raise self._broken("the array is never closed, so the file may be cut short.")
-            line = self._line
-            value, size = self._value()
-            yield line, size, value
-        self._advance(self._at + 1)
-
-    def _large_object(self) -> Iterator[_Found]:
-        """The rows in the arrays of an object that is too long to be read whole."""
-        line, found = self._line, False
-        if self._next_character() == "{":
-            self._advance(self._at + 1)
-            while (character := self._next_character()) != "}":
-                if character == ":":
-                    self._advance(self._at + 1)
-                elif _ROWS_START.match(self._text, self._at):
-                    found = True
-                    yield from self._array()
-                else:
-                    self._value()
-            self._advance(self._at + 1)
-        if not found:
-            raise self._source.too_long(line)
-
-    def _next_character(self) -> str:
-        while (at := _skip(self._text, self._at)) >= len(self._text) or self._text[at] == "/":
-            if not self._read_more():
-                break
-        self._advance(_skip(self._text, self._at))
-        return self._text[self._at : self._at + 1]
-
-    def _value(self) -> tuple[Any, int]:
-        while True:
-            try:
-                value, end = _decode(self._text, self._at)
-            except json.JSONDecodeError as error:
-                cut = error.pos > len(self._text) - 20 or error.msg.startswith("Unterminated")
-                if cut and self._read_more():
-                    continue
-                self._advance(error.pos)
-                raise self._broken(_invalid(error)) from None
-            size = end - self._at
-            self._advance(end)
-            return value, size
-
-    def _read_more(self) -> bool:
-        """Double what is held, so that a long value is not parsed too many times."""
-        pieces = [self._text[self._at :]]
-        size = held = len(pieces[0])
-        if held > MAX_ROW_CHARS:
-            raise _TooLongError(*self._source.too_long(self._line).args)
-        while size <= min(2 * held, MAX_ROW_CHARS) and (piece := next(self._pieces, None)) is not None:
-            pieces.append(piece)
-            size += len(piece)
-        self._text, self._at = "".join(pieces), 0
-        return size > held
-
-    def _advance(self, to: int) -> None:
-        self._line += self._text.count("\n", self._at, to)
-        self._at = to
-
-    def _broken(self, cause: str) -> InputError:
-        return InputError(
-            f"{self._source.name}, line {self._line}: {cause}\n"
-            "Nothing was stored. Mend it there: --skip-bad cannot step over broken JSON, unless it is JSON Lines."
-        )
-
-
-def _held_rows(source: Source, value: Any) -> list[Any] | None:
-    """The rows of an object that is no row itself: `{"attempts": [...]}`, or columns as pandas writes them."""
+def _held_rows(value: Any, mapping: Mapping[str, str]) -> list[Any] | None:
+    """The rows of a value that is no row itself: a list, `{"attempts": [...]}`, or columns as pandas writes them."""
     if not isinstance(value, dict):
-        return None
-    mapping = source.options.mapping
-    if names := match(_names([value], mapping.values()), mapping).get("run_id"):
-        ids = _dig(value, names[0])
-        if isinstance(ids, dict) and all(isinstance(column, dict) for column in value.values()):
-            return [{name: column.get(key) for name, column in value.items()} for key in ids]
-        if isinstance(ids, list) and all(isinstance(c, list) and len(c) == len(ids) for c in value.values()):
-            return [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)]
-        return None
-    lists = {name: rows for name, rows in value.items() if rows and isinstance(rows, list) and type(rows[0]) is dict}
-    if len(lists) > 1:
-        lists = {n: rows for n, rows in lists.items() if "run_id" in match(_names(rows[:1], mapping.values()), mapping)}
-    if len(lists) > 1:
-        raise InputError(f"{source.name} holds several lists of rows: {listed(lists)}. Save each in a file of its own.")
-    return next(iter(lists.values()), None)
+        return value if isinstance(value, list) else None
+    if not (key := _id_key(value, mapping)):
+        return next((rows for rows in value.values() if rows and type(rows) is list and type(rows[0]) is dict), None)
+    ids = _dig(value, key)
+    if isinstance(ids, dict) and all(isinstance(column, dict) for column in value.values()):
+        return [{name: column.get(index) for name, column in value.items()} for index in ids]
+    if isinstance(ids, list) and all(type(column) is list and len(column) == len(ids) for column in value.values()):
+        return [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)]
+    return None
 
 
-def _names(rows: list[dict[str, Any]], mapped: Iterable[str]) -> list[str]:
+def _id_key(row: dict[str, Any], mapping: Mapping[str, str]) -> str:
+    return match(_names([row], mapping), mapping).get("run_id", [""])[0]
+
+
+def _names(rows: list[dict[str, Any]], mapping: Mapping[str, str]) -> list[str]:
     """The keys of these rows, and the mapped paths such as `usage.input` that lead somewhere in them."""
     keys = set().union(*rows)
-    paths = [path for path in mapped if path not in keys and any(_dig(row, path) is not None for row in rows)]
+    paths = [path for path in mapping.values() if path not in keys and any(_dig(row, path) is not None for row in rows)]
     return [*rows[0], *sorted(keys - rows[0].keys()), *paths]
 
 
@@ -237,25 +225,3 @@ def _dig(row: Any, path: str) -> Any:
     for key in path.split("."):
         row = row.get(key) if isinstance(row, dict) else None
     return row
-
-
-def _batch(source: Source, rows: list[Any], lines: list[int]) -> Batch:
-    broken = {}
-    for index in [index for index, row in enumerate(rows) if type(row) is not dict]:
-        broken[index] = rows[index] if isinstance(rows[index], _Unreadable) else "it is not a JSON object."
-        rows[index] = {}
-    names = _names(rows, source.options.mapping.values())
-    if len(source.names) < _MOST_NAMES:
-        source.names.update(dict.fromkeys(names[:_MOST_NAMES]))
-    columns: dict[str, pa.Array] = {}
-    for field, spellings in match(names, source.options.mapping).items():
-        source.used.update(spellings, (name.partition(".")[0] for name in spellings))
-        values, *others = (
-            [_dig(row, name) for row in rows] if "." in name else [row.get(name) for row in rows] for name in spellings
-        )
-        for index, value in ((i, v) for other in others for i, v in enumerate(other) if v is not None):
-            if values[index] not in (None, value):
-                broken[index] = f"{listed(spellings)} could each be {field}. Choose with --map {field}=KEY."
-            values[index] = value
-        columns[field] = column_of(values)
-    return Batch(columns, lines, broken)

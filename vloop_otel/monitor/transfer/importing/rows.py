@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,36 +12,15 @@ import pyarrow.compute as pc
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.events import OUTCOMES
 from vloop_otel.monitor.transfer.importing import values
-from vloop_otel.monitor.transfer.importing.causes import Causes
-from vloop_otel.monitor.transfer.importing.checks import with_checks
-from vloop_otel.monitor.transfer.importing.columns import DEFAULT_STAGE, REQUIRED, holds_only_labels, listed, require
-from vloop_otel.monitor.transfer.importing.conventions import AmbiguousError, Convention
+from vloop_otel.monitor.transfer.importing.checks import Causes, with_checks
+from vloop_otel.monitor.transfer.importing.columns import DEFAULT_STAGE, EVENT_NAME, REQUIRED, listed, required
 from vloop_otel.monitor.transfer.importing.formats import batches
 from vloop_otel.monitor.transfer.importing.ledger import Ledger
-from vloop_otel.monitor.transfer.importing.numbers import QUANTITIES, numbers, observe_decimals
 from vloop_otel.monitor.transfer.importing.source import Batch, Source
-from vloop_otel.monitor.transfer.importing.times import Times, observe_dates
-from vloop_otel.monitor.transfer.importing.values import Column
+from vloop_otel.monitor.transfer.importing.times import Times, date_orders
+from vloop_otel.monitor.transfer.importing.values import QUANTITIES, AmbiguousError, Column, Convention
 
-_GIVEN_CAUSE: tuple[str, ...] = ("fingerprint", "template", "signature")
 _Fault = tuple[str, pa.Array]  # a field, and a cause for each row that is bad in it
-
-
-def _dates(batch: Batch, convention: Convention) -> None:
-    if "ts" in batch.columns:
-        observe_dates(batch.columns["ts"], convention)
-
-
-def _decimals(batch: Batch, convention: Convention) -> None:
-    for field in QUANTITIES.keys() & batch.columns.keys():
-        observe_decimals(batch.columns[field], convention)
-
-
-def _outcome(value: str | float) -> str | None:
-    word = values.typed(str(value)).casefold()
-    if word and word not in OUTCOMES:
-        raise ValueError(f"is not one of {', '.join(OUTCOMES)}.")
-    return word or None
 
 
 class Rows:
@@ -50,71 +28,52 @@ class Rows:
 
     def __init__(self, source: Source, causes: Causes) -> None:
         self._source, self._causes, self._options = source, causes, source.options
-        self._order = Convention(self._options.date_order, partial(self._look_ahead, _dates))
-        self._decimal = Convention(self._options.decimal, partial(self._look_ahead, _decimals))
-        self._times = Times(self._order, self._options.timezone, lambda text: self._note(f": {text}"))
-        self._fields: set[str] = set()
-        self._count = 0
-
-    def __iter__(self) -> Iterator[pa.Table]:
-        source = self._source
-        for batch in batches(source):
-            batch.columns = {field: _decoded(column) for field, column in batch.columns.items()}
-            self._fields |= batch.columns.keys()
-            if not self._count and (batch.lines is None or len(batch.broken) < len(batch.lines)):
-                # JSON may have an optional key on later rows only, so a mapped one is missed at the end.
-                needed = {field: name for field, name in self._options.mapping.items() if field in REQUIRED}
-                first = source.place(batch.lines[0], 1) if batch.lines else source.name
-                require(first, self._fields, source.names, replace(self._options, mapping=needed))
-            _dates(batch, self._order)
-            _decimals(batch, self._decimal)
-            for convention, what in ((self._order, "--date-order"), (self._decimal, "--decimal")):
-                if convention.contradicted:
-                    raise InputError(f"{source.name} changes how it writes dates or numbers. Split it, or add {what}.")
-            yield self._table(batch)
-        if not self._count:
-            self._note(" has no rows.")
-        elif self._fields:
-            require(source.name, self._fields, source.names, self._options)
-        if ignored := [name for name in source.names if name not in source.used]:
-            self._note(f": ignored {listed(ignored)}. To use such a column, add --map FIELD=COLUMN.")
-
-    def _note(self, text: str) -> None:
-        self._source.ledger.note(self._source.name + text)
-
-    def _look_ahead(self, observe: Callable[[Batch, Convention], None], convention: Convention) -> None:
-        for batch in batches(replace(self._source, ledger=Ledger(), names={}, used=set())):
-            observe(batch, convention)
-            if convention.settled:
-                return
-
-    def _convert(self, field: str, column: pa.Array) -> Column:
-        if field in QUANTITIES:
-            return numbers(column, QUANTITIES[field], self._decimal, self._source.separator)
-        converters: dict[str, Callable[[pa.Array], Column]] = {
-            "run_id": partial(values.ids, numbered=True),
-            "loop": partial(values.ids, numbered=False),
+        again = replace(source, ledger=Ledger(), names={}, used=set())
+        self._order = Convention(self._options.date_order, date_orders, batches(again))
+        self._decimal = Convention(self._options.decimal, values.decimal_marks, batches(again))
+        times = Times(self._order, self._options.timezone, source.note)
+        self._converters: dict[str, Callable[[pa.Array], Column]] = {
+            **dict.fromkeys(("run_id", "loop"), values.ids),
             **dict.fromkeys(("accepted", "correct", "vloop_returned_rejected"), values.flags),
-            **dict.fromkeys(("ts", "vloop_started_at"), self._times.read),
+            **dict.fromkeys(("ts", "vloop_started_at"), times.read),
             **dict.fromkeys(("reason", "vloop_checks"), Column),
             "candidate_sha": values.hashes,
             "vloop_template": lambda texts: values.each_distinct(texts, lambda text: str(text) or None, pa.string()),
             "vloop_outcome": lambda words: values.each_distinct(words, _outcome, pa.string()),
         }
-        return converters.get(field, values.names)(column)
+        self._fields: set[str] = set()
+        self._count = 0
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        source, mapping = self._source, self._options.mapping
+        for batch in batches(source):
+            self._fields |= batch.columns.keys()
+            if not self._count and (batch.lines is None or len(batch.broken) < len(batch.lines)):
+                # JSON may have an optional key on later rows only, so a mapped one is missed at the end.
+                needed = {field: name for field, name in mapping.items() if field in REQUIRED}
+                source.require(source.place(batch.lines[0], 1) if batch.lines else source.name, self._fields, needed)
+            for convention, option in ((self._order, "--date-order"), (self._decimal, "--decimal")):
+                if not convention.observe(batch):
+                    raise InputError(
+                        f"{source.name} changes how it writes dates or numbers. Split it, or add {option}."
+                    )
+            yield self._table(batch)
+        if not self._count:
+            source.ledger.note(f"{source.name} has no rows.")
+        elif self._fields:
+            source.require(source.name, self._fields, mapping)
+        if ignored := [name for name in source.names if name not in source.used]:
+            source.note(f"ignored {listed(ignored)}. To use such a column, add --map FIELD=COLUMN.")
 
     def _table(self, batch: Batch) -> pa.Table:
         size = len(batch.lines or next(iter(batch.columns.values())))
-        lines = np.array(batch.lines or np.zeros(size), np.int64)
-        rows = np.arange(size) + self._count + 1
+        lines, rows = np.array(batch.lines or np.zeros(size), np.int64), np.arange(size) + self._count + 1
         self._count += size
-        only_labels = holds_only_labels(self._fields)
-        needed = ["run_id"] if only_labels else [f for f in REQUIRED if f != "loop" or not self._options.loop]
+        needed = [field for field in required(self._fields) if field != "loop" or not self._options.loop]
 
-        faults: list[_Fault] = []
+        columns, faults = {}, []
         if batch.broken:
             faults.append(("", pa.array([batch.broken.get(index) for index in range(size)], pa.string())))
-        columns = {}
         for field, raw in (dict.fromkeys(needed, pa.nulls(size, pa.string())) | batch.columns).items():
             if raw.null_count == size and field not in needed:
                 continue
@@ -123,74 +82,75 @@ class Rows:
             except AmbiguousError as error:
                 place = self._source.place(lines[error.index], rows[error.index])
                 raise InputError(f"{place}, field {field}: {error}\nNothing was stored.") from None
-            columns[field.removeprefix("vloop_")] = column.values
+            columns[EVENT_NAME[field]] = column.values
             if column.causes is not None:
                 faults.append((field, column.causes))
             if field in needed and column.values.null_count:
                 faults.append((field, _where(pc.is_null(column.values), "it is missing or empty.")))
-        self._identify(columns, size)
-        if only_labels:
-            columns = {name: columns[name] for name in ("loop", "run_id", "correct", "ts") if name in columns}
-        else:
+        faults += self._identify(columns, batch, size)
+        if "attempt" in needed:
             faults += self._as_attempts(columns, size)
 
         table = pa.table({**columns, "line": lines, "row": rows})
-        if not faults:
-            return table
-        bad = np.logical_or.reduce([pc.is_valid(causes).to_numpy(zero_copy_only=False) for _, causes in faults])
-        indices = np.flatnonzero(bad)
+        bad = np.flatnonzero(np.logical_or.reduce([np.asarray(pc.is_valid(causes)) for _, causes in faults]))
 
         def explain(nth: int) -> str:
-            at = indices[nth]
+            at = bad[nth]
             field, cause = next((field, causes[at].as_py()) for field, causes in faults if causes[at].is_valid)
             return f"{self._source.place(lines[at], rows[at])}{f', field {field}' * bool(field)}: {cause}"
 
-        self._source.ledger.reject(len(indices), explain)
-        return table.filter(pa.array(~bad))
+        self._source.ledger.reject(len(bad), explain)
+        return table.take(np.delete(np.arange(size), bad)) if len(bad) else table
 
-    def _identify(self, columns: dict[str, pa.Array], size: int) -> None:
-        """Apply --loop and --id-prefix."""
-        own = columns["loop"].fill_null("") if "loop" in columns else pa.repeat("", size)
+    def _convert(self, field: str, column: pa.Array) -> Column:
+        if field in QUANTITIES:
+            return values.numbers(column, QUANTITIES[field], self._decimal, self._source.separator)
+        return self._converters.get(field, values.names)(column)
+
+    def _identify(self, columns: dict[str, pa.Array], batch: Batch, size: int) -> list[_Fault]:
+        """Apply --loop and --id-prefix. `old_id` is what release 0.1 made of an id, where it took it for a number."""
+        ids, own = columns["run_id"], columns.get("loop", pa.nulls(size, pa.string())).fill_null("")
+        old = values.ids(batch.as_floats["run_id"]).values if "run_id" in batch.as_floats else ids
+        if old is not ids or pc.any(pc.ends_with(ids, ".0")).as_py():
+            columns["old_id"] = pc.coalesce(pc.replace_substring_regex(old, r"^(\d+)\.0$", r"\1"), ids)
         if self._options.id_prefix:
             name = re.sub(r"(\.\w+)?(\.gz)?$", "", Path(self._source.name).name, count=1)
-            parts = [
-                own if part == "{loop}" else name if part == "{file}" else part
-                for part in re.split(r"(\{loop\}|\{file\})", self._options.id_prefix)
-            ]
-            columns["run_id"] = pc.binary_join_element_wise(*parts, columns["run_id"], "")
+            parts = re.split(r"(\{loop\}|\{file\})", self._options.id_prefix)
+            prefix = [own if part == "{loop}" else name if part == "{file}" else part for part in parts]
+            for column in {"run_id", "old_id"} & columns.keys():
+                columns[column] = pc.binary_join_element_wise(*prefix, columns[column], "")
         if self._options.loop and "loop" in columns:
             columns["own_loop"] = own
         columns["loop"] = pa.repeat(self._options.loop, size) if self._options.loop else own
+        if "loop" not in batch.as_floats:
+            return []
+        unsure = pc.not_equal(own, values.ids(batch.as_floats["loop"]).values)
+        return [("loop", _where(unsure, "it is a number that has several spellings. Write it in quotes."))]
 
     def _as_attempts(self, columns: dict[str, pa.Array], size: int) -> list[_Fault]:
         faults: list[_Fault] = []
-        accepted = columns.pop("accepted").fill_null(False)
+        accepted = columns["verdict"].fill_null(False)
         if self._options.zero_based:
             columns["attempt"] = pc.add(columns["attempt"], 1)
-        if "cost_usd" in columns:
-            columns["usd"] = columns.pop("cost_usd")
         if "correct" in columns:
             columns["correct"] = pc.if_else(accepted, columns["correct"], None)
-        columns["verdict"] = pa.DictionaryArray.from_arrays(accepted.cast(pa.int8()), ["rejected", "accepted"])
-        if "stage" in columns:
-            columns["stage"] = columns["stage"].fill_null(DEFAULT_STAGE)
-        else:
-            columns["stage"] = pa.DictionaryArray.from_arrays(np.zeros(size, np.int8), [DEFAULT_STAGE])
-        given = {field: columns.pop(field) for field in _GIVEN_CAUSE if field in columns}
-        columns |= self._causes.columns(columns.get("reason", pa.nulls(size, pa.string())), pc.invert(accepted), given)
+        columns["verdict"] = pc.if_else(accepted, "accepted", "rejected")
+        columns["stage"] = columns.get("stage", pa.nulls(size, pa.string())).fill_null(DEFAULT_STAGE)
+        columns |= self._causes.columns(columns, pc.invert(accepted))
 
         too_low = pc.equal(columns["attempt"], 0)
         if "checks" in columns:
             faults.append(("vloop_checks", with_checks(columns, accepted, self._causes)))
             too_low = pc.and_(too_low, pc.is_null(columns["checks"]))  # a run that ended before its first attempt
-        if pc.any(too_low).as_py():
-            cause = "attempts count from 1. If this file counts from 0, add --zero-based."
-            faults.append(("attempt", _where(too_low, cause)))
-        return faults
+        cause = "attempts count from 1. If this file counts from 0, add --zero-based."
+        return [*faults, ("attempt", _where(too_low, cause))]
 
 
-def _decoded(column: pa.Array) -> pa.Array:
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+def _outcome(value: str | float) -> str | None:
+    word = values.typed(str(value)).casefold()
+    if word and word not in OUTCOMES:
+        raise ValueError(f"is not one of {', '.join(OUTCOMES)}.")
+    return word or None
 
 
 def _where(mask: pa.Array, cause: str) -> pa.Array:

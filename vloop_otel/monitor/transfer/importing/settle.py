@@ -3,35 +3,68 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from vloop_otel.model.events import NULLABLE
 from vloop_otel.model.units import when
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.transfer.importing.columns import EVENT_NAME, MEASURES, NAMES
 from vloop_otel.monitor.transfer.importing.ledger import Ledger, shown
-from vloop_otel.monitor.transfer.importing.runs import Runs, distinct, firsts
-from vloop_otel.monitor.transfer.importing.spool import Numbers, as_numbers
+from vloop_otel.monitor.transfer.importing.spool import (
+    ATTEMPT,
+    RUN,
+    Mask,
+    Numbers,
+    among,
+    column,
+    first_match,
+    numbers_of,
+    with_columns,
+)
+from vloop_otel.monitor.transfer.importing.times import RECENT, SECOND
+from vloop_otel.monitor.transfer.importing.values import each_distinct
 
-NO_TIME = np.iinfo(np.int64).max
-_ATTEMPT_BITS = 20
-_TEXTS = ("verdict", "reason", "model", "task", "version", "variant", "stage", "candidate_sha")
-_COMPARED = (*_TEXTS, "listed", "own_loop", "ts", "usd", "input_tokens", "output_tokens", "duration_s")
-_AS_IN_THE_FILE = {"verdict": "accepted", "usd": "cost_usd", "own_loop": "loop", "listed": "vloop_checks"}
+# The `process` of imported events. Release 0.1 left it empty, and read some ids and times differently.
+PROCESS = "import"
+_NO_TIME = np.iinfo(np.int64).max
+_TEXTS = ("verdict", "reason", *NAMES)
+_NUMBERS = [EVENT_NAME[field] for field in MEASURES]
+# Two rows must agree in all their fields; `correct` is settled with the labels. The store is compared in those
+# that it keeps on the attempt's own event, less the fingerprint, which a later release may work out differently.
+_IN_THE_STORE = (*_TEXTS, "listed", "ts", *_NUMBERS)
+_IN_FILES = ("own_loop", *(name for name in EVENT_NAME.values() if name not in (*ATTEMPT, "correct")))
+_FIELD = {name: field for field, name in EVENT_NAME.items()} | {"own_loop": "loop", "listed": "vloop_checks"}
+_TOLERANCE = {"ts": 10**6, "started_at": 10**6, "usd": 1e-12}  # formats differ in precision
+# Each imported attempt, and one row with attempt -1 for a run that vloop itself recorded.
 _STORED = f"""
-SELECT toString(loop) AS loop, run_id, attempt, startsWith(id, 'row-') AS imported,
+SELECT toString(loop) AS loop, run_id, if(startsWith(id, 'row-'), toInt64(e.attempt), -1) AS attempt,
     toUnixTimestamp64Nano(started_at) AS start, toUnixTimestamp64Nano(e.ts) AS ts,
-    {", ".join(f"toString({name}) AS {name}" for name in _TEXTS)},
-    if(kind = 'attempt', '', signature) AS listed, usd, input_tokens, output_tokens, duration_s
+    {", ".join(f"toString({name}) AS {name}" for name in (*_TEXTS, "process"))},
+    if(kind = 'attempt', '', signature) AS listed, {", ".join(_NUMBERS)}
 FROM events AS e FINAL
-PREWHERE e.loop IN {{loops:Array(String)}} AND $likely
-WHERE kind != 'label' AND (id = concat('row-', toString(attempt)) OR NOT imported)
-LIMIT 1 BY loop, run_id, if(imported, attempt, -1)
+PREWHERE e.loop IN {{loops:Array(String)}} AND $ids
+WHERE kind != 'label' AND (id = concat('row-', toString(e.attempt)) OR NOT startsWith(id, 'row-'))
+LIMIT 1 BY loop, run_id, attempt
+"""
+# A label may name no loop.
+_STORED_BY_FIRST_RELEASE = """
+SELECT DISTINCT arrayJoin([toString(e.loop), '']) AS loop, run_id FROM events AS e
+WHERE startsWith(id, 'row-') AND process = '' AND $ids
 """
 
-Mask = NDArray[np.bool_]
+
+def under_stored_ids(store: Store, part: pa.Table) -> pa.Table:
+    """Release 0.1 stored the run `7.0` as `7`. Rows of such a run keep that id, so that none is stored twice."""
+    if "old_id" not in part.column_names:
+        return with_columns(part, process=pa.repeat(PROCESS, len(part)))
+    old = with_columns(part, run_id=pc.coalesce(part["old_id"], part["run_id"]))
+    found = first_match(old, store.table(_STORED_BY_FIRST_RELEASE.replace("$ids", among(old["run_id"]))), RUN) >= 0
+    ids, process = pc.if_else(found, old["run_id"], part["run_id"]), pc.if_else(found, "", PROCESS)
+    return with_columns(part.drop_columns("old_id"), run_id=ids, process=process)
 
 
 @dataclass
@@ -43,136 +76,127 @@ class Settler:
     horizon: int  # nanoseconds
     price: bool
 
-    def settle(self, part: pa.Table) -> pa.Table:
+    def attempts(self, part: pa.Table) -> pa.Table:
         """The rows to write, with `started_at` null where their run has no time, and `first` its first row.
 
         A row marked `refill` is stored already, but with a cost that was unknown.
         """
-        if "checks" in part.column_names:
-            part = part.append_column(
-                "listed", pc.if_else(pc.is_valid(part["checks"]), part["signature"].cast(pa.string()), None)
-            )
-        runs = Runs(part)
-        slots = runs.of_rows << _ATTEMPT_BITS | as_numbers(part["attempt"])
-        order = np.lexsort((as_numbers(part["order"]), slots))
-        part, slots = part.take(order), slots[order]
-        run = slots >> _ATTEMPT_BITS
+        run = first_match(part, part, RUN)  # a run is known by the index of its first row
+        new, refill = self._without_repeats(part, run), np.zeros(len(part), np.bool_)
+        starts = np.full(len(part), _NO_TIME)
+        for name in ("ts", "started_at"):
+            np.minimum.at(starts, run[new], numbers_of(column(part, name, pa.int64()), _NO_TIME)[new])
 
-        keep = self._without_repeats(part, slots, run)
-        starts = np.full(runs.count, NO_TIME)
-        for name in {"ts", "started_at"} & set(part.column_names):
-            np.minimum.at(starts, run[keep], as_numbers(part[name], NO_TIME)[keep])
-        known, refill = slots[keep], np.zeros(len(part), np.bool_)
-        if loops := sorted(self.stored_loops.intersection(runs.loops)):
-            stored, stored_run = runs.find(self.store.table(_STORED.replace("$likely", runs.likely()), loops=loops))
-            if len(stored):
-                starts[stored_run] = as_numbers(stored["start"])
-                stored_slots = stored_run << _ATTEMPT_BITS | as_numbers(stored["attempt"])
-                new, refill = self._against_stored(part, slots, keep, stored, stored_slots)
-                keep &= new | refill
-                known = distinct(np.concatenate([known, stored_slots]))
+        earlier = np.zeros((2, 0), np.int64)  # the run and number of each stored attempt
+        if loops := sorted(self.stored_loops.intersection(pc.unique(part["loop"]).to_pylist())):
+            stored = self.store.table(_STORED.replace("$ids", among(part["run_id"])), loops=loops)
+            stored_run = first_match(stored, part, RUN)
+            if (ours := stored_run >= 0).any():
+                stored = stored.filter(ours)
+                earlier = np.array([stored_run[ours], numbers_of(stored["attempt"])])
+                starts[earlier[0]] = numbers_of(stored["start"])
+                recorded = new & np.isin(run, earlier[0][earlier[1] < 0])
+                self.ledger.already_stored += int(recorded.sum())
+                self.ledger.tally(
+                    recorded.sum(), "attempt", "Left as they are, since vloop itself recorded runs of these ids"
+                )
+                new, refill = self._against_stored(part, new & ~recorded, stored)
 
-        expired = keep & (starts[run] < self.horizon)
+        expired = (new | refill) & (starts[run] < self.horizon)
         self.ledger.expired += int(expired.sum())
-        self.ledger.tally(
-            expired.sum(),
-            "attempt",
-            f"Left out, since retention has removed all that started before {when(self.horizon / 1e9)}",
-        )
-        keep &= ~expired
-        self._note_gaps(known, np.bincount(run[keep], minlength=runs.count) > 0)
+        text = f"Left out, since retention has removed all that started before {when(self.horizon / SECOND)}"
+        self.ledger.tally(expired.sum(), "attempt", text)
+        keep, new = (new | refill) & ~expired, new & ~expired
+        self._note_gaps(np.hstack([[run[new], numbers_of(part["attempt"])[new]], earlier]), run[keep], len(part))
 
-        first = np.full(runs.count, NO_TIME)
-        np.minimum.at(first, run, as_numbers(part["order"]))
-        part = part.drop_columns([n for n in ("started_at", "listed", "own_loop") if n in part.column_names])
-        part = part.append_column("started_at", pa.array(starts[run], mask=starts[run] == NO_TIME))
-        part = part.append_column("first", pa.array(first[run])).append_column("refill", pa.array(refill))
-        return part if keep.all() else part.filter(pa.array(keep))
+        started_at = pa.array(starts[run], mask=starts[run] == _NO_TIME)
+        part = with_columns(part, started_at=started_at, first=numbers_of(part["order"])[run], refill=refill)
+        return part if keep.all() else part.filter(keep)
 
-    def _without_repeats(self, part: pa.Table, slots: Numbers, run: Numbers) -> Mask:
-        original = firsts(slots)
-        keep: Mask = original == np.arange(len(part))
+    def _without_repeats(self, part: pa.Table, run: Numbers) -> Mask:
+        original = first_match(part, part, ATTEMPT)
         if "own_loop" in part.column_names:  # --loop must not join two runs just because their attempts differ
-            earliest = firsts(run)
-            strangers = _differ(part["own_loop"], part["own_loop"].take(earliest), "own_loop")
-            keep &= ~strangers
-            original = np.where(strangers, earliest, original)
-        if len(repeats := np.flatnonzero(~keep)):
-            originals = part.take(original[repeats])
-            same = self._reject_conflicts(part.take(repeats), originals, lambda at: f"at {self.place(originals, at)}")
+            original = np.where(_differ("own_loop", part["own_loop"], part["own_loop"].take(run)), run, original)
+        first: Mask = original == np.arange(len(part))
+        if not first.all():
+            rows, originals = part.filter(~first), part.take(original[~first])
+            found = {
+                name: _differ(name, rows[name], originals[name]) for name in _IN_FILES if name in part.column_names
+            }
+            same = self._reject_conflicts(rows, originals, found, lambda at: f"at {self.place(originals, at)}")
             self.ledger.tally(same.sum(), "row", "Counted once, as exact repeats of other rows")
-        return keep
+        return first
 
-    def _against_stored(
-        self, part: pa.Table, slots: Numbers, keep: Mask, stored: pa.Table, stored_slots: Numbers
-    ) -> tuple[Mask, Mask]:
-        """Which rows are new, and which may bring a cost that the store lacks."""
-        imported = as_numbers(stored["imported"]) == 1
-        recorded = keep & np.isin(slots >> _ATTEMPT_BITS, stored_slots[~imported] >> _ATTEMPT_BITS)
-        self.ledger.already_stored += int(recorded.sum())
-        self.ledger.tally(recorded.sum(), "attempt", "Left as they are, since vloop itself recorded runs of these ids")
-
-        at = pc.index_in(pa.array(slots), pa.array(np.where(imported, stored_slots, -1)))
-        again = np.flatnonzero(keep & ~recorded & (as_numbers(at, -1) >= 0))
-        rows, before = part.take(again), stored.take(at.take(again))
-        same = self._reject_conflicts(rows, before, lambda _: "in the store")
+    def _against_stored(self, part: pa.Table, new: Mask, stored: pa.Table) -> tuple[Mask, Mask]:
+        """Which rows are still new, and which may bring a cost that the store lacks."""
+        at = first_match(part, stored, ATTEMPT)
+        again, refill = new & (at >= 0), np.zeros_like(new)
+        rows, before = part.filter(again), stored.take(at[again])
+        if "checks" in rows.column_names:
+            rows = with_columns(rows, listed=pc.if_else(pc.is_valid(rows["checks"]), rows["signature"], None))
+        found = {name: _differ_from_stored(name, rows, before) for name in _IN_THE_STORE}
+        same = self._reject_conflicts(rows, before, found, lambda _: "in the store")
         self.ledger.already_stored += int(same.sum())
-        new, refill = ~recorded, np.zeros_like(keep)
-        offered = self.price or np.asarray(pc.is_valid(_column(rows, "usd", pa.float64())))
-        new[again], refill[again] = False, same & offered & np.asarray(pc.is_null(before["usd"]))
-        return new, refill
+        offered = self.price or np.asarray(pc.is_valid(column(rows, "usd", pa.float64())))
+        refill[again] = same & offered & np.asarray(pc.is_null(before["usd"]))
+        return new & ~again, refill
 
-    def _reject_conflicts(self, rows: pa.Table, others: pa.Table, where: Callable[[int], str]) -> Mask:
+    def _reject_conflicts(
+        self, rows: pa.Table, others: pa.Table, differences: dict[str, Mask], where: Callable[[int], str]
+    ) -> Mask:
         """Which rows say the same as their counterparts. The rest are bad."""
-        differences = {
-            name: _differ(_column(rows, name, others[name].type), others[name], name)
-            for name in _COMPARED
-            if name in others.column_names
-        }
         same: Mask = ~np.logical_or.reduce(list(differences.values()))
         bad = np.flatnonzero(~same)
-        bad = bad[np.argsort(as_numbers(rows["order"])[bad])]
 
         def explain(nth: int) -> str:
             at = bad[nth]
-            name = next(name for name in ("own_loop", *_COMPARED) if name in differences and differences[name][at])
+            name = next(name for name, differs in differences.items() if differs[at])
             row, other = (table.slice(at, 1).to_pylist()[0] for table in (rows, others))
             return (
-                f"{self.place(rows, at)}, field {_AS_IN_THE_FILE.get(name, name)}: attempt {row['attempt']} of run "
+                f"{self.place(rows, at)}, field {_FIELD[name]}: attempt {row['attempt']} of run "
                 f"{shown(row['run_id'])} in loop {shown(row['loop'])} is a duplicate that conflicts: it has "
-                f"{_value(row, name)} here and {_value(other, name)} {where(at)}. If these are different runs, tell "
-                f"them apart with --id-prefix '{{{'loop' if name == 'own_loop' else 'file'}}}/'."
+                f"{_value(name, row.get(name))} here and {_value(name, other[name])} {where(at)}. If these are "
+                f"different runs, keep them apart with --id-prefix '{{{'loop' if name == 'own_loop' else 'file'}}}/'."
             )
 
         self.ledger.reject(len(bad), explain)
         return same
 
-    def _note_gaps(self, slots: Numbers, written: Mask) -> None:
-        runs = len(written)
-        run, attempt = slots >> _ATTEMPT_BITS, slots & (2**_ATTEMPT_BITS - 1)
-        highest = np.zeros(runs, np.int64)
-        np.maximum.at(highest, run, attempt)
-        gaps = (highest > np.bincount(run[attempt > 0], minlength=runs))[written]
+    def _note_gaps(self, attempts: Numbers, written: Numbers, size: int) -> None:
+        run, number = attempts
+        highest = np.zeros(size, np.int64)
+        np.maximum.at(highest, run, number)
+        gaps = (highest > np.bincount(run[number > 0], minlength=size)) & (np.bincount(written, minlength=size) > 0)
         self.ledger.tally(gaps.sum(), "run", "Counted by their highest attempt, though an earlier one has no row")
 
 
-def _column(table: pa.Table, name: str, kind: pa.DataType) -> pa.ChunkedArray:
-    return table[name] if name in table.column_names else pa.chunked_array([pa.nulls(len(table), kind)])
-
-
-def _differ(ours: pa.ChunkedArray, theirs: pa.ChunkedArray, name: str) -> Mask:
+def _differ(name: str, ours: pa.ChunkedArray, theirs: pa.ChunkedArray) -> Mask:
     if not pa.types.is_primitive(ours.type):
-        return np.asarray(pc.not_equal(*(side.cast(pa.string()).fill_null("") for side in (ours, theirs))))
-    if name in ("ts", "usd"):  # the store's may have been laid out or priced; formats differ in precision
-        apart = pc.greater(pc.abs(pc.subtract(ours, theirs)), 10**6 if name == "ts" else 1e-12)
-        return np.asarray(apart.fill_null(False))
-    return np.asarray(pc.not_equal(*(side.cast(pa.float64()).fill_null(-1) for side in (ours, theirs))))
+        return np.asarray(pc.not_equal(ours.fill_null(""), theirs.fill_null("")))
+    one, other = (
+        side.cast(pa.float64(), safe=False).fill_null(-1 if name in NULLABLE else 0) for side in (ours, theirs)
+    )
+    return np.asarray(pc.greater(pc.abs(pc.subtract(one, other)), _TOLERANCE.get(name, 0)))
 
 
-def _value(row: dict[str, object], name: str) -> str:
-    value = row.get(name)
+def _differ_from_stored(name: str, rows: pa.Table, stored: pa.Table) -> Mask:
+    ours, theirs = column(rows, name, stored[name].type), stored[name]
+    differs = _differ(name, ours, theirs)
+    if name in ("ts", "usd"):  # the store's may have been laid out or priced, and may be filled in
+        differs = differs & np.asarray(pc.and_(pc.is_valid(ours), pc.is_valid(theirs)))
+    if differs.any() and name in ("ts", *NAMES):
+        # Release 0.1 read 202603040930 as a time in 1976, and the JSON number 1.10 as the name 1.1.
+        as_number = (
+            None if name == "ts" else each_distinct(ours.combine_chunks(), lambda text: str(float(text)), pa.string())
+        )
+        misread = pc.less(theirs, RECENT.start) if as_number is None else pc.equal(as_number.values, theirs)
+        differs = differs & ~np.asarray(pc.and_(pc.equal(stored["process"], ""), misread).fill_null(False))
+    return differs
+
+
+def _value(name: str, value: Any) -> str:
     if value in (None, ""):
         return "no value"
-    if name == "ts" and isinstance(value, int):
-        return datetime.fromtimestamp(value / 1e9, UTC).isoformat()
+    if name in ("ts", "started_at"):
+        return datetime.fromtimestamp(value / SECOND, UTC).isoformat()
     return {"verdict": str(value == "accepted").lower(), "listed": f"the checks {value}"}.get(name) or shown(value)

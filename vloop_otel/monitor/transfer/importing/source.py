@@ -1,29 +1,44 @@
-"""One file to import: its bytes, its text, and the places in it."""
+"""One file to import: what the user said about it, its bytes and lines, and the places in it."""
 
-import codecs
 import gzip
 import io
 import os
 import shutil
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from datetime import tzinfo
+from functools import partial
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TextIO, cast
 
 import pyarrow as pa
 
 from vloop_otel.model.errors import InputError
-from vloop_otel.monitor.ingest import encoding
+from vloop_otel.monitor.settings.encoding import encoding_of
+from vloop_otel.monitor.transfer.importing.columns import require
 from vloop_otel.monitor.transfer.importing.ledger import Ledger
-from vloop_otel.monitor.transfer.importing.options import ImportOptions
 
 MAX_ROW_CHARS = 32 * 2**20
 BATCH_ROWS = 50_000
 BATCH_CHARS = 16 * 2**20
-_CHUNK_BYTES = 2**20
+_SAMPLE_BYTES = 2**15
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    mapping: Mapping[str, str] = field(default_factory=dict)  # field to the column that holds it, or "" to ignore it
+    loop: str | None = None  # for every row, in place of the file's
+    id_prefix: str = ""  # `{file}` and `{loop}` stand for the file's name and the row's own loop
+    zero_based: bool = False
+    date_order: str | None = None  # dmy, mdy or ymd
+    decimal: str | None = None  # point or comma
+    timezone: tzinfo | None = None  # of times that have no offset
+    encoding: str | None = None
+    price: bool = False
+    skip_bad: bool = False
 
 
 @dataclass
@@ -33,6 +48,7 @@ class Batch:
     columns: dict[str, pa.Array]  # by field
     lines: list[int] | None  # where each row starts, in a format that has lines
     broken: dict[int, str] = field(default_factory=dict)  # rows that could not be read, by index, with the cause
+    as_floats: dict[str, pa.Array] = field(default_factory=dict)  # identifiers that JSON gives as fractions
 
 
 @dataclass
@@ -44,82 +60,44 @@ class Source:
     # Learned while reading.
     names: dict[str, None] = field(default_factory=dict)  # of its columns, in order
     used: set[str] = field(default_factory=set)
-    header_line: int = 0
     separator: str = ""
     rows_share_lines: bool = False
-    bytes_read: int = 0
+    share_read: float = 0
 
     def place(self, line: int, row: int) -> str:
         parts = [f"line {line}"] * bool(line) + [f"row {row}"] * (self.rows_share_lines or not line)
         return ", ".join([self.name, *parts])
+
+    def note(self, text: str) -> None:
+        self.ledger.note(f"{self.name}: {text}")
+
+    def require(self, where: str, fields: Collection[str], mapping: Mapping[str, str]) -> None:
+        require(where, {*fields, "loop"} if self.options.loop else fields, self.names, mapping)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The content, unzipped."""
         try:
             with self.path.open("rb") as raw:
-                zipped = raw.peek(2).startswith(b"\x1f\x8b")
-                self._raw = raw
-                yield cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if zipped else raw
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if raw.peek(2).startswith(b"\x1f\x8b") else raw
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{self.name}: the gzip data is damaged or cut short ({error}). Copy it again.") from None
 
-    def text(self) -> Iterator[str]:
-        """The content in pieces. Its encoding is settled by the first piece that is not ASCII."""
-        with self.open() as stream:
-            data = stream.read(_CHUNK_BYTES)
-            name = self.options.encoding or encoding.marked(data)
-            while data and not name and data.isascii():
-                self.bytes_read = self._raw.tell()
-                yield data.decode("ascii")
-                data = stream.read(_CHUNK_BYTES)
-            data += stream.read(_CHUNK_BYTES)
-            name = name or self._guess(data)
-            decoder = codecs.getincrementaldecoder(name)()
-            while True:
-                self.bytes_read = self._raw.tell()
-                state = decoder.getstate()
-                try:
-                    yield decoder.decode(data, not data)
-                except UnicodeError:
-                    self.ledger.note(
-                        f"{self.name}: some bytes are not {name} and were read as U+FFFD. "
-                        "If it has another encoding, give --encoding."
-                    )
-                    decoder.setstate(state)
-                    decoder.errors = "replace"
-                    yield decoder.decode(data, not data)
-                if not data:
-                    return
-                data = stream.read(_CHUNK_BYTES)
+    def text(self, stream: IO[bytes]) -> TextIO:
+        """With each line's end as it is, which may be LF, CRLF or CR."""
+        encoding = self.options.encoding or encoding_of(_sample(stream))
+        if not self.options.encoding and not encoding.startswith("utf"):
+            self.note(f"it is not UTF-8, and was read as {encoding}. If that is wrong, give --encoding.")
+        stream.seek(0)
+        return io.TextIOWrapper(stream, encoding, errors="replace", newline="")
 
-    def _guess(self, data: bytes) -> str:
-        # A log can hold a character that was cut in half and still be UTF-8.
-        text = codecs.getincrementaldecoder("utf-8")("replace").decode(data)
-        invalid = text.count("\ufffd") - data.count("\ufffd".encode())
-        if len(text) - len(text.encode("ascii", "ignore")) >= 3 * invalid:
-            return "utf-8"
-        name = encoding.legacy(data)
-        self.ledger.note(f"{self.name} is not UTF-8 and was read as {name}. If that is wrong, give --encoding.")
-        return name
-
-    def lines(self, text: Iterable[str]) -> Iterator[str]:
-        """Lines with their ends, which may be LF, CRLF or CR."""
-        rest, number = "", 0
-        for piece in text:
-            if "\n" in piece or "\r" in piece:
-                *whole, rest = io.StringIO(rest + piece, newline="").readlines()
-                number += len(whole)
-                yield from whole
-                if rest.endswith("\n"):
-                    number += 1
-                    yield rest
-                    rest = ""
-            else:
-                rest += piece
-            if len(rest) > MAX_ROW_CHARS:
-                raise self.too_long(number + 1)
-        yield from io.StringIO(rest, newline="")
+    def lines(self, text: TextIO) -> Iterator[str]:
+        for number, line in enumerate(iter(partial(text.readline, MAX_ROW_CHARS + 1), ""), 1):
+            if len(line) > MAX_ROW_CHARS:
+                raise self.too_long(number)
+            if "\ufffd" in line:
+                self.note(f"some bytes are not {text.encoding}, and stand as U+FFFD. For another, give --encoding.")
+            yield line
 
     def too_long(self, line: int) -> InputError:
         return InputError(
@@ -128,21 +106,29 @@ class Source:
         )
 
 
+def _sample(stream: IO[bytes]) -> bytes:
+    """A stretch that shows the encoding. A log is mostly ASCII, and its first accent may come late."""
+    start = block = stream.read(_SAMPLE_BYTES)
+    while block and block.isascii() and stream.tell() < MAX_ROW_CHARS:
+        block = stream.read(_SAMPLE_BYTES)
+    return start if block.isascii() else block + stream.read(_SAMPLE_BYTES)
+
+
+def argument(text: str) -> str:
+    """A command-line argument as real text, also where the locale could not decode it."""
+    return text.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+
+
 def find(name: str, copy: Path, options: ImportOptions, ledger: Ledger) -> Source:
     """The file of this name. Standard input (`-`) and pipes are saved as `copy`, since they may be read twice."""
     path = Path(name)
     try:
-        if name == "-":
-            with copy.open("wb") as saved:
-                shutil.copyfileobj(sys.stdin.buffer, saved)
-            return Source("standard input", copy, options, ledger)
-        with path.open("rb") as stream:
-            if not path.is_file():
-                with copy.open("wb") as saved:
+        with nullcontext(sys.stdin.buffer) if name == "-" else path.open("rb") as stream:
+            if name == "-" or not path.is_file():
+                with (path := copy).open("wb") as saved:
                     shutil.copyfileobj(stream, saved)
-                path = copy
     except IsADirectoryError:
         raise InputError(f"{name} is a folder. Name the files in it, as in {os.path.join(name, '*.jsonl')}.") from None
     except OSError as error:
         raise InputError(f"{name} cannot be read: {error.strerror}. Check its name and permissions.") from None
-    return Source(encoding.argument(name), path, options, ledger)
+    return Source("standard input" if name == "-" else argument(name), path, options, ledger)

@@ -1,7 +1,8 @@
-"""Holds checked rows on disk, and hands them back in parts that fit in memory and never split a run."""
+"""Holds rows on disk, hands them back in parts that fit in memory and never split a run, and matches them up."""
 
+import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,101 +10,94 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from pyarrow import feather
 
 PART_ROWS = 300_000
 PART_BYTES = 96 * 2**20
+RUN, ATTEMPT = ("loop", "run_id"), ("loop", "run_id", "attempt")
 _SAMPLE_EVERY = 64
-# Held as dictionaries, since copying these for every row would take most of an import's time and disk.
-_REPETITIVE = ("loop", "own_loop", "model", "stage", "verdict", "reason", "fingerprint", "template", "signature")
-_DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 
 Numbers = NDArray[np.int64]
-
-
-def as_numbers(column: pa.Array | pa.ChunkedArray, missing: int = 0) -> Numbers:
-    return np.asarray(column.cast(pa.int64()).fill_null(missing))
-
-
-class Shelf:
-    """Tables in a file, each with its own columns."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._offsets: list[int] = []
-        path.touch()
-
-    def add(self, table: pa.Table) -> None:
-        with self._path.open("ab") as file:
-            self._offsets.append(file.tell())
-            with pa.ipc.new_stream(file, table.schema) as writer:
-                writer.write_table(table)
-
-    def __len__(self) -> int:
-        return len(self._offsets)
-
-    def __getitem__(self, index: int) -> pa.Table:
-        # Mapped anew each time, so that the pages leave this process's memory with the table.
-        with pa.memory_map(str(self._path)) as file:
-            file.seek(self._offsets[index])
-            return pa.ipc.open_stream(file).read_all()
+Mask = NDArray[np.bool_]
 
 
 class Spool:
-    """Rows gain a `key`: their loop's number, then the CRC-32 of their run id, which ClickHouse can also compute."""
+    """Rows gain a `key`, by which parts are cut: their loop's number, then the CRC-32 of their run id."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, folder: Path) -> None:
         self.loops: dict[str, int] = {}
-        self.rows = 0
-        self._path, self._shelf = path, Shelf(path)
-        self._samples: list[Numbers] = []
-        self._spans: list[tuple[int, int]] = []
-        self._bytes = 0
+        self.rows = self._bytes = 0
+        self._folder = Path(tempfile.mkdtemp(dir=folder))
+        self._files: dict[Path, Numbers] = {}  # with a sorted sample of each one's keys
 
     def add(self, table: pa.Table) -> None:
         if not len(table):
             return
-        table = _recoded(table, lambda column: pc.dictionary_encode(column).cast(_DICTIONARY))
-        loops = _compact(table["loop"]).combine_chunks()
+        loops = pc.dictionary_encode(table["loop"].combine_chunks())
         numbers = np.array([self.loops.setdefault(name, len(self.loops)) for name in loops.dictionary.to_pylist()])
-        sums = np.fromiter(map(zlib.crc32, table["run_id"].cast(pa.binary()).to_pylist()), np.int64, len(table))
-        keys = numbers[as_numbers(loops.indices)] << 32 | sums
-        order = np.argsort(keys)
-        keys = keys[order]
-        self._shelf.add(table.take(order).append_column("key", pa.array(keys)).combine_chunks())
-        self._samples.append(keys[::_SAMPLE_EVERY].copy())
-        self._spans.append((keys[0], keys[-1]))
+        # Without the zeros and points at their ends, so that the ids that release 0.1 merged share a part.
+        keys = numbers[numbers_of(loops.indices)] << 32 | _checksums(pc.ascii_rtrim(table["run_id"], "0."))
+        path = self._folder / str(len(self._files))
+        feather.write_feather(table.append_column("key", pa.array(keys)), path, "uncompressed", chunksize=len(table))
+        self._files[path] = np.append(np.sort(keys)[::_SAMPLE_EVERY], keys.max())
+        sample = _decoded(table.take(np.arange(0, len(table), _SAMPLE_EVERY)))
         self.rows += len(table)
-        self._bytes += _plain(sample := table.take(order[::_SAMPLE_EVERY])).nbytes * len(table) // len(sample)
+        self._bytes += sample.nbytes * len(table) // len(sample)
 
     def parts(self) -> Iterator[pa.Table]:
+        """Each has its rows in the order in which they were added."""
         if not self.rows:
             return
-        rows = min(PART_ROWS, PART_BYTES * self.rows // self._bytes)
-        step = max(rows // _SAMPLE_EVERY, 1)
-        cuts = np.unique(np.sort(np.concatenate(self._samples))[step::step])
+        step = max(min(PART_ROWS, PART_BYTES * self.rows // self._bytes) // _SAMPLE_EVERY, 1)
+        cuts = np.unique(np.sort(np.concatenate(list(self._files.values())))[step::step])
         for start, end in pairwise([0, *cuts, 2**62]):
             pieces = []
-            for index, (low, high) in enumerate(self._spans):
-                if low < end and high >= start:
-                    table = self._shelf[index]
-                    first, last = np.searchsorted(np.asarray(table["key"].chunk(0)), [start, end])
-                    pieces.append(_recoded(table.take(np.arange(first, last)), _compact))
+            for path in (path for path, keys in self._files.items() if keys[0] < end and keys[-1] >= start):
+                table = feather.read_table(path, memory_map=True)
+                keys = np.asarray(table["key"])
+                pieces.append(_decoded(table.take(np.flatnonzero((keys >= start) & (keys < end)))))
             if sum(map(len, pieces)):
-                yield pa.concat_tables(pieces, promote_options="default").unify_dictionaries().combine_chunks()
-        self._path.unlink()  # to make room for what comes of the parts
+                yield pa.concat_tables(pieces, promote_options="default").combine_chunks()
+        for path in self._files:
+            path.unlink()  # to make room for what comes of the parts
 
 
-def _recoded(table: pa.Table, change: Callable[[pa.ChunkedArray], pa.ChunkedArray]) -> pa.Table:
-    return pa.table({name: change(table[name]) if name in _REPETITIVE else table[name] for name in table.column_names})
+def _decoded(table: pa.Table) -> pa.Table:
+    """With text in place of dictionaries, which hold each reason only once on disk."""
+    return table.cast(
+        pa.schema(f.with_type(pa.string()) if pa.types.is_dictionary(f.type) else f for f in table.schema)
+    )
 
 
-def _compact(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """With only the values that it uses."""
-    whole = column.combine_chunks()
-    used = pc.dictionary_encode(whole.indices)
-    return pa.chunked_array([pa.DictionaryArray.from_arrays(used.indices, whole.dictionary.take(used.dictionary))])
+def _checksums(ids: pa.ChunkedArray) -> Numbers:
+    return np.fromiter(map(zlib.crc32, ids.cast(pa.binary()).to_pylist()), np.int64, len(ids))
 
 
-def _plain(table: pa.Table) -> pa.Table:
-    """With text in place of dictionaries."""
-    return _recoded(table, lambda column: column.cast(pa.string()))
+def among(ids: pa.ChunkedArray) -> str:
+    """SQL that holds for these run ids and few others. Checksums are far shorter than ids, and are not users' text."""
+    return f"CRC32(run_id) IN {_checksums(pa.chunked_array([pc.unique(ids)])).tolist()}"
+
+
+def first_match(rows: pa.Table, others: pa.Table, names: Sequence[str]) -> Numbers:
+    """For each row, the index of the first of `others` that is equal in these columns, or -1."""
+
+    def joined(table: pa.Table) -> pa.Array:
+        return pc.binary_join_element_wise(*(table[name].cast(pa.string()) for name in names), "\x00").combine_chunks()
+
+    if not len(rows) or not len(others):
+        return np.full(len(rows), -1)
+    ours = joined(rows)
+    return numbers_of(pc.index_in(ours, ours if others is rows else joined(others)), -1)
+
+
+def numbers_of(column: pa.Array | pa.ChunkedArray, missing: int = 0) -> Numbers:
+    return np.asarray(column.cast(pa.int64()).fill_null(missing))
+
+
+def column(table: pa.Table, name: str, kind: pa.DataType) -> pa.ChunkedArray:
+    """A file may lack any optional column."""
+    return table[name] if name in table.column_names else pa.chunked_array([pa.nulls(len(table), kind)])
+
+
+def with_columns(table: pa.Table, **columns: object) -> pa.Table:
+    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)
