@@ -34,6 +34,11 @@ loops = ["résumé"]
 """
 
 
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def load(content):
     Path("vloop.toml").write_bytes(content.encode() if isinstance(content, str) else content)
     return load_settings()
@@ -96,7 +101,7 @@ def test_vloop_config_names_the_file(monkeypatch, tmp_path):
         ("[loops.etl.daily]\nmin_shift = 1", '[loops."etl.daily"]'),
         ("[alerts]\nzzz = 1", "The settings here are false_pages_per_month, "),
         ("[alerts]\nmin_shift = true", "alerts.min_shift cannot be true or false"),
-        ("[alerts]\nmin_shift = nan", "must be a number"),
+        ("[alerts]\nmin_shift = nan", "must be a finite number"),
         ("[alerts]\nstuck_share = 35", "stuck_share must be less than or equal to 1"),
         ("[alerts]\nmin_shift = 0,2", "decimal point"),
         ("[alerts]\nmin_shift = 20%", "0.1 for 10%"),
@@ -104,7 +109,7 @@ def test_vloop_config_names_the_file(monkeypatch, tmp_path):
         ('[alerts]\ndisabled = "CostDrift"', "must be a list"),
         ("[alerts]\n[alerts]", "once"),
         ("abandon_after = 60", "with its unit"),
-        ("abandon_after = 1h", "Put text in quotes"),
+        ("abandon_after = 1h", "(at line 1, column 18). Give each"),
         ("abandon_after = \u201c1h\u201d", "straight quotes"),
         ("abandon_after: 1h", "name = value"),
         ("[loops.my loop]", '[loops."my loop"]'),
@@ -116,15 +121,16 @@ def test_vloop_config_names_the_file(monkeypatch, tmp_path):
         ('[notifiers.slack]\nseverities = ["critical"]', "must be 'page' or 'ticket'"),
         ('[notifiers.alertmanager]\nurl = "http://a"\nlabels = {"a.b" = "c"}', "letters, digits and _"),
         ('[notifiers.alertmanager]\nurl = "http://a"\nlabels = {loop = "c"}', "must leave loop to vloop"),
-        pytest.param("a = " + "[" * 50_000, "nested more than 16", id="deep arrays"),
-        pytest.param("a = " + "{a=" * 20 + "1" + "}" * 20, "nested more than 16", id="deep tables"),
-        pytest.param("a." * 400_000 + "a = 1", "nested more than 16", id="a deep key"),
+        pytest.param("a = " + "[" * 50_000, "nested too deeply", id="deep arrays"),
+        pytest.param("a = " + "{a=" * 20 + "1" + "}" * 20, "a is not a setting", id="deep tables"),
+        pytest.param("a." * 400_000 + "a = 1", "nested too deeply", id="a deep key"),
         pytest.param("#" * (2**20 + 1), "limit of 1 MiB", id="too large"),
         pytest.param("a = " + "9" * 5000, "not valid TOML", id="a huge number"),
+        pytest.param("a = 1".encode("utf-16") + b"x", "Save it again as UTF-8", id="a broken encoding"),
         pytest.param(bytes(range(256)), "not valid TOML", id="not text"),
     ],
 )
-def test_a_fault_is_refused_with_its_place_and_its_mend(content, message):
+def test_a_fault_is_refused_with_its_place_and_its_fix(content, message):
     with pytest.raises(InputError, match=f"^vloop.toml: .*{re.escape(message)}"):
         load(content)
 
@@ -136,7 +142,7 @@ def test_no_refusal_repeats_a_value(line):
     assert "s3cret" not in str(refused.value)
 
 
-@pytest.mark.parametrize("page", ["paging.md", "serving.md", "reference/settings.md"])
+@pytest.mark.parametrize("page", ["operations/paging.md", "operations/serving.md", "reference/settings.md"])
 def test_the_examples_in_the_docs_are_valid(page):
     examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
     assert examples

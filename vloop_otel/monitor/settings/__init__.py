@@ -5,13 +5,15 @@ import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import DAY, parse_duration
 from vloop_otel.monitor.settings.alerts import AlertOptions
-from vloop_otel.monitor.settings.file import read_settings
-from vloop_otel.monitor.settings.notifiers import NotifierOptions, WebAddress
+from vloop_otel.monitor.settings.file import explain, read_toml
+from vloop_otel.monitor.settings.notifiers import NOTIFIER_TYPES, NotifierOptions, WebAddress
+
+_SHOWN_FAULTS = 10
 
 
 def _seconds(value: object) -> int:
@@ -84,4 +86,10 @@ def settings_path() -> Path | None:
 
 def load_settings() -> Settings:
     path = settings_path()
-    return read_settings(path, Settings) if path else Settings()
+    try:
+        return Settings.model_validate(read_toml(path) if path else {})
+    except ValidationError as error:
+        tables: dict[str, type[BaseModel]] = {"": Settings, "alerts": AlertOptions, "loops": AlertOptions}
+        tables |= {"retention": Retention} | {f"notifiers.{name}": model for name, model in NOTIFIER_TYPES.items()}
+        faults = dict.fromkeys(explain(fault, tables).rstrip(".") for fault in error.errors()[:_SHOWN_FAULTS])
+        raise InputError("\n".join(f"{path}: {fault}." for fault in faults)) from None

@@ -27,12 +27,19 @@ class AlertOptions(BaseModel):
     )
     disabled: tuple[str, ...] = Field(default=(), description="Names of alerts that never fire.")
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_flag(cls, value: object) -> object:
+        if isinstance(value, bool):  # it would pass for the number 1, and strict mode would refuse "0.2" too
+            raise ValueError("cannot be true or false")
+        return value
+
     @field_validator("disabled")
     @classmethod
     def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         for name in names:
             if name not in BY_NAME:
-                raise ValueError(f"there is no alert named {name!r}; the alerts are {', '.join(BY_NAME)}")
+                raise ValueError(f"names {name!r}, which is no alert; the alerts are {', '.join(BY_NAME)}")
         return names
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
@@ -91,3 +91,4 @@ class WebhookOptions(_Options):
 NotifierOptions = Annotated[
     AlertmanagerOptions | PagerDutyOptions | SlackOptions | WebhookOptions, Field(discriminator="type")
 ]
+NOTIFIER_TYPES = {model.model_fields["type"].default: model for model in get_args(get_args(NotifierOptions)[0])}
