@@ -12,11 +12,10 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 RATE = 100
 RECORDS_A_RUN = {"vloop": 6, "sdk": 5}
@@ -74,18 +73,27 @@ class Sink:
     """Counts distinct records. While its state is `closed`, `503` or `hung`, it takes none."""
 
     def __init__(self):
-        self.seen, self.state, self.port = set(), "closed", 0
-        self.become("up")
+        sys.path.append(str(Path(__file__).resolve().parents[1]))
+        from tests.support.http import MockServer
+
+        self.seen, self.state = set(), "up"
+        self.server = MockServer(self.respond).start()
 
     def become(self, state):
         if self.state == "closed":
-            self.server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
-            self.server.sink, self.port = self, self.server.server_port
-            threading.Thread(target=self.server.serve_forever, args=(0.05,), daemon=True).start()
+            self.server.start()
         elif state == "closed":
-            self.server.shutdown()
-            self.server.server_close()
+            self.server.stop()
         self.state = state
+
+    def respond(self, request):
+        if self.state == "hung":
+            self.server.stopped.wait()
+            return None
+        if self.state != "up":
+            return 503
+        self.take(request.path, request.body)
+        return 200
 
     def take(self, path, body):
         from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -102,30 +110,13 @@ class Sink:
                     self.seen.add((texts["vloop.run_id"], texts["vloop.id"]))
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        sink, body = self.server.sink, self.rfile.read(int(self.headers["content-length"]))
-        state = sink.state
-        if state == "hung":
-            self.rfile.read()  # until the sender gives up
-            return
-        if state == "up":
-            sink.take(self.path, body)
-        self.send_response(200 if state == "up" else 503)
-        self.send_header("content-length", "0")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
 @contextmanager
 def bench(tool):
     """Yields a sink, and a function that starts a producer and returns once it is at work."""
     sink = Sink()
     with tempfile.TemporaryDirectory() as folder:
         env = {name: value for name, value in os.environ.items() if not name.startswith(("VLOOP_", "OTEL_"))}
-        env |= {"VLOOP_DIR": folder, "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{sink.port}"}
+        env |= {"VLOOP_DIR": folder, "OTEL_EXPORTER_OTLP_ENDPOINT": sink.server.url}
 
         def start(runs, ending="return"):
             command = [sys.executable, __file__, tool, str(runs), ending]
@@ -134,6 +125,7 @@ def bench(tool):
             return producer
 
         yield sink, start
+    sink.server.stop()
 
 
 def outage(tool, state):

@@ -63,6 +63,7 @@ def test_it_reaches_the_program_and_leaves_delivery_sound(open_delivery, backend
     assert place > 10
 
 
+@pytest.mark.system
 def test_at_the_cap_it_leaves_no_segment_locked_and_no_line_torn(open_delivery, directory, contained_faults):
     delivery, numbers, kept = open_delivery(max_bytes=2**16), itertools.count(), []
 

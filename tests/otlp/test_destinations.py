@@ -270,6 +270,7 @@ def test_grpc_retries_waits_splits_and_sets_aside_as_http_does(open_delivery, en
         assert contained_faults.pop(f"the backend {cause}") == 1
 
 
+@pytest.mark.system
 def test_a_child_forked_between_or_during_grpc_calls_is_shipped(directory):
     source = """
         import threading, warnings

@@ -35,6 +35,7 @@ class Writer:
         self._segment_bytes = min(max_bytes // 64, _MAX_SEGMENT)
         self._mutex = real_lock()
         self._alive: FileIO | None = None
+        self._locked = False
         self._segment = Segment(self.process, 0, JOURNAL_VERSION, False, folder)
         self._fd = -1
         self._opened: os.stat_result | None = None
@@ -141,17 +142,18 @@ class Writer:
         if alive := self._alive:
             self._losses = self.losses()
             with suppress(OSError, ValueError), alive:
-                self._alive = None
+                self._alive, self._locked = None, False
                 locks.release(alive)
 
     def _rotate(self) -> None:
         self.close_file()
         lock = journal.lock_path(self._folder, self.process)
-        if self._alive is None or not lock.exists():
+        if not (self._locked and lock.exists()):
             journal.create_folder(self._folder)
             self._release_lock()
             self._alive = locks.open_lock(lock, "a")
-        locks.acquire(self._alive)  # before any segment, which is how readers learn of a writer
+            locks.acquire(self._alive)  # before any segment, which is how readers learn of a writer
+            self._locked = True
         self._segment = self._segment._replace(process=self.process, number=self._segment.number + 1)
         self._fd = locks.private(self._segment.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND)
         self._opened = os.fstat(self._fd)

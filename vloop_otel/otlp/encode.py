@@ -1,6 +1,6 @@
 """Events as an OTLP ExportLogsServiceRequest.
 
-Encoding runs in the user's process. With OpenTelemetry's protobuf classes it costs about three times as much as it
+Encoding runs in the user's process. With OpenTelemetry's protobuf classes it costs over twice as much as it
 does here (benchmarks/encoding.py), where events with the same fields are encoded together, a column at a time, in
 loops that run in C. The tests read the result back with those classes.
 """
@@ -64,7 +64,7 @@ def _constant(name: str, value: object) -> bytes:
 
 def _pieces(name: str, column: Sequence[Any]) -> list[Iterable[bytes]]:
     """What one field of an event gives to its log record, as several columns of bytes."""
-    kind = type(column[0])
+    kind: type = type(column[0])
     values = list(map(str.encode if kind is str else _DOUBLE.pack if kind is float else _varint, column))
     sizes = list(map(len, values))
     heads = {size: _attribute(6, ATTRIBUTE_PREFIX + name, kind, size) for size in set(sizes)}

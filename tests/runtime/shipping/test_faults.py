@@ -93,6 +93,7 @@ def order(producers, word):
     return [producer.stdout.readline().strip() for producer in producers]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("kind", ["embedded", "http"])
 def test_every_recorded_event_is_counted_exactly_once_through_all_faults(
     kind, request, backend, directory, tmp_path, monkeypatch

@@ -26,6 +26,7 @@ POOL = """
 """
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("method", "parent", "tasks"), [("fork", "records", 10), ("fork", "idle", 4), ("spawn", "records", 3)]
 )
@@ -35,6 +36,7 @@ def test_each_recycled_worker_delivers_its_event_with_no_flush(directory, backen
     assert err == ""
 
 
+@pytest.mark.system
 def test_ten_one_task_workers_of_a_decorated_loop_give_ten_runs(directory, backend):
     source = """
         import multiprocessing
@@ -86,6 +88,7 @@ def test_exit_gives_up_on_a_hung_backend_and_the_events_wait_on_disk(directory, 
     assert ids(drain(directory, "sent")) == ["e1"]
 
 
+@pytest.mark.system
 def test_exit_waits_for_a_backlog_that_is_being_acknowledged(directory, backend):
     backend.respond = lambda post: time.sleep(0.4) or 200
     source = """
@@ -113,6 +116,7 @@ def test_a_handler_of_sigterm_can_flush(directory, backend):
     assert ids(backend.events) == ["e1"]
 
 
+@pytest.mark.system
 def test_children_forked_while_the_shipper_imports_and_sends_can_ship(directory, backend):
     source = """
         import threading, warnings

@@ -146,7 +146,7 @@ def test_only_the_event_that_always_fails_is_set_aside_even_by_a_busy_backend(
     open_delivery, backend, contained_faults, status
 ):
     def respond(post):
-        return 503 if len(backend.posts) in (9, 15) else status if b"poison" in post.body else 200
+        return 503 if len(backend.posts) in (2, 9, 15) else status if b"poison" in post.body else 200
 
     backend.respond = respond
     earlier = open_delivery()

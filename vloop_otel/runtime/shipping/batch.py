@@ -97,7 +97,11 @@ class Sender:
         return reply
 
     def _path_works(self) -> bool:
-        return self._send([self._probe]).answer is Answer.TAKEN
+        """False if the backend refuses even the probe."""
+        reply = self._send([self._probe])
+        if reply.answer not in (Answer.TAKEN, Answer.REFUSED):
+            raise self._held(reply)
+        return reply.answer is Answer.TAKEN
 
     def _held(self, reply: Reply) -> HeldError:
         advice = f"{self._destination.shown}: {reply.detail}. Events wait in {self._folder} and are sent again."
