@@ -119,7 +119,8 @@ class Writer:
                 self._check_segment()
                 if self._room <= 0:
                     self._rotate()
-                self._write(self._waiting.popleft())
+                if self._waiting:  # a signal handler may have written them since the loop's test
+                    self._write(self._waiting.popleft())
             except OSError as error:
                 reraise_interrupt(error)
                 dropped, self._waiting = self._waiting, deque()

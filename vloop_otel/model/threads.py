@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Final, TypeVar, cast
 
-__all__ = ["SimpleQueue", "is_patched", "real_lock", "receive", "start_real_thread"]
+__all__ = ["SimpleQueue", "is_patched", "prepare_hub", "real_lock", "receive", "start_real_thread"]
 
 T = TypeVar("T")
 
@@ -30,6 +30,12 @@ def is_patched() -> bool:
     return bool(_patcher(_thread.start_new_thread))
 
 
+def prepare_hub() -> None:
+    """Call before giving a real thread work. Two threads that make gevent's first hub at once deadlock in imports."""
+    if "gevent" in sys.modules and _patcher(_thread.start_new_thread) == "gevent":
+        sys.modules["gevent"].get_hub()
+
+
 def start_real_thread(function: Callable[[], object]) -> None:
     """Starts a daemon. It is no `threading.Thread`, which fails as it ends if the program was patched meanwhile."""
 
@@ -40,7 +46,6 @@ def start_real_thread(function: Callable[[], object]) -> None:
 
     start = _thread.start_new_thread
     if _patcher(start) == "gevent":
-        sys.modules["gevent"].get_hub()  # two threads that each make their first hub at once deadlock in its imports
         start = sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")
     elif _patcher(start) == "eventlet":
         start = sys.modules["eventlet.patcher"].original("_thread").start_new_thread

@@ -10,6 +10,7 @@ from vloop_otel.journal import files as journal
 from vloop_otel.journal.files import JOURNAL_VERSION, Header, LossCause, ReportFault, Segment
 from vloop_otel.journal.locks import private
 from vloop_otel.model.events import Event
+from vloop_otel.model.threads import is_patched
 from vloop_otel.otlp.destination import Destination
 from vloop_otel.otlp.encode import encode_request
 from vloop_otel.runtime.shipping import forks
@@ -42,6 +43,7 @@ class Sender:
         self._append = append
         self._report = report
         self._transport: Callable[[bytes], Reply] | None = None
+        self._patched = False
         # A Collector answers an empty export itself, so only a real event tests the whole path. This one, the exit
         # of a process that never was, changes no figure.
         self._probe = journal.exit_event("probe", time.time_ns())
@@ -114,8 +116,10 @@ class Sender:
         return f"{self._destination.shown} says: {reply.detail or 'no reason given'}"
 
     def _send(self, events: list[Event]) -> Reply:
-        # One that fails is made anew: its certificate may have been replaced, or `ssl` patched by gevent.
-        transport, self._transport = self._transport or self._connect(), None
+        # Made anew if gevent or eventlet has since replaced `ssl`, or after a failure: certificates get replaced too.
+        if self._transport is None or self._patched != is_patched():
+            self._patched, self._transport = is_patched(), self._connect()
+        transport, self._transport = self._transport, None
         reply = transport(encode_request(events, self._destination.resource))
         if reply.answer is not Answer.UNREACHABLE:
             self._transport = transport

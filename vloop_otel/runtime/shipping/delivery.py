@@ -12,13 +12,11 @@ from vloop_otel.journal import files as journal
 from vloop_otel.journal.writer import Writer
 from vloop_otel.model.events import Event
 from vloop_otel.model.interrupts import suppress
-from vloop_otel.model.threads import SimpleQueue, is_patched, receive
+from vloop_otel.model.threads import SimpleQueue, is_patched, prepare_hub, receive
 from vloop_otel.otlp.destination import Destination, destination, endpoint_from_environment
 from vloop_otel.runtime.faults import contain
 from vloop_otel.runtime.shipping import forks
 from vloop_otel.runtime.shipping.shipper import Shipper
-
-__all__ = ["MIN_BYTES", "Delivery", "endpoint_from_environment"]
 
 MIN_BYTES: Final = 65_536
 
@@ -36,6 +34,7 @@ class _Process:
 
     def attend(self) -> None:
         """Do what only a thread of the program's own can."""
+        prepare_hub()
         if self.shipper and not self.started:
             try:
                 self.shipper.start()
@@ -91,6 +90,7 @@ class Delivery:
         """Append `event`. Once this returns, no death of the process loses it."""
         try:
             here = self._by_pid.get(os.getpid()) or self._here()
+            prepare_hub()
             here.losses_past = here.losses_reported
             here.writer.append(journal.encode(event))
             if here.faults or not here.started:
@@ -116,6 +116,7 @@ class Delivery:
 
     def close(self) -> None:
         """Mark this writer as gone and stop shipping, after a last try. A later event is still appended."""
+        prepare_hub()
         here = self._here()
         here.writer.close()
         if here.shipper and here.started:
