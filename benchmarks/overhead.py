@@ -1,7 +1,8 @@
 """What the decorators cost: CPU against hand-written telemetry, Logfire and Langfuse; import time; memory.
 
-    python benchmarks/overhead.py [cpu] [import] [memory]
+    python benchmarks/overhead.py [cpu] [hand] [import] [memory]
 
+`hand` is `cpu` against hand-written telemetry alone, which needs nothing installed.
 The first run installs each peer into an environment of its own under .venvs/ (or VLOOP_BENCH_VENVS).
 Everything is exported to a sink on loopback. Exits with 1 if a target is missed.
 """
@@ -22,7 +23,8 @@ from typing import ClassVar
 HERE = Path(__file__).resolve().parent
 PEERS = {"logfire": "logfire>=6.2", "langfuse": "langfuse>=5.3"}
 ROUNDS, WARM_UP_ROUNDS, RUNS = 31, 3, 300  # a round's 1,500 spans fit in the SDK's queue, so none is dropped
-TARGETS = {"by_hand": 1.0, "logfire": 0.5, "langfuse": 0.3}
+# The most that vloop may cost, as a share of each contender: on the calling thread, and in the whole process.
+TARGETS = {"by_hand": (1.0, 1.35), "logfire": (0.5, 1.0), "langfuse": (0.3, 1.0)}
 
 IMPORTS = {
     "import vloop_otel": "import vloop_otel",
@@ -103,10 +105,10 @@ def start(contender, port, folder):
     return subprocess.Popen(command, env=environment(**settings), cwd=folder, text=True, **pipes)
 
 
-def measure_cpu(folder):
+def measure_cpu(folder, contenders):
     sink = ThreadingHTTPServer(("127.0.0.1", 0), Sink)
     threading.Thread(target=sink.serve_forever, daemon=True).start()
-    workers = {name: start(name, sink.server_port, folder) for name in ("vloop", *TARGETS)}
+    workers = {name: start(name, sink.server_port, folder) for name in ("vloop", *contenders)}
     rounds = {name: [] for name in workers}
     order = list(workers)
     for _ in range(WARM_UP_ROUNDS + ROUNDS):
@@ -122,20 +124,18 @@ def measure_cpu(folder):
     return {name: results[WARM_UP_ROUNDS:] for name, results in rounds.items()}
 
 
-def cpu(folder):
-    rounds = measure_cpu(folder)
+def cpu(folder, contenders=tuple(TARGETS)):
+    rounds = measure_cpu(folder, contenders)
     print(f"CPU for one run of two attempts; medians of {ROUNDS} interleaved rounds of {RUNS} runs")
-    print(f"{'':10}{'calling thread':>16}{'vloop / it':>12}{'target':>8}{'whole process':>16}{'vloop / it':>12}")
+    print(" " * 10, *(f"{part:>15}{'vloop / it':>12}{'target':>8}" for part in ("calling thread", "whole process")))
     met = True
     for name, results in rounds.items():
         cost = {kind: median(each[kind] for each in results) * 1e6 for kind in ("thread", "process")}
         pairs = list(zip(rounds["vloop"], results, strict=True))
         ratio = {kind: median(ours[kind] / theirs[kind] for ours, theirs in pairs) for kind in cost}
-        print(
-            f"{name:10}{cost['thread']:13.0f} µs{ratio['thread']:12.2f}{TARGETS.get(name, ''):>8}"
-            f"{cost['process']:13.0f} µs{ratio['process']:12.2f}"
-        )
-        met &= ratio["thread"] <= TARGETS.get(name, 1) and (name not in PEERS or ratio["process"] < 1)
+        targets = dict(zip(cost, TARGETS.get(name, (1.0, 1.0)), strict=True))
+        print(f"{name:10}", *(f"{cost[kind]:12.0f} µs{ratio[kind]:12.2f}{targets[kind]:8}" for kind in cost))
+        met &= all(ratio[kind] <= targets[kind] for kind in cost)
     return met
 
 
@@ -164,11 +164,11 @@ def memory(folder):
 
 
 def main():
-    parts = {"cpu": cpu, "import": imports, "memory": memory}
+    parts = {"cpu": cpu, "hand": lambda folder: cpu(folder, ["by_hand"]), "import": imports, "memory": memory}
     if not set(sys.argv[1:]) <= parts.keys():
         sys.exit(__doc__)
     missed = []
-    for name in sys.argv[1:] or parts:
+    for name in sys.argv[1:] or ("cpu", "import", "memory"):
         with tempfile.TemporaryDirectory() as folder:
             if not parts[name](folder):
                 missed.append(name)

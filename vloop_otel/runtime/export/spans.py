@@ -4,14 +4,13 @@ import logging
 import sys
 from functools import partial
 from traceback import walk_stack, walk_tb
-from types import MethodType
 from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, StatusCode, Tracer, get_current_span, set_span_in_context
 
 from vloop_otel.model.events import Event
-from vloop_otel.model.interrupts import interrupt_in, reraise_interrupt
+from vloop_otel.model.interrupts import interrupt_in
 from vloop_otel.runtime.faults import contain
 
 # By event field, those that most spans lack. Attempts and cost have no name in the GenAI conventions.
@@ -77,28 +76,10 @@ def end(span: Any, event: Any, at: int, tokens: bool = False) -> None:
             if "error" in event and "error" in (event.get("verdict"), event.get("outcome")):
                 attributes["error.type"] = event["error"]
                 span.set_status(StatusCode.ERROR, event["error"])  # the type alone: a message may quote a prompt
-            _set(span, attributes)
+            span.set_attributes(attributes)
         span.end(at)
     except Exception as error:
         contain("a span could not be ended", error)
-
-
-def _set(span: Any, attributes: dict[str, object]) -> None:
-    """`set_attributes`, less the SDK's cleaning of values, which ours do not need and which is a tenth of our cost.
-
-    The method is called after all if it is not the SDK's own (a subclass, or a patch that redacts), if a limit might
-    apply, or if the SDK is built otherwise.
-    """
-    method = span.set_attributes
-    try:
-        if type(method) is MethodType and method.__func__.__globals__["__name__"] == "opentelemetry.sdk.trace":
-            held = span._attributes
-            if held.max_value_len is None and len(held._dict) + len(attributes) <= held.maxlen:
-                held._dict |= attributes
-                return
-    except (AttributeError, KeyError, TypeError) as error:
-        reraise_interrupt(error)
-    method(attributes)
 
 
 def _log_or_reraise(log: Any, *args: Any, **kwargs: Any) -> None:
