@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anthropic
 import openai
@@ -11,6 +9,7 @@ import pytest
 from google import genai
 
 import vloop_otel as vloop
+from tests.support.http import MockServer
 from tests.support.loops import events, only, write
 
 CHAT = {"id": "c1", "object": "chat.completion", "created": 1, "model": "gpt-4o"}
@@ -66,28 +65,19 @@ ANSWERS = {
 }
 
 
-class Provider(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        whole, chunks = next(answer for end, answer in ANSWERS.items() if end in self.path)
-        streamed = request.get("stream") or "stream" in self.path
-        names = [f"event: {chunk['type']}\n" if "type" in chunk else "" for chunk in chunks]
-        stream = "".join(f"{name}data: {json.dumps(chunk)}\n\n" for name, chunk in zip(names, chunks, strict=True))
-        self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream" if streamed else "application/json")
-        self.end_headers()
-        self.wfile.write((stream if streamed else json.dumps(whole)).encode())
-
-    def log_message(self, *_):
-        pass
+def respond(request):
+    whole, chunks = next(answer for end, answer in ANSWERS.items() if end in request.path)
+    if not request.json().get("stream") and "stream" not in request.path:
+        return 200, {}, whole
+    names = [f"event: {chunk['type']}\n" if "type" in chunk else "" for chunk in chunks]
+    stream = "".join(f"{name}data: {json.dumps(chunk)}\n\n" for name, chunk in zip(names, chunks, strict=True))
+    return 200, {"Content-Type": "text/event-stream"}, stream
 
 
 @pytest.fixture(scope="module")
 def url():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Provider) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with MockServer(respond) as server:
+        yield server.url
 
 
 def method(api, url, streamed, asynchronous):

@@ -1,4 +1,4 @@
-"""Tells an exception that interrupted our code from one that our code caused.
+"""Distinguishes an exception that interrupted our code from one that our code caused.
 
 Time limits (Celery's, RQ's, timeout decorators) raise an ordinary exception wherever the thread happens to be. It is
 meant for the user's program, so every `except` that can run on the user's thread lets it through. Its type says

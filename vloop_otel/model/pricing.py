@@ -2,18 +2,18 @@
 
 import logging
 import os
-from _thread import RLock
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
 from vloop_otel.model.events import MEASURES, Event
 from vloop_otel.model.interrupts import reraise_interrupt
+from vloop_otel.model.threads import real_lock
 
 TOKEN_FIELDS: Final = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
 
 # A child forked in the middle of the import would wait for ever on the module's lock.
-_importing = RLock()  # the interpreter's own, which works alike before and after gevent patches `threading`
+_importing = real_lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release
@@ -69,7 +69,7 @@ def list_price(event: Event) -> float | None:
         prices, size = vars(model.get_prices(when)), event.get("input_tokens", 0)
         rates = [_rate(prices.get(f"{name}_mtok"), size) for name in ("input", "output", "cache_read", "cache_write")]
         if rates[0] is None and rates[1] is None and any(prices.values()):
-            return None  # priced by the second or the image, which tokens do not tell
+            return None  # priced by the second or the image, not by tokens
         per_call = (_rate(prices.get("requests_kcount"), size) or 0.0) / 1000
         return Rates(rates[0] or 0.0, rates[1] or 0.0, rates[2], rates[3]).cost(event) + per_call
     except Exception as error:

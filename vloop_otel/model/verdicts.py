@@ -48,7 +48,7 @@ def read_verdict(value: object, *, validator: bool = False) -> Verdict | None:
     A validator raises to reject and returns what it parsed. So its lists and mappings are data, and any value that
     is not plainly a verdict is a pass.
     """
-    if type(value) is tuple and len(value) == 2 and type(value[0]) is bool:  # the commonest, so ahead of its turn
+    if type(value) is tuple and len(value) == 2 and type(value[0]) is bool:  # the commonest, so it comes first
         return ACCEPTED if value[0] else Verdict(False, value[1])
     if validator:
         stated = None if isinstance(value, list | Mapping) else _stated(value)

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,10 +10,12 @@ from typing import TYPE_CHECKING, Any, get_args
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
+from vloop_otel.model.catalog.metrics import FAULTS
 from vloop_otel.model.interrupts import reraise_interrupt
 from vloop_otel.model.pricing import Rates
+from vloop_otel.model.threads import real_lock
 from vloop_otel.runtime import faults
-from vloop_otel.runtime.export import metrics
+from vloop_otel.runtime.export import metrics, providers
 from vloop_otel.runtime.export.telemetry import Telemetry, reading, silent, tracer_of
 from vloop_otel.runtime.options import check_amount, check_function, check_name
 from vloop_otel.runtime.privacy import Content, Privacy, clean_name
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 DEFAULT_MAX_BYTES = 256 * 2**20
 
 _active: Telemetry | None = None
-_lock = threading.RLock()
+_lock = real_lock()
 
 
 def configure(
@@ -43,6 +44,7 @@ def configure(
     registry: "CollectorRegistry | None" = None,
     clock: Callable[[], float] | None = None,
     max_bytes: int | None = None,
+    export: bool = False,
 ) -> None:
     """Start the journal, and shipping if there is an endpoint. A later call replaces an earlier one.
 
@@ -58,6 +60,7 @@ def configure(
         registry: A prometheus-client registry to put the metrics in.
         clock: Gives epoch seconds, for timestamps and durations in tests and simulations.
         max_bytes: The most that the journal may hold on disk. By default `VLOOP_JOURNAL_MAX_BYTES`, or 256 MiB.
+        export: Where the program has no providers, install global ones that export by the `OTEL_*` variables.
 
     Raises:
         TypeError, ValueError: A setting is wrong. The earlier configuration stays in force.
@@ -69,6 +72,8 @@ def configure(
     _check_method("tracer_provider", tracer_provider, "get_tracer", "an OpenTelemetry TracerProvider")
     _check_method("meter_provider", meter_provider, "get_meter", "an OpenTelemetry MeterProvider")
     _check_method("registry", registry, "register", "a prometheus_client.CollectorRegistry")
+    if not isinstance(export, bool):
+        raise TypeError(f"export must be True or False, not {export!r}")
     telemetry = silent() if disabled() else Telemetry()
     telemetry.service = service or _service()
     if clock is not None:
@@ -76,23 +81,31 @@ def configure(
     telemetry.privacy, telemetry.prices = Privacy(_content(content), redact), _rates(prices or {})
     with _lock:
         if not disabled():
+            tracing = export and tracer_provider is None and providers.global_tracers() is None
+            metering = export and meter_provider is None and providers.global_meters() is None
+            span_exporters = providers.exporters("TRACES") if tracing else []
+            metric_exporters = providers.exporters("METRICS") if metering else []
             if tracer_provider is not None:
                 telemetry.tracer = tracer_of(tracer_provider)
-            if meter_provider is not None:
-                telemetry.metrics = [metrics.for_provider(meter_provider)]
-            if registry is not None:
-                telemetry.metrics = [*(telemetry.metrics or ()), metrics.for_registry(registry)]
+            counted = [metrics.metrics_for(each) for each in (meter_provider, registry) if each is not None]
             telemetry.delivery = _delivery(directory, endpoint, telemetry.service, max_bytes)
+            if export:  # last, since it cannot be undone
+                providers.install(telemetry.service, span_exporters, metric_exporters)
+                if meter_provider is None and (meters := providers.global_meters()) and providers.is_ours(meters):
+                    counted.append(metrics.metrics_for(meters))
+            telemetry.metrics = counted or None
         _replace(telemetry)
 
 
 def flush(timeout: float = 5.0) -> bool:
-    """Wait up to `timeout` seconds for recorded events to be shipped. If False, they wait in the journal."""
-    deadline = time.monotonic() + timeout
-    delivery = _active.delivery if _active is not None else None
-    shipped = delivery is None or delivery.flush(timeout)
-    metrics.wait_for_prices(max(0.0, deadline - time.monotonic()))
-    return shipped
+    """Wait up to `timeout` seconds for events to be shipped, and with `export=True` spans and metrics too.
+
+    False means that some still wait, or that events were lost.
+    """
+    deadline, telemetry = time.monotonic() + timeout, _active or silent()
+    shipped = telemetry.delivery is None or telemetry.delivery.flush(timeout)
+    metrics.wait_for_prices(deadline - time.monotonic())
+    return providers.flush(deadline - time.monotonic()) and shipped and not telemetry.misconfigured
 
 
 def shutdown() -> None:
@@ -128,9 +141,11 @@ def _from_environment() -> Telemetry:
         faults.contain("VLOOP_CONTENT is wrong", advice=f"{error}. No text is recorded.")
     if os.environ.get("VLOOP_DIR") or os.environ.get("VLOOP_ENDPOINT"):
         # If the variables are wrong, a plain journal still keeps the events.
+        telemetry.misconfigured = True
         for endpoint, max_bytes in ((None, None), (None, DEFAULT_MAX_BYTES), ("", DEFAULT_MAX_BYTES)):
             try:
                 telemetry.delivery = _delivery(None, endpoint, telemetry.service, max_bytes)
+                telemetry.misconfigured = endpoint == ""
                 break
             except Exception as error:
                 reraise_interrupt(error)
@@ -140,12 +155,11 @@ def _from_environment() -> Telemetry:
 
 
 def _delivery(directory: Any, endpoint: str | None, service: str, max_bytes: int | None) -> "Delivery":
-    from vloop_otel.runtime.shipping.delivery import Delivery, endpoint_from_environment
+    from vloop_otel.runtime.shipping.delivery import Delivery
 
     if endpoint is not None and not isinstance(endpoint, str):
         raise TypeError(f"endpoint must be a URL such as 'http://localhost:4318', not {endpoint!r}")
     folder = Path(directory or os.environ.get("VLOOP_DIR") or ".vloop").expanduser().absolute()
-    endpoint = endpoint_from_environment() if endpoint is None else endpoint or None
     if max_bytes is None:
         cap = os.environ.get("VLOOP_JOURNAL_MAX_BYTES", "").strip() or str(DEFAULT_MAX_BYTES)
         if not cap.isdecimal():
@@ -161,8 +175,9 @@ def disabled() -> bool:
 
 
 def _service() -> str:
-    listed = (pair.partition("=") for pair in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "").split(","))
-    name = os.environ.get("OTEL_SERVICE_NAME") or {key.strip(): value for key, _, value in listed}.get("service.name")
+    from vloop_otel.otlp.destination import resource_from_environment
+
+    name = os.environ.get("OTEL_SERVICE_NAME") or resource_from_environment().get("service.name")
     program = Path(sys.argv[0] if sys.argv else "")
     program_name = program.parent.name if program.stem == "__main__" else program.stem
     return clean_name(name or (program_name if program_name[:1].isalnum() else "python")).strip()
@@ -194,12 +209,12 @@ def _check_method(what: str, value: object, method: str, expected: str) -> None:
 
 def _count_fault(cause: str) -> None:
     for each in (_active.metrics if _active is not None else None) or ():
-        each.fault(cause)
+        each.add(FAULTS, (cause,))
 
 
 def _after_fork() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = real_lock()
 
 
 faults.observers.append(_count_fault)

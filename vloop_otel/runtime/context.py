@@ -4,65 +4,60 @@ import os
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar, Token
-from enum import Enum
 from functools import partial
-from typing import TYPE_CHECKING, Any, Final, Self
+from typing import Any, Generic, Self, TypeVar
 
 from opentelemetry.context import Context, attach, get_current
 
+from vloop_otel.model.events import Event
 from vloop_otel.model.interrupts import reraise_interrupt
+from vloop_otel.runtime.sentinel import NOTHING
+from vloop_otel.runtime.usage.spend import Spend
 
-if TYPE_CHECKING:
-    from vloop_otel.runtime.state.recording import Recording
-    from vloop_otel.runtime.state.steps import Step
-    from vloop_otel.runtime.state.watch import Watch
-
-
-class _Nothing(Enum):  # so that it is itself again after pickling
-    NOTHING = "nothing"
+R = TypeVar("R")  # the run's recording
 
 
-NOTHING: Final[Any] = _Nothing.NOTHING  # no value at all, where None would be one
-
-
-class Scope:
+class Scope(Generic[R]):
     """A stretch of the user's code that we observe."""
-
-    __slots__ = ("otel",)
 
     follows_streams = False  # whether a stream that the call returns is part of it
 
     otel: Context
-    recording: "Recording"
-    step: "Step | None" = None  # the step that is under way here, if one is
-    watch: "Watch | None" = None
+    recording: R
+    step: "Scope[R] | None" = None  # the step that is under way here, if one is
+    watch: "Scope[R] | None" = None
 
     @property
-    def spender(self) -> "Step | Watch | None":
+    def spender(self) -> "Scope[R] | None":
         """What spend that is reported here belongs to; None for the run itself."""
         return self.step or self.watch
 
+    def spend(self) -> Spend:
+        """What a step or a watch has spent."""
+        raise NotImplementedError
+
+    def saw(self, event: Event) -> None:
+        """A step inside this watch has ended, and this event sums it up."""
+
     def yielded(self, item: object) -> None:
-        """The code is a generator or returned a stream, and this came out of it. Never raises."""
+        """The code is a generator or returned a stream, and this came out of it. Raises only an interrupt."""
 
     def finish(self, result: object, error: BaseException | None) -> None:
         """The code returned or raised. Raises only an interrupt, and does nothing the second time."""
 
 
-class Borrowed(Scope):
+class Borrowed(Scope[R]):
     """Another scope's run and step, made current somewhere else."""
 
-    __slots__ = ("_origin", "recording", "watch")
-
-    def __init__(self, origin: Scope, otel: Context) -> None:
+    def __init__(self, origin: Scope[R], otel: Context) -> None:
         self._origin, self.otel, self.recording, self.watch = origin, otel, origin.recording, origin.watch
 
     @property
-    def step(self) -> "Step | None":  # type: ignore[override]
+    def step(self) -> Scope[R] | None:  # type: ignore[override]
         return self._origin.step
 
 
-current: ContextVar[Scope | None] = ContextVar("vloop_scope", default=None)
+current: ContextVar[Scope[Any] | None] = ContextVar("vloop_scope", default=None)
 
 if hasattr(os, "register_at_fork"):
     # A pool's worker outlives the run in which it was forked, and must not put later work into it.
@@ -74,7 +69,7 @@ class Switch:
 
     _back: tuple[Token[Any], Context] | None = None
 
-    def enter(self, scope: Scope | None, otel: Context) -> None:
+    def enter(self, scope: Scope[Any] | None, otel: Context) -> None:
         self._back = current.set(current.get()), get_current()  # the way back, before anything changes
         current.set(scope)
         attach(otel)
@@ -92,7 +87,7 @@ class Switch:
         attach(otel)  # not `detach`, which swallows interrupts
         self._back = None
 
-    def close(self, scope: Scope | None, error: BaseException | None) -> None:
+    def close(self, scope: Scope[Any] | None, error: BaseException | None) -> None:
         """Leave and finish the scope. Call it again in a `finally`, for an interrupt that lands in the first call."""
         self.leave()
         if scope is not None:
@@ -119,7 +114,7 @@ class Block:
     _exit_method: object = None
     _entered: tuple[tuple[Switch, object], ...] = ()
 
-    def _scope(self) -> tuple[Scope, Context]:
+    def _scope(self) -> tuple[Scope[Any] | None, Context]:
         raise NotImplementedError
 
     def _left(self, error: BaseException | None) -> None:

@@ -8,6 +8,7 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ContextDecorator
 from contextvars import copy_context
 
 from vloop_otel.model.interrupts import reraise_interrupt, suppress
@@ -32,6 +33,21 @@ def contain(cause: str, error: BaseException | None = None, advice: str = "") ->
     for observer in observers:
         with suppress(Exception):  # a metric that fails has nowhere left to be reported
             observer(cause)
+
+
+class contained(ContextDecorator):
+    """`contain` for a `with` block or a function. The hot path uses `try`, which costs nothing."""
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        self._cause, self._advice = cause, advice
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            contain(self._cause, error, self._advice)
+        return isinstance(error, Exception)
 
 
 def _warn(message: str, error: BaseException | None) -> None:

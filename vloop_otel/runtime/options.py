@@ -1,19 +1,39 @@
-"""The decorators' options. They are checked when the decorator is applied, so that a mistake shows at start-up."""
+"""The decorators' options. They are checked when the decorator is applied, so that a mistake shows at start-up.
 
-from collections.abc import Callable
+The checks are not pydantic's, whose import takes longer than the whole runtime's.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import isfinite
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypedDict, get_args
 
+from vloop_otel.model.dimensions import DIMENSIONS
 from vloop_otel.model.events import VerifierKind
-from vloop_otel.runtime.context import NOTHING
 from vloop_otel.runtime.faults import contain
 from vloop_otel.runtime.privacy import NAME_LIMIT, clean_name
+from vloop_otel.runtime.sentinel import NOTHING
 from vloop_otel.runtime.usage.responses import Usage
 
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 Text = str | int | Callable[..., object] | None  # a value, or a function of the decorated call's arguments
 Exceptions = type[BaseException] | tuple[type[BaseException], ...]
 Price = float | Callable[[Any], float | None] | None  # US dollars, or a function of the call's result
+
+# A loop's options that become text on its start and end.
+TEXT_OPTIONS = ("task", *(each.name for each in DIMENSIONS if each.scope == "run"))
+
+
+class LoopKeywords(TypedDict, total=False):
+    """What `vloop.loop`, `vloop.run` and every adapter take."""
+
+    max_attempts: int | None
+    required_passes: int
+    version: Text
+    variant: Text
+    task: object
+    pauses: Exceptions
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +91,12 @@ class StepOptions:
             raise ValueError(f"kind must be 'code', 'judge' or 'human', not {self.kind!r}")
         if not isinstance(self.gate, bool):
             raise TypeError(f"gate must be True or False, not {self.gate!r}")
+
+
+def check_keywords(given: Mapping[str, object], function: str, keywords: type) -> None:
+    known = keywords.__annotations__
+    for name in given.keys() - known:
+        raise TypeError(f"{function}() has no option {name!r}; it takes {', '.join(known)}")
 
 
 def check_name(what: str, value: object) -> None:

@@ -9,13 +9,14 @@ from vloop_otel.model.verdicts import Verdict, reason_text
 from vloop_otel.reasons.deferred import can_wait
 from vloop_otel.reasons.describe import describe
 from vloop_otel.reasons.scrub import scrub
-from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.faults import contain, contained
 
 Content = Literal["none", "template", "reason", "full"]
 
 NAME_LIMIT = 200
 CONTENT_LIMIT = 32_000
 _SCRUB_MARGIN = 8_000  # read past the cut, so that a secret that straddles it is still recognised
+_REDACTION_FAILED = "the redact hook failed", "It must return a str. The text that it was given is not recorded."
 
 
 def clean_name(value: object) -> str:
@@ -51,27 +52,18 @@ class Privacy:
         except Exception as error:
             if self.redact is None:
                 raise
-            _redaction_failed(error)
+            contain(_REDACTION_FAILED[0], error, _REDACTION_FAILED[1])
             return describe(text, code=code, keep="none")
 
     def text(self, value: object, limit: int = CONTENT_LIMIT) -> str:
         """Any value as redacted, scrubbed and cut text; empty if that cannot be done."""
-        try:
+        with contained("a value could not be turned into text", "It was left out."):
             text = _encodable((value if isinstance(value, str) else repr(value))[: limit + _SCRUB_MARGIN])
-        except Exception as error:
-            contain("a value could not be turned into text", error, "It was left out.")
-            return ""
-        try:
-            return _encodable(scrub(self.redact(text) if self.redact else text)[:limit])
-        except Exception as error:
-            _redaction_failed(error)
-            return ""
+            with contained(*_REDACTION_FAILED):
+                return _encodable(scrub(self.redact(text) if self.redact else text)[:limit])
+        return ""
 
     def call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> str:
         """A call's arguments, one to a line."""
         lines = [*map(self.text, args), *(f"{name}={self.text(value)}" for name, value in kwargs.items())]
         return _encodable("\n".join(lines)[:CONTENT_LIMIT])
-
-
-def _redaction_failed(error: Exception) -> None:
-    contain("the redact hook failed", error, "It must return a str. The text that it was given is not recorded.")

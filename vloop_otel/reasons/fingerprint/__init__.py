@@ -1,4 +1,4 @@
-"""Fingerprints name the cause of a rejection; signatures tell whether two reasons are the same."""
+"""Fingerprints name the cause of a rejection; signatures show whether two reasons are the same."""
 
 import re
 from functools import lru_cache

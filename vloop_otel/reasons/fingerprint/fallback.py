@@ -56,13 +56,13 @@ def fallback(text: str) -> list[str]:
     )
     text = _BLOCK.sub(lambda match: "''" if match[0][0] in "'\"" else "", text)
     lines = [line.rstrip() for line in text.split("\n") if not _ASIDE.match(line)] or rows[:1]
-    chosen = sorted({detail for at in _telling(lines)[-MAX_FINDINGS:] for detail in _with_details(lines, at)})
+    chosen = sorted({detail for at in _fault_lines(lines)[-MAX_FINDINGS:] for detail in _with_details(lines, at)})
     found = list(dict.fromkeys(statement(_LEAD.sub("", lines[at])) for at in chosen[-MAX_FINDINGS:]))
     # Where much looks like a complaint, the start is a fixed header.
     return ["; ".join(found[-_MAX_LINES:])]
 
 
-def _telling(lines: list[str]) -> list[int]:
+def _fault_lines(lines: list[str]) -> list[int]:
     """Which lines state the fault: the last exception, else the errors of a log, else whatever complains."""
     if raised := [at for at, line in enumerate(lines) if _RAISED.match(line)]:
         return raised[-1:]

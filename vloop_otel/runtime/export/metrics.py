@@ -3,13 +3,14 @@
 import os
 import threading
 import time
-from _thread import RLock
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
-from weakref import WeakKeyDictionary, WeakSet
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
+from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Histogram, MeterProvider, Observation
 
 from vloop_otel.model import pricing
@@ -17,7 +18,8 @@ from vloop_otel.model.catalog import metrics as catalog
 from vloop_otel.model.catalog.metrics import Metric
 from vloop_otel.model.events import OUTCOMES, Event
 from vloop_otel.model.interrupts import suppress
-from vloop_otel.runtime.faults import contain
+from vloop_otel.model.threads import real_lock
+from vloop_otel.runtime.faults import contain, contained
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
@@ -28,32 +30,94 @@ OVERFLOW = "_other"
 _BATCH = 512  # events that wait for a meter before a thread takes them in
 _MOST_WAITING = 16_384
 _PAUSE_S = 0.2
+_NO_SPAN = Context()  # the thread that records a value is not in the span that it came from
 
 Labels = tuple[str, ...]
-Update = tuple[Any, ...]  # a function, then its arguments
 
 
-class Backend(Protocol):
-    def add(self, metric: Metric, labels: Labels, amount: float) -> None: ...
+class Metrics(ABC):
+    def __init__(self) -> None:
+        self._loops: set[str] = set()
+        self._stages: set[tuple[str, str]] = set()
 
+    @abstractmethod
+    def add(self, metric: Metric, labels: Labels, amount: float = 1) -> None: ...
+
+    @abstractmethod
     def observe(self, metric: Metric, labels: Labels, value: float) -> None: ...
 
-    def soon(self, update: Update) -> None:
-        """Make an update, at the latest when the metrics are next read."""
+    def take(self, event: Event) -> None:
+        """Count an event, at the latest when the metrics are next read. An end has the run's last `attempt` here."""
+        self._count(event)
+        self._price(event)
+
+    def stuck(self, loop: str) -> None:
+        self.add(catalog.STUCK_RUNS, (self._loop(loop),))
+
+    def _count(self, event: Event) -> None:
+        try:
+            if "loop" not in event:
+                return
+            loop, phase = self._loop(event["loop"]), _phase(event)
+            if "outcome" in event:
+                self.add(catalog.RUNS, (loop, event["outcome"]))
+                if event["outcome"] != "paused":  # its attempts are counted when it ends for good
+                    self.observe(catalog.RUN_ATTEMPTS, (loop,), event["attempt"])
+            elif "verdict" in event and "stage" in event:
+                self.add(catalog.VERDICTS, (loop, self._stage(loop, event["stage"]), event["verdict"]))
+            if "duration_s" in event:
+                self.observe(catalog.PHASE_DURATION, (loop, phase), event["duration_s"])
+            if "input_tokens" in event:
+                self.add(catalog.TOKENS, (loop, phase, "input"), event["input_tokens"])
+            if "output_tokens" in event:
+                self.add(catalog.TOKENS, (loop, phase, "output"), event["output_tokens"])
+            if "usd" in event:
+                self.add(catalog.COST, (loop, phase), event["usd"])
+        except Exception as error:
+            contain("a metric could not be updated", error)
+
+    def _price(self, event: Event) -> None:
+        if pricing.is_priceable(event):
+            with contained("a metric could not be updated"):
+                _prices.add(self, (self._loop(event["loop"]), _phase(event)), event)
+
+    def _loop(self, name: str) -> str:
+        if name not in self._loops:
+            if len(self._loops) >= MOST_LOOPS:
+                return OVERFLOW
+            self._loops.add(name)
+            # Prometheus sees no increase in a series that is born at one.
+            self.add(catalog.STUCK_RUNS, (name,), 0)
+            for outcome in OUTCOMES:
+                if outcome != "abandoned":
+                    self.add(catalog.RUNS, (name, outcome), 0)
+        return name
+
+    def _stage(self, loop: str, name: str) -> str:
+        if (loop, name) not in self._stages:
+            if len(self._stages) >= MOST_STAGES:
+                return OVERFLOW
+            self._stages.add((loop, name))
+        return name
 
 
-class MeterBackend:
+def _phase(event: Event) -> str:
+    return "verify" if "stage" in event else "generate"
+
+
+class MeterMetrics(Metrics):
     """Keeps the SDK, which takes 10 µs for each update, off the calling thread.
 
-    Counters are sums of our own that it reads when it collects. Updates wait in a queue, which each collection
+    Counters are sums of our own that it reads when it collects. Events wait in a queue, which each collection
     empties first, and a thread whenever it grows long.
     """
 
     def __init__(self, provider: MeterProvider) -> None:
+        super().__init__()
         meter = provider.get_meter("vloop_otel")
         self.reset_locks()
         self._sums: dict[str, dict[Labels, float]] = {}
-        self._waiting: deque[Update] = deque()
+        self._waiting: deque[Event] = deque()
         self._histograms: dict[str, Histogram] = {}
         for metric in catalog.APPLICATION_METRICS:
             name = catalog.otel_name(metric)
@@ -66,20 +130,21 @@ class MeterBackend:
                 meter.create_observable_counter(name, [partial(self._read, metric)], metric.unit, metric.description)
 
     def reset_locks(self) -> None:
-        # The interpreter's own locks: made before gevent patches `threading` or after, they never block a greenlet.
-        self._adding, self._draining = RLock(), RLock()
-        self._helped = False  # by a thread, which lives as long as updates keep coming
+        self._adding, self._draining = real_lock(), real_lock()
+        self._helped = False  # by a thread, which lives as long as events keep coming
 
-    def add(self, metric: Metric, labels: Labels, amount: float) -> None:
+    def add(self, metric: Metric, labels: Labels, amount: float = 1) -> None:
         sums = self._sums[metric.name]
         with self._adding:
             sums[labels] = sums.get(labels, 0) + amount
 
     def observe(self, metric: Metric, labels: Labels, value: float) -> None:
-        self._histograms[metric.name].record(value, dict(zip(metric.labels, labels, strict=True)))
+        self._histograms[metric.name].record(value, dict(zip(metric.labels, labels, strict=True)), _NO_SPAN)
 
-    def soon(self, update: Update) -> None:
-        self._waiting.append(update)
+    def take(self, event: Event) -> None:
+        if "input_tokens" in event or "output_tokens" in event:
+            self._price(event)  # now, since the table cannot be loaded once the interpreter is exiting
+        self._waiting.append(event)
         if (waiting := len(self._waiting)) < _BATCH:
             return
         if not self._helped:
@@ -95,17 +160,11 @@ class MeterBackend:
         self._helped = False
 
     def _drain(self) -> bool:
-        """Make the updates that wait. False if there were none."""
-        with self._draining:
+        """Count the events that wait. False if there were none."""
+        with self._draining, suppress(IndexError):  # a finalizer or another greenlet may drain the rest
             waiting = len(self._waiting)
             for _ in range(waiting):
-                if not self._waiting:  # a finalizer or a signal handler has drained the rest
-                    break
-                try:
-                    function, *arguments = self._waiting.popleft()
-                    function(*arguments)
-                except Exception as error:
-                    contain("a metric could not be updated", error)
+                self._count(self._waiting.popleft())
         return waiting > 0
 
     def _read(self, metric: Metric, _: CallbackOptions) -> Iterable[Observation]:
@@ -116,12 +175,13 @@ class MeterBackend:
         return [Observation(total, dict(zip(metric.labels, labels, strict=True))) for labels, total in sums.items()]
 
 
-class RegistryBackend:
+class RegistryMetrics(Metrics):
     """Plain instruments, which is all that prometheus-client's multiprocess mode needs."""
 
     def __init__(self, registry: "CollectorRegistry") -> None:
         from prometheus_client import Counter, Histogram
 
+        super().__init__()
         self._series: dict[tuple[str, Labels], Any] = {}
         self._families: dict[str, Counter | Histogram] = {
             metric.name: Histogram(
@@ -132,14 +192,11 @@ class RegistryBackend:
             for metric in catalog.APPLICATION_METRICS
         }
 
-    def add(self, metric: Metric, labels: Labels, amount: float) -> None:
+    def add(self, metric: Metric, labels: Labels, amount: float = 1) -> None:
         self._bound(metric.name, labels).inc(amount)
 
     def observe(self, metric: Metric, labels: Labels, value: float) -> None:
         self._bound(metric.name, labels).observe(value)
-
-    def soon(self, update: Update) -> None:
-        update[0](*update[1:])
 
     def _bound(self, name: str, labels: Labels) -> Any:
         if (series := self._series.get((name, labels))) is None:
@@ -147,136 +204,48 @@ class RegistryBackend:
         return series
 
 
-class Metrics:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._loops: set[str] = set()
-        self._stages: set[tuple[str, str]] = set()
-
-    def take(self, event: Event) -> None:
-        """Count an event. An end has the run's last `attempt` here. Never raises."""
-        try:
-            if "outcome" in event:
-                self._backend.soon((Metrics._end, self, event["loop"], event["outcome"], event["attempt"]))
-            elif "verdict" in event and "stage" in event:
-                seconds = event.get("duration_s")
-                self._backend.soon((Metrics._check, self, event["loop"], event["stage"], event["verdict"], seconds))
-            elif "duration_s" in event:
-                self._backend.soon((Metrics._step, self, event["loop"], "generate", event["duration_s"]))
-            elif "loop" in event and event["loop"] not in self._loops:
-                self._loop(event["loop"])
-            if "input_tokens" in event or "output_tokens" in event or "usd" in event:
-                self._spend(event)
-        except Exception as error:
-            contain("a metric could not be updated", error)
-
-    def _end(self, loop: str, outcome: str, attempts: int) -> None:
-        loop = self._loop(loop)
-        self._backend.add(catalog.RUNS, (loop, outcome), 1)
-        if outcome != "paused":  # its attempts are counted when it ends for good
-            self._backend.observe(catalog.RUN_ATTEMPTS, (loop,), attempts)
-
-    def _check(self, loop: str, stage: str, verdict: str, seconds: float | None) -> None:
-        label = self._loop(loop)
-        self._backend.add(catalog.VERDICTS, (label, self._stage(label, stage), verdict), 1)
-        if seconds is not None:
-            self._step(loop, "verify", seconds)
-
-    def _step(self, loop: str, phase: str, seconds: float) -> None:
-        self._backend.observe(catalog.PHASE_DURATION, (self._loop(loop), phase), seconds)
-
-    def _spend(self, event: Event) -> None:
-        backend = self._backend
-        labels = (self._loop(event["loop"]), "verify" if "stage" in event else "generate")
-        if "input_tokens" in event:
-            backend.add(catalog.TOKENS, (*labels, "input"), event["input_tokens"])
-        if "output_tokens" in event:
-            backend.add(catalog.TOKENS, (*labels, "output"), event["output_tokens"])
-        if "usd" in event:
-            backend.add(catalog.COST, labels, event["usd"])
-        elif "model" in event:
-            _prices.add(backend, labels, event)
-
-    def stuck(self, loop: str) -> None:
-        self._backend.add(catalog.STUCK_RUNS, (self._loop(loop),), 1)
-
-    def fault(self, cause: str) -> None:
-        self._backend.add(catalog.FAULTS, (cause,), 1)
-
-    def _loop(self, name: str) -> str:
-        if name not in self._loops:
-            if len(self._loops) >= MOST_LOOPS:
-                return OVERFLOW
-            self._loops.add(name)
-            # Prometheus sees no increase in a series that is born at one.
-            self._backend.add(catalog.STUCK_RUNS, (name,), 0)
-            for outcome in OUTCOMES:
-                if outcome != "abandoned":
-                    self._backend.add(catalog.RUNS, (name, outcome), 0)
-        return name
-
-    def _stage(self, loop: str, name: str) -> str:
-        if (loop, name) not in self._stages:
-            if len(self._stages) >= MOST_STAGES:
-                return OVERFLOW
-            self._stages.add((loop, name))
-        return name
-
-
 class _ListPrices:
     """Adds list prices to the cost metric. The table is slow to load, so a thread loads it while the first wait."""
 
     def __init__(self) -> None:
-        self._lock = RLock()
         self._loader: threading.Thread | None = None
-        self._waiting: list[tuple[Backend, Labels, Event]] | None = []
+        self._loaded = False
+        self._waiting: deque[tuple[Metrics, Labels, Event]] = deque()
 
-    def add(self, backend: Backend, labels: Labels, event: Event) -> None:
-        with self._lock:
-            if (waiting := self._waiting) is not None:
-                waiting.append((backend, labels, event))
-        if waiting is None:
-            self._count(backend, labels, event)
+    def add(self, metrics: Metrics, labels: Labels, event: Event) -> None:
+        self._waiting.append((metrics, labels, event))
+        if self._loaded:
+            self._count(event)
         elif self._loader is None:
             # No daemon, so that a worker process that is about to end waits for its prices.
-            loader = threading.Thread(target=self._load, args=(event,), name="vloop-prices", daemon=False)
+            loader = threading.Thread(target=self._count, args=(event,), name="vloop-prices", daemon=False)
             loader.start()
             self._loader = loader
 
     def wait(self, timeout: float) -> None:
         if self._loader is not None:
-            self._loader.join(timeout)
+            self._loader.join(min(timeout, threading.TIMEOUT_MAX))
 
-    def _load(self, first: Event) -> None:
-        pricing.list_price(first)
-        with self._lock:
-            waiting, self._waiting = self._waiting, None
-        for entry in waiting or ():
-            self._count(*entry)
-
-    @staticmethod
-    def _count(backend: Backend, labels: Labels, event: Event) -> None:
-        if (usd := pricing.list_price(event)) is not None:
-            backend.add(catalog.COST, labels, usd)
+    def _count(self, first: Event) -> None:
+        if not self._loaded:
+            pricing.list_price(first)
+            self._loaded = True
+        with suppress(IndexError):  # another thread took the last
+            while self._waiting:
+                metrics, labels, event = self._waiting.popleft()
+                if (usd := pricing.list_price(event)) is not None:
+                    metrics.add(catalog.COST, labels, usd)
 
 
 _prices = _ListPrices()
 # An instrument can be registered only once, so a second configure() finds the first one's.
 _known: WeakKeyDictionary[Any, Metrics] = WeakKeyDictionary()
-_meters: WeakSet[MeterBackend] = WeakSet()
 
 
-def for_provider(provider: MeterProvider) -> Metrics:
-    if provider not in _known:
-        _meters.add(backend := MeterBackend(provider))
-        _known[provider] = Metrics(backend)
-    return _known[provider]
-
-
-def for_registry(registry: "CollectorRegistry") -> Metrics:
-    if registry not in _known:
-        _known[registry] = Metrics(RegistryBackend(registry))
-    return _known[registry]
+def metrics_for(target: "MeterProvider | CollectorRegistry") -> Metrics:
+    if target not in _known:
+        _known[target] = MeterMetrics(target) if hasattr(target, "get_meter") else RegistryMetrics(target)  # type: ignore[arg-type]
+    return _known[target]
 
 
 def wait_for_prices(timeout: float) -> None:
@@ -286,8 +255,9 @@ def wait_for_prices(timeout: float) -> None:
 def _after_fork() -> None:
     global _prices
     _prices = _ListPrices()
-    for backend in _meters:
-        backend.reset_locks()
+    for metrics in _known.values():
+        if isinstance(metrics, MeterMetrics):
+            metrics.reset_locks()
 
 
 if hasattr(os, "register_at_fork"):

@@ -9,6 +9,7 @@ from typing import Any
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, StatusCode, Tracer, get_current_span, set_span_in_context
 
+from vloop_otel.model.dimensions import DIMENSIONS
 from vloop_otel.model.events import Event
 from vloop_otel.model.interrupts import interrupt_in
 from vloop_otel.runtime.faults import contain
@@ -16,14 +17,14 @@ from vloop_otel.runtime.faults import contain
 # By event field, those that most spans lack. Attempts and cost have no name in the GenAI conventions.
 _RARER = {
     "task": "vloop.task",
-    "version": "vloop.version",
-    "variant": "vloop.variant",
+    **{each.name: each.span_attribute for each in DIMENSIONS if each.scope == "run" and each.span_attribute},
     "returned_rejected": "vloop.returned_rejected",
     "stale": "vloop.stale",
     "usd": "vloop.usd",
     "provider": "gen_ai.provider.name",
     "score": "gen_ai.evaluation.score.value",
 }
+_OF_STEPS = {each.name: each.span_attribute for each in DIMENSIONS if each.scope == "generate"}.items()
 _RARER_FIELDS = frozenset(_RARER)
 _TOKENS = {
     "input_tokens": "gen_ai.usage.input_tokens",
@@ -60,8 +61,9 @@ def end(span: Any, event: Any, at: int, tokens: bool = False) -> None:
             attributes = {"vloop.run_id": event["run_id"], "vloop.loop": event["loop"]}
             if "attempt" in event:
                 attributes["vloop.attempt"] = event["attempt"]
-            if "model" in event:
-                attributes["gen_ai.request.model"] = event["model"]
+            for field, name in _OF_STEPS:
+                if field in event:
+                    attributes[name] = event[field]
             if "stage" in event:
                 attributes["gen_ai.evaluation.name"] = event["stage"]
                 attributes["gen_ai.evaluation.score.label"] = event["verdict"]
@@ -86,12 +88,10 @@ def _log_or_reraise(log: Any, *args: Any, **kwargs: Any) -> None:
     """The SDK logs and drops whatever is raised in a span processor. An interrupt in work of ours must go on."""
     if (interrupt := interrupt_in(sys.exception())) is not None:
         frames = (*walk_stack(sys._getframe(1)), *walk_tb(interrupt.__traceback__))
-        if any(frame.f_globals.get("__package__") in _OURS for frame, _ in frames):
+        if any(frame.f_globals.get("__package__") == __package__ for frame, _ in frames):
             raise interrupt
     log(*args, **{"stacklevel": 2} | kwargs)
 
-
-_OURS = ("vloop_otel.runtime.export", "vloop_otel.runtime.usage")
 
 # Not a filter, which a logger that is turned off never calls.
 for _name in ("opentelemetry.sdk.trace", "opentelemetry.sdk.trace.export", "opentelemetry.context"):

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from opentelemetry import metrics as otel_metrics
 from opentelemetry import trace
 
 from vloop_otel.model.events import Event
 from vloop_otel.model.pricing import Rates, is_priceable
-from vloop_otel.runtime.export.metrics import Metrics, for_provider
-from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.export import providers
+from vloop_otel.runtime.export.metrics import Metrics, metrics_for
+from vloop_otel.runtime.faults import contain, contained
 from vloop_otel.runtime.privacy import Privacy
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ listeners: list[Listener] = []  # open `testing.capture()` blocks; while there i
 class Telemetry:
     service: str = ""
     delivery: "Delivery | None" = None
+    misconfigured: bool = False  # wrong variables keep events from where they were meant to go
     now: Callable[[], int] = time.time_ns  # nanoseconds since the epoch
     privacy: Privacy = field(default_factory=Privacy)
     prices: Mapping[str, Rates] = field(default_factory=dict)
@@ -41,17 +42,11 @@ class Telemetry:
     metrics: list[Metrics] | None = None
 
     def find_providers(self) -> None:
-        try:
-            if self.tracer is None:
-                tracers = trace.get_tracer_provider()
-                if not isinstance(tracers, trace.ProxyTracerProvider):
-                    self.tracer = tracer_of(tracers)
-            if self.metrics is None:
-                meters = otel_metrics.get_meter_provider()
-                if not type(meters).__module__.startswith("opentelemetry.metrics"):  # the API's are placeholders
-                    self.metrics = [for_provider(meters)]
-        except Exception as error:
-            contain("the global OpenTelemetry providers could not be used", error)
+        with contained("the global OpenTelemetry providers could not be used"):
+            if self.tracer is None and (tracers := providers.global_tracers()):
+                self.tracer = tracer_of(tracers)
+            if self.metrics is None and (meters := providers.global_meters()):
+                self.metrics = [metrics_for(meters)]
 
     def price(self, event: Event, declared_model: str) -> None:
         """Apply the user's own prices. A response names a dated release where the user names the model."""
@@ -94,7 +89,7 @@ def _nanoseconds(seconds: float) -> int:
 
 def tracer_of(provider: trace.TracerProvider) -> trace.Tracer:
     if hasattr(provider, "add_span_processor"):
-        from vloop_otel.runtime.usage import llm_spans  # needs the SDK, which such a provider has loaded
+        from vloop_otel.runtime.export import llm_spans  # needs the SDK, which such a provider has loaded
 
         llm_spans.watch(provider)
     return provider.get_tracer("vloop_otel")

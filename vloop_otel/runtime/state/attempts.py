@@ -146,7 +146,7 @@ class Attempts:
         return self._by_order(stage, arguments), False
 
     def _claim(self, equals: list[Candidate], stage: str) -> Candidate:
-        """Of candidates that cannot be told apart, each gets its turn."""
+        """Of candidates that are equal, each is checked once before any is checked again."""
         chosen = equals[0]
         if len(equals) > 1:
             waiting = (each for each in equals if each.awaits(stage, self.required_passes))

@@ -9,9 +9,10 @@ from opentelemetry.context import Context
 
 from vloop_otel.model.events import Event
 from vloop_otel.model.verdicts import ACCEPTED, Verdict, read_verdict, read_verdicts, rejection
-from vloop_otel.runtime.context import NOTHING, Scope
+from vloop_otel.runtime.context import Scope
 from vloop_otel.runtime.faults import contain
-from vloop_otel.runtime.options import StepOptions
+from vloop_otel.runtime.options import Args, Kwargs, StepOptions
+from vloop_otel.runtime.sentinel import NOTHING
 from vloop_otel.runtime.state.attempts import MOST_CANDIDATES, Attempt
 from vloop_otel.runtime.state.candidates import Candidate
 from vloop_otel.runtime.state.recording import Recording, new_id
@@ -28,9 +29,10 @@ class Check(Step):
     _last_item: object = NOTHING
 
     def __init__(
-        self, around: Scope, options: StepOptions, parent: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, around: Scope[Recording], options: StepOptions, parent: Context, args: Args, kwargs: Kwargs
     ) -> None:
-        recording, stage = around.recording, options.name
+        recording = self.recording = around.recording
+        stage = options.name
         self._arguments = arguments = (*args, *kwargs.values()) if kwargs else args
         with recording.lock:
             attempt = self.attempt = recording.attempt_for_step(generating=False)
@@ -49,8 +51,9 @@ class Check(Step):
         self._last_item = item
         self.read_chunk(item)
 
-    def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
-        parts = self.spent(result)
+    def conclude(
+        self, event: Event, parts: list[Event], result: object, error: BaseException | None, now: int
+    ) -> Event:
         if parts:
             event.update(parts[0])
         self._label(event)

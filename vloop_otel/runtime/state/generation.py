@@ -1,18 +1,18 @@
 """A generate call: one event for each candidate that it makes."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 from opentelemetry.context import Context
 
 from vloop_otel.model.events import Event
 from vloop_otel.model.verdicts import rejection
-from vloop_otel.runtime.context import NOTHING, Scope
-from vloop_otel.runtime.faults import contain
-from vloop_otel.runtime.options import StepOptions, ask
+from vloop_otel.runtime.context import Scope
+from vloop_otel.runtime.faults import contain, contained
+from vloop_otel.runtime.options import Args, Kwargs, StepOptions, ask
+from vloop_otel.runtime.sentinel import NOTHING
 from vloop_otel.runtime.state.candidates import Candidate
 from vloop_otel.runtime.state.checks import record_check
-from vloop_otel.runtime.state.recording import new_id
+from vloop_otel.runtime.state.recording import Recording, new_id
 from vloop_otel.runtime.state.steps import Step, record_spend
 from vloop_otel.runtime.usage.responses import PLAIN, chunk_text, response_texts
 from vloop_otel.runtime.usage.spend import add
@@ -26,13 +26,12 @@ class Generation(Step):
     _context = ""
     _pieces: list[str] | None = None
     _size = 0
-    _last_chunk: object = None
 
     def __init__(
-        self, around: Scope, options: StepOptions, parent: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, around: Scope[Recording], options: StepOptions, parent: Context, args: Args, kwargs: Kwargs
     ) -> None:
+        recording = self.recording = around.recording
         self.begin(around, options, parent, args, kwargs)
-        recording = self.recording
         # Inside another step, such as a judge's, it is a model call of that step and makes no candidate.
         if self.host is None:
             with recording.lock:
@@ -50,17 +49,16 @@ class Generation(Step):
                 self._make(item, self.recording.telemetry.now())  # its check may come before the next one
                 return
             self.read_chunk(item)
-            self._last_chunk = item
+            self.last_chunk = item
             if self._size <= _MOST_STREAMED and (text := chunk_text(item)):
                 self._pieces.append(text)
                 self._size += len(text)
         except Exception as error:
             contain("a chunk of a stream could not be read", error)
 
-    def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
-        if self._last_chunk is not None:
-            self.read_chunk(self._last_chunk)  # LiteLLM fills in its usage after handing it out
-        parts = self.spent(result)
+    def conclude(
+        self, event: Event, parts: list[Event], result: object, error: BaseException | None, now: int
+    ) -> Event:
         if self.host is not None:
             for part in parts:
                 add(self.host.spend().read, part)
@@ -107,7 +105,7 @@ class Generation(Step):
         if result is NOTHING:
             return ["".join(self._pieces) if self._pieces and self._size <= _MOST_STREAMED else NOTHING]
         split, batch = self.options.candidates, result
-        try:
+        with contained("the candidates in a result could not be read", "The result counts as one."):
             if callable(split):
                 batch = ask("candidates", split, result)
                 if batch is result and isinstance(batch, Iterator):  # reading it would leave the user none
@@ -119,8 +117,6 @@ class Generation(Step):
                 return list(texts)
             if split and isinstance(batch, Mapping):
                 return list(batch.values()) or [NOTHING]
-        except Exception as error:
-            contain("the candidates in a result could not be read", error, "The result counts as one.")
         return [result]
 
     def _make(self, value: object, now: int) -> None:

@@ -10,13 +10,15 @@ from opentelemetry.context import Context, get_current
 from opentelemetry.trace import Span, get_current_span, set_span_in_context
 
 from vloop_otel.model.events import EVENT_VERSION, Event, Outcome, StepVerdict
-from vloop_otel.runtime.context import NOTHING, Scope, current
+from vloop_otel.runtime.context import Scope, current
 from vloop_otel.runtime.export import spans
 from vloop_otel.runtime.export.telemetry import Telemetry, listeners
 from vloop_otel.runtime.faults import contain
-from vloop_otel.runtime.options import LoopOptions, text_option
-from vloop_otel.runtime.privacy import NAME_LIMIT
+from vloop_otel.runtime.options import TEXT_OPTIONS, LoopOptions, text_option
+from vloop_otel.runtime.privacy import NAME_LIMIT, clean_name
+from vloop_otel.runtime.sentinel import NOTHING
 from vloop_otel.runtime.state.attempts import Attempt, Attempts
+from vloop_otel.runtime.usage.spend import Spend
 
 # By name, since their libraries may be absent: asyncio's, concurrent.futures', trio's and gevent's.
 _CANCELLATIONS = frozenset({"CancelledError", "Cancelled", "GreenletExit", "KeyboardInterrupt", "GeneratorExit"})
@@ -43,26 +45,17 @@ def new_id() -> str:
     return f"{_process}{next(_serial)}"
 
 
-class Recording(Scope):
-    __slots__ = (
-        "_counted_stuck",
-        "_details",
-        "_failures",
-        "_last_item",
-        "_process",
-        "_span",
-        "attempts",
-        "base",
-        "enclosing",
-        "ended",
-        "ends",
-        "handle",
-        "lock",
-        "marked",
-        "options",
-        "telemetry",
-        "ts",
-    )
+class Recording(Scope["Recording"]):
+    ts = 0  # of the latest event
+    marked: Outcome | None = None
+    ends = True  # false for a part of a run that another process will end
+    ended = False
+    enclosing: "Scope[Recording] | None" = None  # the step or watch of another run that this one is inside
+    handle: Any = None  # a weak reference to the user's `Run`, once they have asked for it
+    _span: Span | None = None
+    _failures: tuple[tuple[object, StepVerdict], ...] = ()
+    _last_item: object = NOTHING
+    _counted_stuck = False
 
     def __init__(self, telemetry: Telemetry, options: LoopOptions) -> None:
         self.telemetry = telemetry
@@ -75,16 +68,7 @@ class Recording(Scope):
             "loop": options.name,
             "run_id": os.urandom(16).hex(),
         }
-        self.ts = 0  # of the latest event
-        self.marked: Outcome | None = None
-        self.ends = True  # false for a part of a run that another process will end
-        self.ended = False
-        self._span: Span | None = None
-        self.handle: Any = None  # a weak reference to the user's `Run`, once they have asked for it
         self._details: Event = {}
-        self._failures: tuple[tuple[object, StepVerdict], ...] = ()
-        self._last_item: object = NOTHING
-        self._counted_stuck = False
         self._process = _process
 
     @property
@@ -93,15 +77,7 @@ class Recording(Scope):
 
     def start(self, args: tuple[Any, ...], kwargs: dict[str, Any], parent: Context | None = None) -> None:
         """Open the run's span and, unless this is a resumed part, record its start."""
-        try:
-            self._start(args, kwargs, parent)
-        except BaseException as error:
-            self.finish(NOTHING, error)
-            raise
-
-    def _start(self, args: tuple[Any, ...], kwargs: dict[str, Any], parent: Context | None) -> None:
         telemetry, base, around = self.telemetry, self.base, current.get()
-        self.enclosing = around.spender if around is not None else None
         now = telemetry.now()
         base.setdefault("started_at", now)
         if telemetry.tracer is None or telemetry.metrics is None:
@@ -109,6 +85,8 @@ class Recording(Scope):
         parent = get_current() if parent is None else parent
         self._span, self.otel = spans.start(telemetry.tracer, f"loop {base['loop']}", parent, now, base)
         self._describe(args, kwargs)
+        if around is not None:
+            self.enclosing = around.spender
         if "resumed" in base:
             self._counted_stuck = self.attempts.stuck
             return
@@ -118,18 +96,22 @@ class Recording(Scope):
         event["kind"], event["id"] = "start", new_id()
         if telemetry.delivery is not None:
             event["process"] = telemetry.delivery.process
-        self.emit(event, now)
+        try:
+            self.emit(event, now)
+        except BaseException as interrupt:
+            self.finish(NOTHING, interrupt)
+            raise
 
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        options, details = self.options, self._details
+        options = self.options
+        details: Any = self._details
         if options.max_attempts is not None:
             details["max_attempts"] = min(options.max_attempts, _MOST_ATTEMPTS)
-        if options.version is not None and (version := text_option("version", options.version, args, kwargs)):
-            details["version"] = version
-        if options.variant is not None and (variant := text_option("variant", options.variant, args, kwargs)):
-            details["variant"] = variant
-        if options.task is not None and (task := text_option("task", options.task, args, kwargs, self._task)):
-            details["task"] = task
+        for name in TEXT_OPTIONS:
+            if (given := getattr(options, name)) is not None and (
+                text := text_option(name, given, args, kwargs, self._task if name == "task" else clean_name)
+            ):
+                details[name] = text
 
     def _task(self, value: object) -> str:
         return self.telemetry.privacy.text(str(value), NAME_LIMIT)
@@ -148,6 +130,10 @@ class Recording(Scope):
             if "ts" in event:
                 self.telemetry.record(event, counted)  # a repeat has the same id, and counts once
             raise
+
+    def new_spend(self, inside: "Scope[Recording] | None" = None) -> Spend:
+        enclosing = inside or self.enclosing
+        return Spend(enclosing.spend() if enclosing is not None else None)
 
     def notice_fork(self) -> None:
         """In a forked child, this copy sees only a part of the run."""

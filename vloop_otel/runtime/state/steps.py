@@ -8,10 +8,11 @@ from opentelemetry.context import Context
 from vloop_otel.model.events import Event, StepVerdict
 from vloop_otel.model.interrupts import interrupt_in
 from vloop_otel.model.pricing import TOKEN_FIELDS
-from vloop_otel.runtime.context import NOTHING, Scope
+from vloop_otel.runtime.context import Scope
 from vloop_otel.runtime.export import spans
-from vloop_otel.runtime.faults import contain
-from vloop_otel.runtime.options import StepOptions, ask, text_option
+from vloop_otel.runtime.faults import contain, contained
+from vloop_otel.runtime.options import Args, Kwargs, StepOptions, ask, text_option
+from vloop_otel.runtime.sentinel import NOTHING
 from vloop_otel.runtime.state.attempts import Attempt
 from vloop_otel.runtime.state.recording import Recording, new_id
 from vloop_otel.runtime.state.watch import Watch
@@ -21,18 +22,19 @@ from vloop_otel.runtime.usage.spend import Spend, add, amount, has_tokens, usage
 _MEASURED = {"span_id", "duration_s", "model", "provider", "usd", *TOKEN_FIELDS}
 
 
-class Step(Scope):
+class Step(Scope[Recording]):
     """The defaults below spare each step the time to set them."""
 
     attempt: Attempt
     done = False
-    host: "Step | None" = None  # the step that this one runs inside
+    host: Scope[Recording] | None = None  # the step that this one runs inside
+    last_chunk: object = None
     _spend: Spend | None = None
 
     def begin(
-        self, around: Scope, options: StepOptions, parent: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, around: Scope[Recording], options: StepOptions, parent: Context, args: Args, kwargs: Kwargs
     ) -> None:
-        recording = self.recording = around.recording
+        recording = self.recording
         self.options = options
         if around is not recording:
             self.host, self.watch = around.step, around.watch
@@ -57,8 +59,7 @@ class Step(Scope):
         if self._spend is None:
             with self.recording.lock:
                 if self._spend is None:
-                    enclosing = self.host or self.watch or self.recording.enclosing
-                    self._spend = Spend(enclosing.spend() if enclosing is not None else None)
+                    self._spend = self.recording.new_spend(self.host or self.watch)
         return self._spend
 
     def finish(self, result: object, error: BaseException | None) -> None:
@@ -74,7 +75,11 @@ class Step(Scope):
                 )
             elif took is not None:
                 event["duration_s"] = took
-            shown = self.conclude(event, result, error, now)
+            if self.last_chunk is not None:
+                self.read_chunk(self.last_chunk)  # LiteLLM fills in its usage after handing it out
+            is_free = not self.options.priced and self._spend is None  # as most steps are
+            parts = [] if is_free and (type(result) is str or not may_hold_usage(result)) else self._spent(result)
+            shown = self.conclude(event, parts, result, error, now)
             spans.end(self._span, shown, now, self._spend is not None and not self._spend.spans)
             if self.watch is not None and "kind" in shown:
                 self.watch.saw(shown)
@@ -91,8 +96,10 @@ class Step(Scope):
         """Record the step as one that raised."""
         raise NotImplementedError
 
-    def conclude(self, event: Event, result: object, error: BaseException | None, now: int) -> Event:
-        """Complete and record the step's events, and return the fields for its span."""
+    def conclude(
+        self, event: Event, parts: list[Event], result: object, error: BaseException | None, now: int
+    ) -> Event:
+        """Complete and record the step's events, with what it spent by model, and return the fields for its span."""
         raise NotImplementedError
 
     def echoes(self, result: object) -> bool:
@@ -116,13 +123,11 @@ class Step(Scope):
             except Exception as error:
                 contain("a chunk of a stream could not be read", error)
 
-    def spent(self, result: object) -> list[Event]:
+    def _spent(self, result: object) -> list[Event]:
         """What the step spent, by model, with the user's own prices applied."""
         options = self.options
-        if not options.priced and self._spend is None and (type(result) is str or not may_hold_usage(result)):
-            return []
         usd, duration = options.usd, self._event.get("duration_s")
-        try:
+        with contained("usage could not be read", "Report it with vloop.usage()."):
             if options.usage is not None:
                 if not callable(options.usage):
                     state(self.spend(), options.usage)
@@ -132,26 +137,31 @@ class Step(Scope):
                 self.spend().result(result, batch=bool(options.candidates))
             if callable(usd):
                 usd = None if result is NOTHING else amount(ask("usd", usd, result))
-        except Exception as error:
-            contain("usage could not be read", error, "Report it with vloop.usage().")
         fixed = None if usd is None or callable(usd) else float(usd)
         if options.usd_per_hour is not None and duration is not None:
             fixed = (fixed or 0.0) + options.usd_per_hour * duration / 3600
         parts = [] if self._spend is None else self._spend.parts()
-        for part in parts:
-            if has_tokens(part):
-                self.spend().recorded_tokens()
-            if model := self._event.get("model", ""):
-                part.setdefault("model", model)
-            if usd is not None:  # the price of the whole call, its tokens included
+        if usd is not None:  # the price of the whole call, its tokens included
+            for part in parts:
                 part.setdefault("usd", 0.0)
-            self.recording.telemetry.price(part, model)
+        if parts:
+            price(self.recording, self.spend(), parts, self._event.get("model", ""))
         if fixed is not None:
             if parts and "usd" in parts[0]:
                 parts[0]["usd"] += fixed
             else:
                 parts.insert(0, {"usd": fixed})
         return parts
+
+
+def price(recording: Recording, spend: Spend, parts: list[Event], model: str) -> None:
+    """Get parts of the spend ready to be recorded: give them the declared model, and the user's own prices."""
+    for part in parts:
+        if has_tokens(part):
+            spend.recorded_tokens()
+        if model:
+            part.setdefault("model", model)
+        recording.telemetry.price(part, model)
 
 
 def state(spend: Spend, given: object) -> None:

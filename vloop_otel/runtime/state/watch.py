@@ -6,13 +6,13 @@ from opentelemetry.context import Context
 
 from vloop_otel.model.events import Event
 from vloop_otel.runtime.context import Block, Scope
-from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.faults import contained
 from vloop_otel.runtime.state.recording import Recording
 from vloop_otel.runtime.usage.responses import Usage
 from vloop_otel.runtime.usage.spend import Spend, add, usage_fields
 
 
-class Watch(Scope, Block):
+class Watch(Scope[Recording], Block):
     """Gathers spend for a step that will be recorded later, and counts the decorated steps that ran meanwhile.
 
     In its `with` block the run is current. `vloop.usage()` and LLM spans outside any step go to the watch, which
@@ -24,9 +24,9 @@ class Watch(Scope, Block):
         self.generates = self.checks = 0
         self.rejections = 0  # at gating stages
         self.failures = 0  # steps that raised
-        self._spend = Spend(recording.enclosing.spend() if recording.enclosing is not None else None)
+        self._spend = recording.new_spend()
 
-    def _scope(self) -> tuple[Scope, Context]:
+    def _scope(self) -> tuple[Scope[Recording], Context]:
         self.otel = self.recording.context_here()
         return self, self.otel
 
@@ -39,17 +39,13 @@ class Watch(Scope, Block):
 
     def read(self, response: object) -> None:
         """Add what the framework reports: a response or a `vloop.Usage`. Anything else is ignored."""
-        try:
-            with self.recording.lock:
-                if isinstance(response, Usage):
-                    add(self._spend.read, usage_fields(response))
-                else:
-                    self._spend.result(response, batch=True)
-        except Exception as error:
-            contain("usage could not be read", error)
+        with contained("usage could not be read"), self.recording.lock:
+            if isinstance(response, Usage):
+                add(self._spend.read, usage_fields(response))
+            else:
+                self._spend.result(response, batch=True)
 
     def saw(self, event: Event) -> None:
-        """Count a decorated step that has ended, by the event that sums it up."""
         with self.recording.lock:
             self.generates += event["kind"] == "generate" or event.get("stage") == "generate"
             self.checks += event["kind"] == "check"

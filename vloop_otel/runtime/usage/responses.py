@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from vloop_otel.model.verdicts import member
-from vloop_otel.runtime.context import NOTHING
+from vloop_otel.runtime.sentinel import NOTHING
 
 PLAIN = (str, bytes, int, float, type(None))
 _PLAIN_TYPES = frozenset({*PLAIN, bool, type(NOTHING)})
@@ -92,7 +92,7 @@ def stated_usage(value: object) -> Usage | None:
 
 
 def response_id(chunk: object) -> object:
-    """What tells the responses in one stream apart; None for a chunk that does not say."""
+    """What distinguishes the responses in one stream; None for a chunk that does not say."""
     return _any(_any(chunk, "response", "message") or chunk, "id", "response_id", "responseId")
 
 

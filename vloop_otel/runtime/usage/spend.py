@@ -59,19 +59,6 @@ def add(parts: list[Event], new: Event) -> None:
 class Spend:
     """The sources, best first: what the user states, what responses carry, what LLM instrumentations' spans say."""
 
-    __slots__ = (
-        "_stream",
-        "_stream_id",
-        "counted",
-        "enclosing",
-        "read",
-        "span_responses",
-        "spans",
-        "stated",
-        "tokens_inside",
-        "trusts_spans",
-    )
-
     def __init__(self, enclosing: "Spend | None") -> None:
         self.enclosing = enclosing
         self.stated: list[Event] = []

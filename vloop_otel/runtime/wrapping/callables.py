@@ -8,7 +8,10 @@ from collections.abc import Callable
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, MethodType
 from typing import Any, Protocol
 
-from vloop_otel.runtime.context import NOTHING, Scope, Switch
+from opentelemetry.context import Context, attach, get_current
+
+from vloop_otel.runtime.context import Scope, Switch, current
+from vloop_otel.runtime.sentinel import NOTHING
 from vloop_otel.runtime.wrapping.generators import OpenScope, async_generator_function, continuing, generator_function
 from vloop_otel.runtime.wrapping.streams import tap
 
@@ -16,8 +19,10 @@ _FINAL = frozenset({str, bool, tuple, type(None)})  # the commonest results, whi
 
 
 class Opener(Protocol):
-    def open(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
-        """The scope for one call, or None to leave the call unobserved. Never raises."""
+    """An object instead of a closure, so that a wrapper can be pickled."""
+
+    @property
+    def open(self) -> OpenScope: ...
 
 
 def wrap(target: Any, opener: Opener) -> Any:
@@ -91,31 +96,40 @@ def _plain_function(target: Any, open_scope: OpenScope) -> Callable[..., Any]:
     hides_generator = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
 
     def called(*args: Any, **kwargs: Any) -> Any:
-        switch = Switch()
-        if (scope := open_scope(args, kwargs)) is None:
+        # No `Switch`, which is a twentieth of our cost: a plain call always ends in the context where it began.
+        around, parent = current.get(), get_current()
+        if (scope := open_scope(args, kwargs, parent)) is None:
             return target(*args, **kwargs)
         try:
-            switch.enter(scope, scope.otel)
+            current.set(scope)
+            attach(scope.otel)
             result = target(*args, **kwargs)
-            switch.leave()
+            current.set(around)
+            attach(parent)
             if type(result) not in _FINAL:
                 return _returned(scope, result, hides_generator)
             scope.finish(result, None)
             return result
         except BaseException as error:
             try:
-                switch.close(scope, error)
+                _failed(scope, error, around, parent)
             finally:
-                switch.close(scope, error)
+                _failed(scope, error, around, parent)  # for an interrupt that lands in the first
             raise
 
     return called
 
 
+def _failed(scope: Scope[Any], error: BaseException, around: Scope[Any] | None, parent: Context) -> None:
+    current.set(around)
+    attach(parent)
+    scope.finish(NOTHING, error)
+
+
 def _coroutine_function(target: Any, open_scope: OpenScope) -> Callable[..., Any]:
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         coroutine, switch = target(*args, **kwargs), Switch()
-        if (scope := open_scope(args, kwargs)) is None:
+        if (scope := open_scope(args, kwargs, get_current())) is None:
             return await coroutine
         try:
             switch.enter(scope, scope.otel)
@@ -135,7 +149,7 @@ def _coroutine_function(target: Any, open_scope: OpenScope) -> Callable[..., Any
     return awaited
 
 
-def _returned(scope: Scope, result: Any, hides_generator: bool = False) -> Any:
+def _returned(scope: Scope[Any], result: Any, hides_generator: bool = False) -> Any:
     """Finish the scope, unless the result is work that has yet to happen."""
     kind, follows = type(result), scope.follows_streams or hides_generator
     if kind is CoroutineType:
@@ -152,7 +166,7 @@ def _returned(scope: Scope, result: Any, hides_generator: bool = False) -> Any:
     return rest
 
 
-def _dropped(scope: Scope, work: Any) -> None:
+def _dropped(scope: Scope[Any], work: Any) -> None:
     if type(work) is CoroutineType:
         if inspect.getcoroutinestate(work) != inspect.CORO_CREATED:
             return  # and the scope may live on, in a stream that it returned

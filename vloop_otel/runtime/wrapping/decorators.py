@@ -6,11 +6,21 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from opentelemetry.context import Context, get_current
 
-from vloop_otel.model.events import EVENT_VERSION, VerifierKind
+from vloop_otel.model.events import EVENT_VERSION, Event, VerifierKind
 from vloop_otel.runtime import config
 from vloop_otel.runtime.context import Borrowed, Scope, current
-from vloop_otel.runtime.faults import contain
-from vloop_otel.runtime.options import Exceptions, LoopOptions, Price, StepOptions, Text
+from vloop_otel.runtime.faults import contain, contained
+from vloop_otel.runtime.options import (
+    Args,
+    Exceptions,
+    Kwargs,
+    LoopKeywords,
+    LoopOptions,
+    Price,
+    StepOptions,
+    Text,
+    check_keywords,
+)
 from vloop_otel.runtime.privacy import clean_name
 from vloop_otel.runtime.state import carrier
 from vloop_otel.runtime.state.checks import Check
@@ -28,15 +38,6 @@ _NO_RUN_ADVICE = (
     "{} is not counted. Put @vloop.loop on the function that calls it; "
     "if that hands it to a thread or process pool, submit vloop.bind(fn) in place of fn."
 )
-
-
-class _LoopKeywords(TypedDict, total=False):
-    max_attempts: int | None
-    required_passes: int
-    version: Text
-    variant: Text
-    task: Text
-    pauses: Exceptions
 
 
 class _StepKeywords(TypedDict, total=False):
@@ -58,9 +59,9 @@ class _VerifyKeywords(_StepKeywords, total=False):
 
 
 @overload
-def loop(target: F, /, *, name: str | None = None, **options: Unpack[_LoopKeywords]) -> F: ...
+def loop(target: F, /, *, name: str | None = None, **options: Unpack[LoopKeywords]) -> F: ...
 @overload
-def loop(name: str | None = None, **options: Unpack[_LoopKeywords]) -> Callable[[F], F]: ...
+def loop(name: str | None = None, **options: Unpack[LoopKeywords]) -> Callable[[F], F]: ...
 def loop(target: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
     """Make each call of the function a run of the loop `name`, which is by default the function's own name.
 
@@ -72,7 +73,7 @@ def loop(target: Any = None, /, *, name: str | None = None, **options: Any) -> A
     """
     if isinstance(target, str):
         target, name = None, target
-    _only(options, "loop", _LoopKeywords)
+    check_keywords(options, "vloop.loop", LoopKeywords)
     return _decorate(target, lambda default: _Loop(LoopOptions(default if name is None else name, **options)))
 
 
@@ -90,7 +91,7 @@ def generate(target: Any = None, /, **options: Any) -> Any:
         candidates: True if the result is a list of candidates, or a function of the result that gives that list.
         rejects: Exceptions that mean that the model's output was refused, such as a parser's.
     """
-    _only(options, "generate", _GenerateKeywords)
+    check_keywords(options, "vloop.generate", _GenerateKeywords)
     return _decorate(target, lambda name: _Step(Generation, StepOptions(phase="generate", name=name, **options)))
 
 
@@ -112,7 +113,7 @@ def verify(target: Any = None, /, *, stage: str | None = None, **options: Any) -
     """
     if isinstance(target, str):
         target, stage = None, target
-    _only(options, "verify", _VerifyKeywords)
+    check_keywords(options, "vloop.verify", _VerifyKeywords)
     return _decorate(
         target, lambda name: _Step(Check, StepOptions(phase="verify", name=name if stage is None else stage, **options))
     )
@@ -138,11 +139,8 @@ def usage(
     )
     scope = current.get()
     if scope is not None and (spender := scope.spender) is not None:
-        try:
-            with scope.recording.lock:
-                add(spender.spend().stated, usage_fields(spent))
-        except Exception as error:
-            contain("usage could not be read", error, "Give vloop.usage() numbers.")
+        with contained("usage could not be read", "Give vloop.usage() numbers."), scope.recording.lock:
+            add(spender.spend().stated, usage_fields(spent))
     elif (run := current_run()) is not None:
         run.spent(spent)
     elif not config.disabled():
@@ -157,29 +155,12 @@ def bind(target: F, /) -> F:
 
 def label(run_id: str, *, correct: bool) -> None:
     """Record what was later learned of a run's output. Any process may do so; the latest label stands."""
-    try:
+    with contained("a label could not be recorded"):
         if correct not in (True, False) or not isinstance(run_id, str) or not run_id:
             raise TypeError(f"a label needs a run's id and correct=True or False, not {run_id!r} and {correct!r}")
         telemetry = config.active()
-        telemetry.record(
-            {
-                "v": EVENT_VERSION,
-                "kind": "label",
-                "id": new_id(),
-                "ts": telemetry.now(),
-                "service": telemetry.service,
-                "run_id": clean_name(run_id),
-                "correct": bool(correct),
-            }
-        )
-    except Exception as error:
-        contain("a label could not be recorded", error)
-
-
-def _only(options: dict[str, Any], decorator: str, keywords: type) -> None:
-    known = keywords.__annotations__
-    for name in options.keys() - known:
-        raise TypeError(f"vloop.{decorator}() has no option {name!r}; it takes {', '.join(known)}")
+        event: Event = {"v": EVENT_VERSION, "kind": "label", "id": new_id(), "ts": telemetry.now()}
+        telemetry.record(event | {"service": telemetry.service, "run_id": clean_name(run_id), "correct": bool(correct)})
 
 
 def _decorate(target: Any, opener_for: Callable[[str], Opener]) -> Any:
@@ -194,17 +175,14 @@ def _decorate(target: Any, opener_for: Callable[[str], Opener]) -> Any:
     return decorator
 
 
-# Openers are classes instead of closures so that a wrapper can be pickled.
-
-
 @dataclass(frozen=True, slots=True)
 class _Loop:
     options: LoopOptions
 
-    def open(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
+    def open(self, args: Args, kwargs: Kwargs, parent: Context) -> Scope[Recording] | None:
         try:
             recording = Recording(config.active(), self.options)
-            recording.start(args, kwargs)
+            recording.start(args, kwargs, parent)
         except Exception as error:
             contain("a run could not be started", error)
             return None
@@ -216,11 +194,11 @@ class _Step:
     kind: type[Generation | Check]
     options: StepOptions
 
-    def open(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
+    def open(self, args: Args, kwargs: Kwargs, parent: Context) -> Scope[Recording] | None:
         around = current.get()
         try:
             if around is not None:
-                return self.kind(around, self.options, get_current(), args, kwargs)
+                return self.kind(around, self.options, parent, args, kwargs)
             if not config.disabled():
                 contain(_NO_RUN, advice=_NO_RUN_ADVICE.format(f"The call of {self.options.name}"))
         except Exception as error:
@@ -230,10 +208,10 @@ class _Step:
 
 @dataclass(frozen=True, slots=True)
 class _Bound:
-    scope: Scope
+    scope: Scope[Recording]
     otel: Context
 
-    def open(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
+    def open(self, args: Args, kwargs: Kwargs, parent: Context) -> Scope[Recording] | None:
         self.scope.recording.notice_fork()
         return Borrowed(self.scope, self.otel)
 
@@ -247,11 +225,9 @@ class _Resumed:
 
     carried: dict[str, str]
 
-    def open(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Scope | None:
-        try:
+    def open(self, args: Args, kwargs: Kwargs, parent: Context) -> Scope[Recording] | None:
+        with contained("a carrier could not be read"):
             recording, parent = carrier.read(config.active(), self.carried, ends=False)
             recording.start((), {}, parent)
-        except Exception as error:
-            contain("a carrier could not be read", error)
-            return None
-        return recording
+            return recording
+        return None

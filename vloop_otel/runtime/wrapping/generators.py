@@ -7,20 +7,23 @@ from typing import Any
 
 from opentelemetry.context import Context, get_current
 
-from vloop_otel.runtime.context import NOTHING, Scope, Switch, current
+from vloop_otel.runtime.context import Scope, Switch, current
+from vloop_otel.runtime.options import Args, Kwargs
+from vloop_otel.runtime.sentinel import NOTHING
 
-OpenScope = Callable[[tuple[Any, ...], dict[str, Any]], Scope | None]
+# Takes a call's arguments and the OpenTelemetry context. Gives its scope, or None to leave the call unobserved.
+OpenScope = Callable[[Args, Kwargs, Context], Scope[Any] | None]
 
 
 class _Inside(Switch):
     """Puts a generator's own context in place while it runs, so that none of it leaks to the consumer."""
 
-    _own: tuple[Scope | None, Context] | None = None
+    _own: tuple[Scope[Any] | None, Context] | None = None
 
-    def resume(self, scope: Scope | None) -> None:
+    def resume(self, scope: Scope[Any] | None) -> None:
         self.enter(*self._own or (scope, get_current() if scope is None else scope.otel))
 
-    def suspend(self, scope: Scope | None, item: object) -> None:
+    def suspend(self, scope: Scope[Any] | None, item: object) -> None:
         self._own = current.get(), get_current()
         self.leave()
         if scope is not None:
@@ -30,7 +33,7 @@ class _Inside(Switch):
 def generator_function(target: Any, open_scope: OpenScope) -> Callable[..., Generator[Any, Any, Any]]:
     def iterated(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         generator, inside = target(*args, **kwargs), _Inside()
-        if (scope := open_scope(args, kwargs)) is None:
+        if (scope := open_scope(args, kwargs, get_current())) is None:
             return (yield from generator)
         advance, value = generator.send, None
         try:
@@ -62,7 +65,7 @@ def async_generator_function(target: Any, open_scope: OpenScope) -> Callable[...
     async def iterated(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         generator, inside = target(*args, **kwargs), _Inside()
         advance, closing = _first_step(generator), None
-        scope = open_scope(args, kwargs)
+        scope = open_scope(args, kwargs, get_current())
         try:
             while True:
                 inside.resume(scope)
@@ -88,7 +91,7 @@ def async_generator_function(target: Any, open_scope: OpenScope) -> Callable[...
     return iterated
 
 
-def continuing(scope: Scope, generator: Any) -> Any:
+def continuing(scope: Scope[Any], generator: Any) -> Any:
     """A generator, sync or async, that runs the given one in a scope that is already open."""
     wrapper = generator_function if type(generator) is GeneratorType else async_generator_function
     return wrapper(lambda: generator, lambda *_: scope)()

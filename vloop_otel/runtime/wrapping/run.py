@@ -3,25 +3,27 @@
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from opentelemetry.context import Context
 
 from vloop_otel.model.events import VerifierKind
 from vloop_otel.runtime import config
-from vloop_otel.runtime.context import NOTHING, Block, Scope, current
+from vloop_otel.runtime.context import Block, Scope, current
 from vloop_otel.runtime.export.telemetry import silent
-from vloop_otel.runtime.faults import contain
-from vloop_otel.runtime.options import Exceptions, LoopOptions, StepOptions
+from vloop_otel.runtime.faults import contain, contained
+from vloop_otel.runtime.options import LoopKeywords, LoopOptions, StepOptions, check_keywords
 from vloop_otel.runtime.privacy import clean_name
+from vloop_otel.runtime.sentinel import NOTHING
 from vloop_otel.runtime.state import carrier as carriers
 from vloop_otel.runtime.state.checks import Check
 from vloop_otel.runtime.state.generation import Generation
 from vloop_otel.runtime.state.recording import Recording
-from vloop_otel.runtime.state.steps import record_spend, state
+from vloop_otel.runtime.state.steps import price, record_spend, state
 from vloop_otel.runtime.state.watch import Watch
-from vloop_otel.runtime.usage.spend import Spend, amount, has_tokens
+from vloop_otel.runtime.usage.spend import Spend, amount
+
+_reading_usage = contained("usage could not be read", "Pass a provider's response or a vloop.Usage.")
 
 
 class Run(Block):
@@ -44,7 +46,7 @@ class Run(Block):
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self._recording.options.name!r}>"
 
-    def _scope(self) -> tuple[Scope, Context]:
+    def _scope(self) -> tuple[Scope[Recording], Context]:
         recording = self._open()
         return recording, recording.otel
 
@@ -54,9 +56,7 @@ class Run(Block):
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.__exit__(kind, error, traceback)
 
     def start(self) -> Self:
@@ -109,16 +109,13 @@ class Run(Block):
         error: BaseException | None = None,
     ) -> None:
         """Record a generate call that is over. `usage` is a provider's response or a `vloop.Usage`."""
-        try:
+        with contained("a step could not be recorded"):
             recording = self._open()
-            options = StepOptions(
-                phase="generate", name=recording.options.name, model=_name(model), took=amount(duration_s)
-            )
+            name, took = recording.options.name, amount(duration_s)
+            options = StepOptions(phase="generate", name=name, model=_name(model), took=took)
             step = Generation(recording, options, recording.otel, (), {})
-            self._state(step.spend(), usage)
+            _state(step.spend(), usage)
             step.finish(candidate, error)
-        except Exception as fault:
-            contain("a step could not be recorded", fault)
 
     def checked(
         self,
@@ -134,37 +131,24 @@ class Run(Block):
         error: BaseException | None = None,
     ) -> None:
         """Record a check that is over. `verdict` is anything that a verifier may return; `error` means it crashed."""
-        try:
-            recording = self._open()
-            stage, model = _name(stage) or "verify", _name(model)
-            options = StepOptions(
-                phase="verify", name=stage, kind=kind, gate=gate, model=model, took=amount(duration_s)
-            )
-            arguments = () if candidate is NOTHING else (candidate,)
-            step = Check(recording, options, recording.otel, arguments, {})
-            self._state(step.spend(), usage)
+        with contained("a step could not be recorded"):
+            recording, name, took = self._open(), _name(stage) or "verify", amount(duration_s)
+            options = StepOptions(phase="verify", name=name, kind=kind, gate=gate, model=_name(model), took=took)
+            step = Check(recording, options, recording.otel, () if candidate is NOTHING else (candidate,), {})
+            _state(step.spend(), usage)
             step.finish(verdict, error)
-        except Exception as fault:
-            contain("a step could not be recorded", fault)
 
     def spent(self, usage: object, *, model: str | None = None) -> None:
         """Record spend that is no attempt, such as a round of tool calls. It counts as generation."""
-        try:
-            recording, name = self._open(), _name(model) or ""
-            spend = Spend(recording.enclosing.spend() if recording.enclosing is not None else None)
-            self._state(spend, usage)
-            for part in spend.stated:
-                if name:
-                    part.setdefault("model", name)
-                recording.telemetry.price(part, name)
-            if any(map(has_tokens, spend.stated)):
-                spend.recorded_tokens()
+        with _reading_usage:
+            recording = self._open()
+            spend = recording.new_spend()
+            _state(spend, usage)
+            price(recording, spend, spend.stated, _name(model) or "")
             with recording.lock:
                 attempts = recording.attempts
                 attempt = recording.attempt_for_step(generating=False) if attempts.held else attempts.last
             record_spend(recording, spend.stated, attempt.number)
-        except Exception as fault:
-            contain("usage could not be read", fault, "Pass a provider's response or a vloop.Usage.")
 
     def _open(self) -> Recording:
         recording = self._recording
@@ -175,21 +159,19 @@ class Run(Block):
                 recording.start((), {}, self._parent)
         return recording
 
-    @staticmethod
-    def _state(spend: Spend, usage: object) -> None:
-        try:
-            state(spend, usage)
-        except Exception as fault:
-            contain("usage could not be read", fault, "Pass a provider's response or a vloop.Usage.")
-        if spend.stated and spend.enclosing is not None:  # the same call's span may have started under that step
-            spend.enclosing.trusts_spans = False
+
+def _state(spend: Spend, usage: object) -> None:
+    with _reading_usage:
+        state(spend, usage)
+    if spend.stated and spend.enclosing is not None:  # the same call's span may have started under that step
+        spend.enclosing.trusts_spans = False
 
 
 class _Active(Block):
     def __init__(self, run: Run) -> None:
         self._run = run
 
-    def _scope(self) -> tuple[Scope, Context]:
+    def _scope(self) -> tuple[Scope[Recording], Context]:
         recording = self._run._open()
         return recording, recording.context_here()
 
@@ -199,7 +181,7 @@ class _Active(Block):
 
 
 def _name(value: object) -> str | None:
-    """A name that comes from a framework at run time is mended, not refused."""
+    """A name that comes from a framework at run time is cleaned, not refused."""
     return "".join(filter(str.isprintable, clean_name(value))).strip() or None if value else None
 
 
@@ -214,19 +196,10 @@ def _holding(recording: Recording) -> Iterator[None]:
             recording.attempts.held -= 1
 
 
-def run(
-    name: str,
-    *,
-    max_attempts: int | None = None,
-    required_passes: int = 1,
-    version: str | int | None = None,
-    variant: str | int | None = None,
-    task: object = None,
-    pauses: Exceptions = (),
-) -> Run:
+def run(name: str, **options: Unpack[LoopKeywords]) -> Run:
     """A run of the loop `name`, for a `with` block. It takes the options of `vloop.loop`."""
-    options = LoopOptions(name, max_attempts, required_passes, version, variant, task, pauses)
-    return Run(Recording(config.active(), options))
+    check_keywords(options, "vloop.run", LoopKeywords)
+    return Run(Recording(config.active(), LoopOptions(name, **options)))
 
 
 def resume(carrier: Mapping[str, str], *, ends: bool | None = None) -> Run:

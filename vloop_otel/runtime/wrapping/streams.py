@@ -7,8 +7,9 @@ from functools import cache
 from types import AsyncGeneratorType, GeneratorType, MethodType
 from typing import Any
 
-from vloop_otel.runtime.context import NOTHING, Scope
-from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.context import Scope
+from vloop_otel.runtime.faults import contained
+from vloop_otel.runtime.sentinel import NOTHING
 from vloop_otel.runtime.wrapping.generators import continuing
 
 _SCOPES = "_vloop_scopes"
@@ -18,12 +19,12 @@ _SDKS = re.compile(
 )
 
 
-def tap(scope: Scope, stream: Any) -> bool:
+def tap(scope: Scope[Any], stream: Any) -> bool:
     """Report the stream's chunks and its end to the scope. False if this is no stream that can be followed."""
     kind = type(stream)
     if not (hasattr(kind, "__next__") or hasattr(kind, "__anext__")):
         return False
-    try:
+    with contained("a stream could not be followed", "Report its tokens with vloop.usage()."):
         if not any(map(_is_known, stream.__class__.__mro__)):
             return False
         while stream.__class__ is not type(stream):  # an instrumentation's proxy, which reads from the real one
@@ -43,17 +44,15 @@ def tap(scope: Scope, stream: Any) -> bool:
         if callable(close := getattr(stream, "close", None)) and not inspect.iscoroutinefunction(close):
             vars(stream)["close"] = _closing(scope, close)
         weakref.finalize(stream, scope.finish, NOTHING, GeneratorExit())
-    except Exception as error:
-        contain("a stream could not be followed", error, "Report its tokens with vloop.usage().")
-        return False
-    return True
+        return True
+    return False
 
 
 def _is_known(kind: type) -> bool:
     return "Stream" in kind.__name__ and _SDKS.match(kind.__module__) is not None
 
 
-def _closing(scope: Scope, close: Any) -> Any:
+def _closing(scope: Scope[Any], close: Any) -> Any:
     """A stream that is closed half read would otherwise end its step only when it is collected."""
     find = weakref.WeakMethod(close) if isinstance(close, MethodType) else lambda: close  # no cycle
 

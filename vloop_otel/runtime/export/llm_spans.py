@@ -9,12 +9,13 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from vloop_otel.runtime.context import current
-from vloop_otel.runtime.faults import contain
+from vloop_otel.runtime.faults import contained
 from vloop_otel.runtime.usage.responses import Usage
 from vloop_otel.runtime.usage.spend import Spend, add, usage_fields
 
 _MOST_OPEN = 4096  # spans that never end must not pile up
 _MOST_RESPONSES = 256
+_contained = contained("a span of another library could not be read")
 
 
 @dataclass(slots=True)
@@ -29,23 +30,21 @@ class _Reader(SpanProcessor):
         self._open: dict[int, _Open] = {}
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        scope = current.get()
-        if scope is None or (spender := scope.step or scope.watch) is None:
+        made_by = span.instrumentation_scope
+        if made_by is not None and made_by.name == "vloop_otel":
             return
-        try:
-            if span.instrumentation_scope is not None and span.instrumentation_scope.name == "vloop_otel":
-                return
+        if (scope := current.get()) is None or (spender := scope.spender) is None:
+            return
+        with _contained:
             if len(self._open) >= _MOST_OPEN:
                 self._open.pop(next(iter(self._open.copy())), None)
             parent = self._open.get(span.parent.span_id) if span.parent else None
             self._open[span.get_span_context().span_id] = _Open(spender.spend(), parent)
-        except Exception as error:
-            contain("a span of another library could not be read", error)
 
     def on_end(self, span: ReadableSpan) -> None:
         if not self._open or span.context is None or (entry := self._open.pop(span.context.span_id, None)) is None:
             return
-        try:
+        with _contained:
             attributes = span.attributes or {}
             if entry.covered or (usage := _usage(attributes)) is None:
                 return
@@ -58,8 +57,6 @@ class _Reader(SpanProcessor):
                     return
                 spend.span_responses = (*spend.span_responses[-_MOST_RESPONSES:], (response, usage.output_tokens))
             add(spend.spans, usage_fields(usage))
-        except Exception as error:
-            contain("a span of another library could not be read", error)
 
 
 def _usage(attributes: Mapping[str, Any]) -> Usage | None:
