@@ -1,7 +1,6 @@
 """A framework's tests are left out where it is absent. `.ci/frameworks` installs each one and names its tests."""
 
 import logging
-import threading
 from importlib.util import find_spec
 
 import pytest
@@ -36,10 +35,8 @@ def _offline_and_without_warnings(caplog):
 @pytest.fixture
 def model(monkeypatch):
     with MockModel() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

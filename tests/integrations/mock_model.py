@@ -6,7 +6,8 @@ import threading
 import time
 from collections import Counter
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.http import MockServer
 
 MODEL = "gpt-4o-mini"
 NOT_A_NUMBER, NEGATIVE, GOOD = '{"age": "old"}', '{"age": -1}', '{"age": 36}'
@@ -24,20 +25,21 @@ class Reply:
     tokens: int | None = None
 
 
-class MockModel(ThreadingHTTPServer):
+class MockModel(MockServer):
     """A task's nth answer bills n * 100 input tokens and 10 output tokens. Its last reply repeats."""
 
-    request_queue_size = 64
-
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        super().__init__()
         self.delay_s = 0.0
         self.billed = Counter()  # input tokens, by task
         self.asides = {}  # replies to requests that hold these words, which leave the script where it is
         self.together = None  # a barrier that each task's first request waits at
         self._scripts, self._requests, self._answers = {}, Counter(), Counter()
         self._lock = threading.Lock()
+
+    @property
+    def url(self):
+        return f"{super().url}/v1"
 
     def task(self, *replies):
         """The prompt that gets these replies: text, a Reply, or an HTTP status. Other prompts get the first task's."""
@@ -63,23 +65,18 @@ class MockModel(ThreadingHTTPServer):
             self.billed[name] += tokens
             return reply, tokens
 
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        reply, tokens = self.server.next_reply(json.dumps(request))
-        time.sleep(self.server.delay_s)
+    def respond(self, request):
+        request = request.json()
+        reply, tokens = self.next_reply(json.dumps(request))
+        time.sleep(self.delay_s)
         if isinstance(reply, int):
-            self._send(reply, "application/json", json.dumps({"error": {"message": "The model is down"}}))
-            return
+            return reply, {"Retry-After-Ms": "1"}, {"error": {"message": "The model is down"}}
         message, finish = _message(reply, request.get("tools"))
         head = {"id": f"chatcmpl-{time.time_ns()}", "created": 1, "model": MODEL}
         usage = {"prompt_tokens": tokens, "completion_tokens": 10, "total_tokens": tokens + 10} if tokens else None
         if not request.get("stream"):
             choices = [{"index": 0, "message": message, "finish_reason": finish}]
-            body = head | {"object": "chat.completion", "choices": choices, "usage": usage}
-            self._send(200, "application/json", json.dumps(body))
-            return
+            return 200, {}, head | {"object": "chat.completion", "choices": choices, "usage": usage}
         chunks = [
             {"choices": [{"index": 0, "delta": message, "finish_reason": None}]},
             {"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]},
@@ -87,18 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
         if (request.get("stream_options") or {}).get("include_usage"):
             chunks.append({"choices": [], "usage": usage})
         events = [json.dumps(head | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks]
-        self._send(200, "text/event-stream", "".join(f"data: {event}\n\n" for event in (*events, "[DONE]")))
-
-    def _send(self, status, kind, body):
-        self.send_response(status)
-        self.send_header("Content-Type", kind)
-        self.send_header("Content-Length", str(len(body.encode())))
-        self.send_header("Retry-After-Ms", "1")
-        self.end_headers()
-        self.wfile.write(body.encode())
-
-    def log_message(self, *_):
-        pass
+        return 200, {"Content-Type": "text/event-stream"}, "".join(f"data: {each}\n\n" for each in (*events, "[DONE]"))
 
 
 def _message(reply, tools):

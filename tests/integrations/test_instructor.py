@@ -1,5 +1,6 @@
 import asyncio
 import json
+import signal
 
 import instructor
 import openai
@@ -145,3 +146,21 @@ def test_a_bad_item_in_an_async_stream_is_a_rejection(model, seen):
     with pytest.raises(ValueError, match="greater than"):
         asyncio.run(main())
     assert figures(only(seen)) == ("exhausted", 1, None)
+
+
+def test_a_time_limit_that_lands_in_our_hook_reaches_the_program(model, seen):
+    class Timeout(Exception):
+        pass
+
+    def handler(signum, frame):
+        raise Timeout
+
+    client = instructor.from_openai(openai.OpenAI(api_key="none"))
+    client = adapter.instrument(client, loop="ages", task=lambda **_: signal.raise_signal(signal.SIGUSR1))
+    earlier = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(Timeout):
+            client.create(**request(model.task(GOOD)))
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+    assert vloop.current_run() is None

@@ -160,11 +160,12 @@ def test_a_verdict_function_reads_any_output(model, seen):
     assert [event["reason"] for event in rejections(only(seen))] == ["never enough"]
 
 
-def test_an_output_without_a_verdict_is_unverified_and_warned_of(model, seen, caplog):
+def test_an_output_without_a_verdict_is_unverified_and_warned_of(model, seen, caplog, contained_faults):
     observed(verify=lambda _: {"tries": 1}).invoke({"prompt": model.task(GOOD)})
     assert only(seen).outcome == "unverified"
     assert "verdict= function" in caplog.text
     caplog.clear()
+    assert contained_faults.pop("no verdict could be read from a node's output")
 
 
 def test_a_stream_is_the_same_and_its_consumer_is_outside_the_run(model, seen):

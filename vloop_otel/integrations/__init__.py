@@ -3,7 +3,9 @@
 from importlib import import_module
 from types import ModuleType
 
-__all__ = ["dspy", "guardrails", "instructor", "langgraph", "openevolve", "pydantic_ai", "tenacity"]
+from vloop_otel.integrations._frameworks import SUPPORTED
+
+__all__ = list(SUPPORTED)
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -6,7 +6,8 @@ import warnings
 from importlib import import_module, metadata
 from typing import Any
 
-# By module: its distribution, and the oldest release that has the hooks that we use.
+# Every adapter, by the name of its module and its framework's: the distribution,
+# and the oldest release that has the hooks that we use.
 SUPPORTED = {
     "dspy": ("dspy", (3, 5)),
     "guardrails": ("guardrails-ai", (0, 11)),

@@ -1,40 +1,35 @@
 """What the adapters share: a loop's options, the rules for counting once, and runs that wait for a person."""
 
-import logging
-import threading
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from functools import partial
+import functools
+from collections.abc import Callable, Hashable, Mapping
 from time import perf_counter
-from typing import Any, Self, TypedDict
+from typing import Any, Self, TypeVar, cast
+
+from opentelemetry.context import Context, get_current
 
 import vloop_otel as vloop
-from vloop_otel.model.interrupts import reraise_interrupt
+from vloop_otel.model.interrupts import interrupt_in, raise_interrupt
+from vloop_otel.model.threads import real_lock
+from vloop_otel.runtime import faults
+from vloop_otel.runtime.context import Block, Scope, current
+from vloop_otel.runtime.options import TEXT_OPTIONS, LoopKeywords, check_keywords
 
-log = logging.getLogger("vloop_otel")
+F = TypeVar("F", bound=Callable[..., Any])
+
+Options = LoopKeywords  # a function among them is given the arguments of the framework's call
+warn = faults.contain
+contained = faults.contained(
+    "an adapter could not read its framework", "Counts may be low. Your program is not affected."
+)
 
 _MOST_PAUSED = 4096
-_warned: set[str] = set()
-
-
-class Options(TypedDict, total=False):
-    """The options of `vloop.loop`. A function among them is given the arguments of the framework's call."""
-
-    max_attempts: int | None
-    required_passes: int
-    version: Any
-    variant: Any
-    task: Any
-    pauses: type[BaseException] | tuple[type[BaseException], ...]
 
 
 class Loop:
     def __init__(self, name: str, options: Options) -> None:
         if not isinstance(name, str):
             raise TypeError(f"loop must be the loop's name, not {name!r}")
-        for option in options.keys() - Options.__optional_keys__:
-            known = ", ".join(sorted(Options.__optional_keys__))
-            raise TypeError(f"instrument() has no option {option!r}; a loop's options are {known}")
+        check_keywords(options, "instrument", Options)
         vloop.loop(name, **options)  # so that a wrong option fails at start-up
         self.name, self._options = name, options
 
@@ -43,9 +38,9 @@ class Loop:
         options: dict[str, Any] = dict(self._options)
         if options.get("max_attempts") is None and type(limit) is int and limit > 0:
             options["max_attempts"] = limit
-        for option in ("version", "variant", "task"):
+        for option in TEXT_OPTIONS:
             if callable(options.get(option)):
-                options[option] = partial(options[option], *args, **kwargs)
+                options[option] = functools.partial(options[option], *args, **kwargs)
         return vloop.run(self.name, **options)
 
 
@@ -60,12 +55,12 @@ class Stretch:
         self.watched = run.watch()
         self.duration_s: float | None = None
         self._began = perf_counter()
-        self._open = ExitStack()
+        self._is_open = False
 
     def __enter__(self) -> Self:
         self._began = perf_counter()
-        self._open.enter_context(self.watched)
-        self._open.callback(self.clock)
+        self.watched.__enter__()
+        self._is_open = True
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -73,7 +68,10 @@ class Stretch:
 
     def stop(self) -> None:
         """Leave the block, for hooks that cannot use `with`. Only the first call counts."""
-        self._open.close()
+        if self._is_open:
+            self._is_open = False
+            self.clock()
+            self.watched.__exit__(None, None, None)
 
     def clock(self) -> None:
         """Take the duration up to now."""
@@ -110,7 +108,7 @@ class Paused:
 
     def __init__(self) -> None:
         self._carriers: dict[Hashable, dict[str, str]] = {}
-        self._lock = threading.Lock()
+        self._lock = real_lock()
 
     def keep(self, key: Hashable, run: "vloop.Run") -> None:
         run.pause()
@@ -126,17 +124,38 @@ class Paused:
         return None if carrier is None else vloop.resume(carrier)
 
 
-def warn_once(message: str, error: BaseException | None = None) -> None:
-    if message not in _warned:
-        _warned.add(message)
-        log.warning("vloop: %s", message, exc_info=error)
+class ending(Block):
+    """A `with` block around a framework's call, after which `end` gets the call's error, if any.
+
+    It also undoes whatever a hook has left current. So it must not span a `yield`.
+    """
+
+    def __init__(self, end: Callable[[BaseException | None], None]) -> None:
+        self._end = end
+
+    def _scope(self) -> tuple[Scope[Any] | None, Context]:
+        return current.get(), get_current()
+
+    def _left(self, error: BaseException | None) -> None:
+        if isinstance(error, _Escape):
+            raise_interrupt(error.args[0])  # and it comes here again
+        self._end(error)
 
 
-@contextmanager
-def contained() -> Iterator[None]:
-    """Keep a fault in reading the framework's objects from the user's program. It also decorates a function."""
-    try:
-        yield
-    except Exception as error:
-        reraise_interrupt(error)
-        warn_once("an adapter could not read its framework, so counts may be low. Your program is not affected.", error)
+class _Escape(BaseException):
+    """Carries an interrupt past a framework's `except Exception`, as far as the `ending` around the call."""
+
+
+def hook(function: F) -> F:
+    """For a function that the framework calls, and whose exceptions it would swallow."""
+
+    @functools.wraps(function)
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            if (interrupt := interrupt_in(error)) is not None:
+                raise _Escape(interrupt) from None
+            raise
+
+    return cast(F, hooked)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, Unpack
 
 import vloop_otel as vloop
 from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
-from vloop_otel.integrations._recording import Loop, Options, Stretch, contained
+from vloop_otel.integrations._recording import Loop, Options, Stretch, contained, ending, hook
 
 __all__ = ["instrument"]
 
@@ -45,15 +45,11 @@ def _call(module: Any, call: Callable[..., Any], loop: Loop, args: tuple[Any, ..
     others = [each for each in dspy.settings.get("callbacks") or () if not isinstance(each, _Rollouts)]
     token = _current.set(rollouts)
     try:
-        with run.active(), dspy.context(callbacks=[*others, rollouts]):
-            result = call(module, *args, **kwargs)
-    except BaseException as error:
-        rollouts.end(None, error)
-        raise
+        with ending(rollouts.end), run.active(), dspy.context(callbacks=[*others, rollouts]):
+            rollouts.result = call(module, *args, **kwargs)
     finally:
         _current.reset(token)
-    rollouts.end(result, None)
-    return result
+    return rollouts.result
 
 
 class _Reward:
@@ -75,6 +71,7 @@ class _Rollouts:
 
     def __init__(self, dspy: Any, run: "vloop.Run", module: Any) -> None:
         self._dspy, self._run, self._module = dspy, run, module
+        self.result: Any = None
         self._stretch: Stretch | None = None  # a rollout, a reward or Refine's feedback
         self._child: str | None = None  # the call id of the rollout or the feedback
         self._is_feedback = False
@@ -82,6 +79,7 @@ class _Rollouts:
         self._billed = self._hits = 0
         self._replayed: list[Callable[[], None]] = []  # the steps of the latest rollout, if it came from the cache
 
+    @hook
     def on_module_start(self, call_id: str, instance: Any, inputs: Any) -> None:
         callers = self._dspy.settings.caller_modules
         if self._stretch is None and callers and callers[-1] is self._module:
@@ -89,6 +87,7 @@ class _Rollouts:
             self._is_feedback = getattr(getattr(instance, "signature", None), "__name__", "") == "OfferFeedback"
             self._stretch = Stretch(self._run).__enter__()
 
+    @hook
     def on_module_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
         if call_id != self._child or (stretch := self._stretch) is None:
             return
@@ -113,6 +112,7 @@ class _Rollouts:
         reason = f"AdapterParseError: {error.adapter_name} could not read the output fields: {expected}"
         self._run.checked((False, reason), stage="parse")
 
+    @hook
     def on_lm_start(self, call_id: str, instance: Any, inputs: Any) -> None:
         # A tracker around the whole call would keep DSPy from putting usage on the prediction.
         tracking, billed = ExitStack(), []
@@ -126,6 +126,7 @@ class _Rollouts:
         tracker.add_usage = add
         self._requests[call_id] = tracking, billed, bool(getattr(instance, "cache", False))
 
+    @hook
     def on_lm_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
         tracking, billed, caches = self._requests.pop(call_id)
         tracking.close()
@@ -149,7 +150,7 @@ class _Rollouts:
         self._rewarded(stretch, reward, None, paid=self._billed > billed)
         return reward
 
-    @contained()
+    @contained
     def _rewarded(self, stretch: Stretch, reward: Any, error: BaseException | None, *, paid: bool) -> None:
         self._stretch, threshold, verdict = None, self._module.threshold, None
         if error is None:
@@ -164,10 +165,10 @@ class _Rollouts:
         for step in steps:
             step()
 
-    @contained()
-    def end(self, prediction: Any, error: BaseException | None) -> None:
+    @contained
+    def end(self, error: BaseException | None) -> None:
         self._record_replay()  # no attempt was made, but the run's outcome rests on it
-        self._run.end(_content(prediction), error=error)
+        self._run.end(_content(self.result), error=error)
 
 
 def _content(prediction: Any) -> object:

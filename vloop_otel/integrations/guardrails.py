@@ -11,7 +11,7 @@ from opentelemetry import context
 
 import vloop_otel as vloop
 from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
-from vloop_otel.integrations._recording import Loop, Options, Stretch, contained
+from vloop_otel.integrations._recording import Loop, Options, Stretch, contained, ending
 
 __all__ = ["instrument"]
 
@@ -30,14 +30,14 @@ def instrument(target: T, *, loop: str, **options: Unpack[Options]) -> T:
     if not isinstance(target, guardrails.Guard):
         raise wrong_target("guardrails", "a Guard or an AsyncGuard", target)
     base = original_class(target)
-    observe = _observed_async if isinstance(target, guardrails.AsyncGuard) else _observed
-    methods = {name: observe(getattr(base, name), settings) for name in ("__call__", "parse")}  # `validate` parses
+    observe = functools.partial(_observed, loop=settings, awaits=isinstance(target, guardrails.AsyncGuard))
+    methods = {name: observe(getattr(base, name)) for name in ("__call__", "parse")}  # `validate` parses
     guard = stand_in(target, type(base)(base.__name__, (base,), {"__module__": __name__, **methods}))
     stack = original_class(target.history)
 
     class History(stack):  # type: ignore[misc, valid-type]
         def push(self, item: Any) -> None:
-            """Tell the call which entry is its own; `last` may be a concurrent call's, and only ten are kept."""
+            """Show the call which entry is its own; `last` may be a concurrent call's, and only ten are kept."""
             super().push(item)
             if isinstance(call := context.get_value(_CALL), _Call) and call.log is None:
                 call.log = item
@@ -46,60 +46,50 @@ def instrument(target: T, *, loop: str, **options: Unpack[Options]) -> T:
     return guard  # type: ignore[no-any-return]
 
 
-def _observed(method: Callable[..., Any], loop: Loop) -> Callable[..., Any]:
-    @functools.wraps(method)
+def _observed(method: Callable[..., Any], loop: Loop, *, awaits: bool) -> Callable[..., Any]:
     def observed(guard: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with _running(loop, method, args, kwargs) as call:
+        if kwargs.get("stream"):  # a stream is never asked again, so it is no loop
+            return method(guard, *args, **kwargs)
+        call = _Call(loop, method, args, kwargs)
+        with ending(call.end):
+            call.begin()
             call.outcome = method(guard, *call.args, **call.kwargs)
         return call.outcome
 
-    return observed
-
-
-def _observed_async(method: Callable[..., Any], loop: Loop) -> Callable[..., Any]:
-    @functools.wraps(method)
-    async def observed(guard: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with _running(loop, method, args, kwargs) as call:
+    async def awaited(guard: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("stream"):
+            return await method(guard, *args, **kwargs)
+        call = _Call(loop, method, args, kwargs)
+        with ending(call.end):
+            call.begin()
             call.outcome = await method(guard, *call.args, **call.kwargs)
         return call.outcome
 
-    return observed
-
-
-@contextmanager
-def _running(loop: Loop, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator["_Call"]:
-    generates = method.__name__ == "__call__"
-    reasks = kwargs.get("num_reasks", 1 if generates else None)
-    call = _Call(loop.run(reasks + 1 if isinstance(reasks, int) else None, args, kwargs), args, kwargs)
-    if kwargs.get("stream"):  # a stream is never asked again, so it is no loop
-        yield call
-        return
-    if generates and args:
-        call.args = (call.timed(args[0]), *args[1:])
-    elif "llm_api" in kwargs:
-        call.kwargs = kwargs | {"llm_api": call.timed(kwargs["llm_api"])}
-    with call.run.active():
-        inside = context.set_value(_CALL, call)
-    token = context.attach(inside)
-    try:
-        yield call
-    except BaseException as error:
-        call.end(error)
-        raise
-    finally:
-        context.detach(token)
-    call.end(None)
+    return functools.wraps(method)(awaited if awaits else observed)
 
 
 class _Call:
-    def __init__(self, run: "vloop.Run", args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.run, self.args, self.kwargs = run, args, kwargs
+    def __init__(self, loop: Loop, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        generates = method.__name__ == "__call__"
+        reasks = kwargs.get("num_reasks", 1 if generates else None)
+        self.run = loop.run(reasks + 1 if isinstance(reasks, int) else None, args, kwargs)
+        self.args, self.kwargs = args, kwargs
+        if generates and args:
+            self.args = (self.timed(args[0]), *args[1:])
+        elif "llm_api" in kwargs:
+            self.kwargs = kwargs | {"llm_api": self.timed(kwargs["llm_api"])}
         self.log: Any = None
         self.outcome: Any = None
         self._model = kwargs.get("model")
         self._generated: set[int] = set()  # the ids of iterations
         self._settled: set[int] = set()
         self._free_since = time.time()  # when the latest check ended, on the validators' clock; 0 if unknown
+
+    def begin(self) -> None:
+        """Make the run's span and this call current, until the `ending` around it undoes that."""
+        with self.run.active():
+            inside = context.set_value(_CALL, self)
+        context.attach(inside)
 
     def timed(self, llm_api: Any) -> Any:
         """The user's own model function, with the run current inside it."""
@@ -122,7 +112,7 @@ class _Call:
 
     @contextmanager
     def _asking(self) -> Iterator[list[object]]:
-        with contained():
+        with contained:
             self._settle(None, passed=False)
             self._generated.add(id(self.log.iterations.last))
         answers: list[object] = []
@@ -136,7 +126,7 @@ class _Call:
         stretch.generated(answers[0], model=self._model)
 
     def end(self, error: BaseException | None) -> None:
-        with contained():
+        with contained:
             self._settle(error, passed=bool(getattr(self.outcome, "validation_passed", False)))
             last = self.log.iterations.last if self.log is not None else None
             if error is not None and last is not None and id(last) not in self._generated | self._settled:
@@ -153,7 +143,7 @@ class _Call:
             if id(iteration) not in self._generated:
                 self._record_answer(iteration)
             is_last = iteration is self.log.iterations.last
-            self._record_checks(iteration, error if is_last else None, mended=passed and is_last)
+            self._record_checks(iteration, error if is_last else None, fixed=passed and is_last)
 
     def _record_answer(self, iteration: Any) -> None:
         starts = [log.start_time.timestamp() for log in iteration.validator_logs if log.start_time]
@@ -167,7 +157,7 @@ class _Call:
         )
         self.run.generated(iteration.raw_output, model=self._model, usage=usage, duration_s=duration)
 
-    def _record_checks(self, iteration: Any, error: BaseException | None, *, mended: bool) -> None:
+    def _record_checks(self, iteration: Any, error: BaseException | None, *, fixed: bool) -> None:
         faults = [reask for reask in iteration.reasks if type(reask).__name__ in _SCHEMA_FAULTS]
         reasons = [result.error_message for reask in faults for result in reask.fail_results or ()]
         self.run.checked((not faults, reasons), stage="schema")
@@ -178,8 +168,8 @@ class _Call:
         for stage, logs in by_validator.items():
             duration = sum((log.end_time - log.start_time).total_seconds() for log in logs if log.end_time)
             if reasons := [_reason(log) for log in logs if id(log) in failed]:
-                # What `on_fail="fix"` has mended did not keep the output from passing.
-                self.run.checked((False, reasons), stage=stage, gate=not mended, duration_s=duration)
+                # What `on_fail="fix"` has fixed did not keep the output from passing.
+                self.run.checked((False, reasons), stage=stage, gate=not fixed, duration_s=duration)
             elif all(log.end_time for log in logs):
                 self.run.checked(True, stage=stage, duration_s=duration)
             elif error is not None and not failed:

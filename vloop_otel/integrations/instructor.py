@@ -9,7 +9,7 @@ from typing import Any, TypeVar, Unpack
 
 import vloop_otel as vloop
 from vloop_otel.integrations._frameworks import require, wrong_target
-from vloop_otel.integrations._recording import Loop, Options, Stretch, contained
+from vloop_otel.integrations._recording import Loop, Options, Stretch, contained, ending, hook
 
 __all__ = ["instrument"]
 
@@ -54,12 +54,9 @@ def _observed(create: Any, loop: Loop, instructor: Any) -> Any:
 
     def observed(*args: Any, **kwargs: Any) -> Any:
         call = _Call(loop, instructor, args, kwargs)
-        try:
+        with ending(call.failed):
             result = create(*args, **call.hooked)
-        except BaseException as error:
-            call.end(error=error)
-            raise
-        return call.awaited(result) if inspect.iscoroutine(result) else call.returned(result)
+            return call.awaited(result) if inspect.iscoroutine(result) else call.returned(result)
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         return await observed(*args, **kwargs)
@@ -83,10 +80,10 @@ class _Call:
         self._request: Stretch | None = None
         self._parsing: Stretch | None = None
         hooks = instructor.core.Hooks()
-        hooks.on("completion:kwargs", self._on_request)
-        hooks.on("completion:response", self._on_response)
-        hooks.on("completion:error", self._on_failure)
-        hooks.on("parse:error", self._on_rejection)
+        hooks.on("completion:kwargs", hook(self._on_request))
+        hooks.on("completion:response", hook(self._on_response))
+        hooks.on("completion:error", hook(self._on_failure))
+        hooks.on("parse:error", hook(self._on_rejection))
         self.hooked = kwargs | {"hooks": hooks + kwargs["hooks"] if kwargs.get("hooks") else hooks}
 
     def _on_request(self, /, *_: Any, **request: Any) -> None:
@@ -128,12 +125,12 @@ class _Call:
             parsing.checked(verdict, stage=_STAGE, error=error)
 
     async def awaited(self, work: Awaitable[Any]) -> Any:
-        try:
-            result = await work
-        except BaseException as error:
-            self.end(error=error)
-            raise
-        return self.returned(result)
+        with ending(self.failed):
+            return self.returned(await work)
+
+    def failed(self, error: BaseException | None) -> None:
+        if error is not None:
+            self.end(error)
 
     def returned(self, result: Any) -> Any:
         if self._started and inspect.isgenerator(result):
@@ -163,7 +160,7 @@ class _Call:
             raise
         self.end()
 
-    @contained()
+    @contained
     def end(self, error: BaseException | None = None) -> None:
         if not self._started:
             return
@@ -171,7 +168,7 @@ class _Call:
             self._requested()
             self._parsed(vloop.Verdict(True))
         elif isinstance(error, self._truncation) or (self._streams and isinstance(error, ValueError)):
-            self._on_rejection(error)  # no hook tells of these
+            self._on_rejection(error)  # no hook reports these
         else:
             cause = error.__cause__ if hasattr(error, "n_attempts") and error.__cause__ else error
             self._requested(error=cause)

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar, Unpack
 import vloop_otel as vloop
 from vloop_otel.integrations import _node_output
 from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
-from vloop_otel.integrations._recording import Loop, Options, Paused, Stretch, contained, warn_once
+from vloop_otel.integrations._recording import Loop, Options, Paused, Stretch, contained, warn
 from vloop_otel.model.verdicts import read_verdict
 
 __all__ = ["instrument"]
@@ -130,7 +130,7 @@ def _guessed(usual: re.Pattern[str], nodes: list[str], taken: frozenset[str]) ->
     if names := frozenset(filter(usual.match, nodes)) - taken:
         return names
     raise ValueError(
-        "vloop cannot tell which nodes generate and which check. "
+        "vloop cannot see which nodes generate and which check. "
         f"Name them: instrument(graph, loop=..., generate='NODE', verify='NODE'). The graph's nodes are {nodes}."
     )
 
@@ -165,7 +165,7 @@ class _Visit:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._call is None:
             return
-        with contained():
+        with contained:
             self._stretch.stop()
             _node.reset(self._token)
             if error is not None and _is_handover(error):
@@ -196,15 +196,16 @@ class _Visit:
 
     def _verdict(self, roles: _Roles, *, quietly: bool) -> "vloop.Verdict":
         verdict = None
-        with contained():
+        with contained:
             if roles.verdict is not None:
                 verdict = read_verdict(roles.verdict(self.output))
             else:
                 verdict = _node_output.verdict(self.output, roles.generators)
         if verdict is None and not quietly:
-            warn_once(
-                f"no verdict could be read from the output of node {self._name!r}, so it counts as unknown. Return a "
-                "flag such as 'passed', or give instrument() a verdict= function that returns (ok, reason)."
+            warn(
+                "no verdict could be read from a node's output",
+                advice=f"Node {self._name!r} counts as unknown. Return a flag such as 'passed', "
+                "or give instrument() a verdict= function that returns (ok, reason).",
             )
         return vloop.Verdict(None) if verdict is None else verdict
 
@@ -242,6 +243,7 @@ def _handler() -> object:
 
     class VloopHandler(base):  # type: ignore[misc]
         run_inline = True  # in the caller's context, where the run is current
+        raise_error = True  # or an interrupt that lands in a hook would be swallowed
 
         def on_interrupt(self, event: Any) -> None:
             if (call := _current_call()) is not None:
@@ -251,6 +253,7 @@ def _handler() -> object:
             if (call := _current_call()) is not None:
                 call.state = outputs  # the graph's own comes last
 
+        @contained
         def on_llm_end(self, response: Any, **_: Any) -> None:
             run, stretch = vloop.current_run(), _node.get()
             if run is None or run not in _calls:

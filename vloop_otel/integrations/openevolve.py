@@ -6,7 +6,7 @@ from typing import Any, TypeVar, Unpack
 
 import vloop_otel as vloop
 from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
-from vloop_otel.integrations._recording import Loop, Options, contained
+from vloop_otel.integrations._recording import Loop, Options, contained, ending
 from vloop_otel.model.verdicts import read_verdict
 
 __all__ = ["instrument"]
@@ -49,14 +49,10 @@ def instrument(
             own = self.evolution_tracer
             self.evolution_tracer = tracer = _Tracer(own, lambda: settings.run(limit, (), {}), target_score, verdict)
             try:
-                best = await super().run(iterations, target_score, *args, **kwargs)
-            except BaseException as error:
-                tracer.end(error)
-                raise
+                with ending(tracer.end):
+                    return await super().run(iterations, target_score, *args, **kwargs)
             finally:
                 self.evolution_tracer = own
-            tracer.end(None)
-            return best
 
     return stand_in(target, Observed)  # type: ignore[no-any-return]
 
@@ -77,7 +73,7 @@ class _Tracer:
     def log_trace(self, **trace: Any) -> None:
         if self._own is not None:
             self._own.log_trace(**trace)
-        with contained():
+        with contained:
             run, child, details = self._current(), trace["child_program"], trace.get("metadata") or {}
             run.generated(child.code, model=details.get("llm_model"), usage=_usage(details.get("token_usage")))
             verdict = self._judge(child.metrics, trace["parent_program"].metrics, trace.get("artifacts") or {})
@@ -88,7 +84,7 @@ class _Tracer:
     def log_failure(self, **failure: Any) -> None:
         if self._own is not None:
             self._own.log_failure(**failure)
-        with contained():
+        with contained:
             run, message, answer = self._current(), failure["error"], failure.get("llm_response")
             if answer is None or message.startswith(_PROVIDER_FAULTS):
                 run.generated(usage=_usage(failure.get("token_usage")), error=IterationError(message))
@@ -119,7 +115,7 @@ class _Tracer:
             accepted = score > _score(parent) if self._target_score is None else score >= self._target_score
             return vloop.Verdict(accepted, reason, score=score)
         stated = None
-        with contained():
+        with contained:
             stated = read_verdict(self._verdict(metrics))
         if stated is None:
             return vloop.Verdict(None, score=score)

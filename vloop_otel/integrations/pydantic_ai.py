@@ -102,7 +102,7 @@ class _Round:
 
     def answered(self, response: Any) -> None:
         self.response = response
-        with contained():
+        with contained:
             self.stretch.watched.read(_usage(response))
 
     def close(self) -> None:
@@ -134,7 +134,7 @@ class _Rounds:
         this.answered(response)
         return response
 
-    @contained()
+    @contained
     def _before_request(self, request: Any) -> None:
         if self._round is None:
             return
@@ -163,7 +163,7 @@ class _Rounds:
         stretch.checked(vloop.Verdict(True), stage=stage)
         return result
 
-    @contained()
+    @contained
     def close(self, error: BaseException | None) -> None:
         if self._round is None:
             return

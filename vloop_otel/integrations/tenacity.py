@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar, Unpack
 
 import vloop_otel as vloop
 from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
-from vloop_otel.integrations._recording import Loop, Options, Stretch, contained
+from vloop_otel.integrations._recording import Loop, Options, Stretch, contained, ending
 from vloop_otel.model.verdicts import read_verdict
 
 __all__ = ["instrument"]
@@ -18,7 +18,7 @@ __all__ = ["instrument"]
 T = TypeVar("T")
 Rejects = type[BaseException] | tuple[type[BaseException], ...] | None
 
-# Exceptions are told by package and name, since their libraries may be absent.
+# Exceptions are recognised by package and name, since their libraries may be absent.
 _TRANSPORT_PACKAGES = re.compile(
     r"(aiohttp|anthropic|azure|botocore|cohere|google\.(api_core|genai)|groq|grpc|http|httpcore2?|httpx2?|litellm"
     r"|mistralai|ollama|openai|requests|socket|ssl|urllib3?)(\.|$)"
@@ -83,6 +83,7 @@ class _Tries:
 
     def __init__(self, shared: Any, run: "vloop.Run", stage: str, rejects: Rejects) -> None:
         self._shared, self._run, self._stage, self._rejects = shared, run, stage, rejects
+        self.result: tuple[Any, ...] = ()  # what the call returned, once it has
         self._state: Any = None
         self._try: Stretch | None = None
         self.policy = copy.copy(shared)
@@ -100,11 +101,11 @@ class _Tries:
         if self._try is not None:
             self._try.stop()
 
-    def end(self, *result: object, error: BaseException | None = None) -> None:
+    def end(self, error: BaseException | None = None) -> None:
         self._settle(retried=False, raised=error)
         self._share_statistics()
         if self._state is not None:
-            self._run.end(*result, error=error)
+            self._run.end(*self.result, error=error)
 
     def _share_statistics(self) -> None:
         self._shared.statistics.update(self.policy.statistics)
@@ -112,7 +113,7 @@ class _Tries:
     def _retried(self, state: Any) -> None:
         self._settle(retried=True)
 
-    @contained()
+    @contained
     def _settle(self, *, retried: bool, raised: BaseException | None = None) -> None:
         self.leave()
         stretch, self._try = self._try, None
@@ -206,13 +207,9 @@ def _sync_class(base: Any, new_tries: Callable[..., _Tries]) -> type:
     class Observed(base):  # type: ignore[misc]
         def __call__(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
             tries = new_tries(self, args, kwargs)
-            try:
-                result = base.__call__(tries.for_call(), fn, *args, **kwargs)
-            except BaseException as error:
-                tries.end(error=error)
-                raise
-            tries.end(result)
-            return result
+            with ending(tries.end):
+                tries.result = (base.__call__(tries.for_call(), fn, *args, **kwargs),)
+            return tries.result[0]
 
         def __iter__(self) -> Iterator[_Block]:
             tries = new_tries(self, (), {})
@@ -231,13 +228,9 @@ def _async_class(base: Any, new_tries: Callable[..., _Tries]) -> type:
     class Observed(base):  # type: ignore[misc]
         async def __call__(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
             tries = new_tries(self, args, kwargs)
-            try:
-                result = await base.__call__(tries.for_call(), fn, *args, **kwargs)
-            except BaseException as error:
-                tries.end(error=error)
-                raise
-            tries.end(result)
-            return result
+            with ending(tries.end):
+                tries.result = (await base.__call__(tries.for_call(), fn, *args, **kwargs),)
+            return tries.result[0]
 
         def __aiter__(self) -> _AsyncBlocks:
             tries = new_tries(self, (), {})
