@@ -14,6 +14,7 @@ import tempfile
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -27,6 +28,8 @@ from vloop_otel.otlp.encode import encode_request
 RUNS_A_BATCH, SENDERS = 500, 4  # a batch of about the size that a shipper sends
 TARGET_RATE, TARGET_GROWTH = 25_000, 1.15
 COMMAND = [sys.executable, "-m", "vloop_otel.cli"]
+ENV = {name: value for name, value in os.environ.items() if not name.startswith(("VLOOP_", "OTEL_"))}
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def one_run():
@@ -90,39 +93,47 @@ def usage(pid):
     return int(fields[21]) * os.sysconf("SC_PAGE_SIZE") / 1e6, sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
 
 
-def receive(folder, count, server):
-    url = next(found[1] for line in server.stderr if (found := re.search(r"Listening on (\S+),", line)))
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    direct.open(f"{url}/healthz").close()
+@contextmanager
+def serving(folder, interval):
+    """The URL and process id of a server that is ready. It is killed, so only what it had put on disk remains."""
+    command = [*COMMAND, "serve", "--port", "0", "--interval", interval]
+    with subprocess.Popen(command, cwd=folder, env=ENV, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(found[1] for line in server.stderr if (found := re.search(r"Listening on (\S+),", line)))
+            DIRECT.open(f"{url}/healthz").close()
+            yield url, server.pid
+        finally:
+            server.kill()
 
+
+def accepted_runs(folder):
+    report = subprocess.run([*COMMAND, "report", "--json"], cwd=folder, env=ENV, capture_output=True, check=True)
+    return json.loads(report.stdout)["loops"][0]["outcomes"]["accepted"]
+
+
+def receive(folder, count, url, pid):
     def send(number):
         body = (folder / f"{number}.request").read_bytes()
-        direct.open(urllib.request.Request(f"{url}/v1/logs", body, {"content-type": "application/x-protobuf"})).close()
-        return usage(server.pid)[0]
+        DIRECT.open(urllib.request.Request(f"{url}/v1/logs", body, {"content-type": "application/x-protobuf"})).close()
+        return usage(pid)[0]
 
-    began, cpu = time.perf_counter(), usage(server.pid)[1]
+    began, cpu = time.perf_counter(), usage(pid)[1]
     with ThreadPoolExecutor(SENDERS) as senders:
         memory = list(senders.map(send, range(count)))
-    return time.perf_counter() - began, usage(server.pid)[1] - cpu, memory
+    return time.perf_counter() - began, usage(pid)[1] - cpu, memory
 
 
 def main():
     count = max(int(sys.argv[1]) if sys.argv[1:] else 1_200_000, 12_000) // (6 * RUNS_A_BATCH)
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("VLOOP_", "OTEL_"))}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         events, bare_s = prepare_and_insert_bare(folder, count)
-        serve = [*COMMAND, "serve", "--port", "0", "--interval", "1d"]
-        with subprocess.Popen(serve, cwd=folder, env=env, stderr=subprocess.PIPE, text=True) as server:
-            try:
-                seconds, cpu_s, memory = receive(folder, count, server)
-            finally:
-                server.kill()  # so that only what was on disk when it was acknowledged is counted below
+        with serving(folder, "1d") as (url, pid):
+            seconds, cpu_s, memory = receive(folder, count, url, pid)
         began = time.perf_counter()
-        report = subprocess.run([*COMMAND, "report", "--json"], cwd=folder, env=env, capture_output=True, check=True)
+        counted = 6 * accepted_runs(folder)
         counting_s = time.perf_counter() - began
 
-    counted = 6 * json.loads(report.stdout)["loops"][0]["outcomes"]["accepted"]
     quarters = [median(memory[part * count // 4 : (part + 1) * count // 4]) for part in range(4)]
     rate, growth = events / seconds, quarters[3] / quarters[1]
     print(f"{events:,} events, {6 * RUNS_A_BATCH:,} a request, {SENDERS} senders, {os.cpu_count()} cores")

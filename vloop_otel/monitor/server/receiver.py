@@ -28,9 +28,9 @@ from vloop_otel.otlp.decode_protobuf import decode_protobuf
 log = logging.getLogger("vloop_otel")
 
 MAX_HELD_BYTES: Final = 64 * 2**20  # of all requests that are not yet answered
-_FULL_INSERT: Final = 2000  # events; about one full batch of a shipper
-_GATHER_EACH_S: Final = 0.01
-_GATHER_MOST_S: Final = 0.25
+# An insert costs about 40 ms of CPU however few its rows. So while requests overlap, a small one waits for more.
+_GATHER_S: Final = 0.1
+_SMALL_INSERT: Final = 200  # events
 _SMALL_BODY: Final = 2**14
 _LOG_EVERY_S: Final = 60
 _STORE_DOWN: Final = "The store cannot take events now. Send them again later."
@@ -63,7 +63,7 @@ class Receiver:
         self._decoding = asyncio.Lock()  # more threads would only share the GIL and multiply the memory
         self._writing = asyncio.Lock()
         self._queued: list[_Write] = []
-        self._gather_s = 0.0
+        self._overlapping = False
         self._logged_at: dict[str, float] = {}
 
     async def _logs(self, request: Request) -> Response:
@@ -129,21 +129,20 @@ class Receiver:
             raise RefusalError(413, f"{error} Send smaller batches.") from error
 
     async def _write(self, write: _Write) -> None:
-        """Requests share inserts, since one costs about 40 ms of CPU however few its rows."""
+        """The first request to get the lock inserts for all that are queued."""
         if not write.events:
             return
         self._queued.append(write)
         async with self._writing:
             if write in self._queued:
-                if sum(len(each.events) for each in self._queued) < _FULL_INSERT:
-                    await asyncio.sleep(self._gather_s)
+                if self._overlapping and sum(len(each.events) for each in self._queued) < _SMALL_INSERT:
+                    await asyncio.sleep(_GATHER_S)
                 writes, self._queued = self._queued, []
-                # The more requests shared this insert, the more are worth waiting for. A lone sender never waits.
-                self._gather_s = min((len(writes) - 1) * _GATHER_EACH_S, _GATHER_MOST_S)
                 try:
                     await run_in_threadpool(self._insert, writes)
                 except Exception as error:
                     self._warn("cannot write to the store", str(error))
+                self._overlapping = len(writes) + len(self._queued) > 1
         if not write.stored:
             raise RefusalError(503, _STORE_DOWN)  # whatever the store's reason: a sender retries nothing but this
 
