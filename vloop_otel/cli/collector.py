@@ -1,16 +1,13 @@
 """`vloop collector`."""
 
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from vloop_otel.cli.context import SinceOption, note, opened, progress, update
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import parse_time
-
-if TYPE_CHECKING:
-    from vloop_otel.monitor.ingest.collector import Backfilled
 
 _PRINTING = "For printed SQL; otherwise read from the store"
 
@@ -60,14 +57,11 @@ def collector(
                 note(f"Declaring vloop's text attributes in {table}, which rewrites its LogAttributes column once.")
             feeds.install(store, feed)
             print(f"New records in {table} now reach the store.")
-        if backfill:
-            with progress("Copying events") as advance:
-                copied = feeds.backfill(store, feed, start or 0, advance)
-            update(store, settings)
-            _summarize(copied, table)
-
-
-def _summarize(copied: "Backfilled", table: str) -> None:
+        if not backfill:
+            return
+        with progress("Copying events") as advance:
+            copied = feeds.backfill(store, feed, start or 0, advance)
+        update(store, settings)
     print(f"Events copied from {table}: {copied.events:,}. Any that the store already had count once.")
     if copied.malformed:
         note(f"Malformed records left out: {copied.malformed:,}. Check that no processor changes vloop.* attributes.")

@@ -1,19 +1,33 @@
-"""Checks events that come from a journal or the wire, so that a bad one cannot fail the insert of its neighbours."""
+"""Checks the types of events from a journal or the wire, so that a bad one cannot fail the insert of its neighbours.
+
+Ranges are left to the monitor's admission, so a shipper drops nothing that a server could store. This runs in the
+user's process, hence no pydantic: importing it takes 0.3 s, and its TypeAdapter takes half as long again an event.
+"""
 
 import math
-from collections.abc import Callable
+from functools import partial
 from typing import Any, Final, cast, get_args
 
-from vloop_otel.model.events import EVENT_VERSION, KINDS, MEASURES, Event
+from vloop_otel.model.events import EVENT_VERSION, FIELD_TYPES, KINDS, MEASURES, Event
 from vloop_otel.model.events import MAX_COUNT as MAX_COUNT
 from vloop_otel.model.events import MAX_TIME as MAX_TIME
 
 MAX_NAME: Final = 1024
 MAX_TEXT: Final = 65_536
-LONG_FIELDS: Final = frozenset({"reason", "template", "context", "content"})
 # Cutting one of these could merge two runs or events, so a long one is refused instead.
 ID_FIELDS: Final = frozenset({"id", "run_id", "process"})
 TIME_FIELDS: Final = frozenset({"ts", "started_at"})
+_LONG_FIELDS: Final = frozenset({"reason", "template", "context", "content"})
+
+LONGEST: Final = {n: MAX_TEXT if n in _LONG_FIELDS else MAX_NAME for n, kind in FIELD_TYPES.items() if kind is str}
+CHOICES: Final = {name: get_args(kind) for name, kind in FIELD_TYPES.items() if get_args(kind)}
+_LARGEST: Final = {n: MAX_TIME if n in TIME_FIELDS else MAX_COUNT for n, kind in FIELD_TYPES.items() if kind is int}
+_EXPECTED: Final = {
+    **dict.fromkeys(LONGEST, "text"),
+    **{name: f"one of {', '.join(choices)}" for name, choices in CHOICES.items()},
+    **{name: f"a whole number from 0 to {most}" for name, most in _LARGEST.items()},
+    **{name: "a number" for name, kind in FIELD_TYPES.items() if kind is float},
+}
 # Stands for a measure that is out of range. Unlike some of those it fits OTLP, and admission makes it unknown.
 _FAR_OUT: Final = 2**63 - 1
 
@@ -39,57 +53,30 @@ class NewerEventError(ValueError):
         self.version = version
 
 
-def longest(field: str) -> int:
-    return MAX_TEXT if field in LONG_FIELDS else MAX_NAME
-
-
-def _check_for(field: str, annotation: object) -> Callable[[object], object]:
-    """A function that gives a value as the store wants it, or None for one that is unknown."""
-    choices = get_args(annotation)
-    most = MAX_TIME if field in TIME_FIELDS else MAX_COUNT
-    limit = longest(field)
-
-    def choice(value: object) -> object:
-        if value in choices:
-            return value
-        if value == "":
-            return None
-        raise MalformedEventError(f"{field} must be one of {', '.join(choices)}")
-
-    def text(value: object) -> object:
-        if type(value) is not str:
-            raise MalformedEventError(f"{field} must be text")
-        if len(value) > limit and field in ID_FIELDS:
-            raise MalformedEventError(f"{field} must be at most {limit} characters")
-        return value[:limit]
-
-    def whole(value: object) -> object:
-        if type(value) is float and value.is_integer():
-            value = int(value)
-        if type(value) is int and 0 <= value <= most:
-            return value
-        if type(value) is int and field in MEASURES:
+def check(name: str, value: Any) -> object:
+    """A field's value as the store wants it, or None for one that is unknown."""
+    wanted, given = FIELD_TYPES[name], type(value)
+    if wanted is str and given is str:
+        if len(value) > MAX_NAME and name in ID_FIELDS:
+            raise MalformedEventError(f"{name} must be at most {MAX_NAME} characters")
+        return value[: LONGEST[name]]
+    if wanted is int and (given is int or (given is float and value.is_integer())):
+        if 0 <= value <= _LARGEST[name]:
+            return int(value)
+        if name in MEASURES:
             return _FAR_OUT
-        raise MalformedEventError(f"{field} must be a whole number from 0 to {most}")
-
-    def number(value: object) -> object:
-        if type(value) is float:
-            return value if math.isfinite(value) else None
-        if type(value) is int and abs(value) < 1e308:
-            return float(value)
-        raise MalformedEventError(f"{field} must be a number")
-
-    def flag(value: object) -> object:
-        if type(value) is bool:
-            return value
-        raise MalformedEventError(f"{field} must be true or false")
-
-    by_type: dict[object, Callable[[object], object]] = {str: text, int: whole, float: number, bool: flag}
-    return choice if choices else by_type[annotation]
+    elif wanted is float and given is float:
+        return value if math.isfinite(value) else None
+    elif wanted is float and given is int:
+        return float(value if abs(value) < 1e308 else 1e308)
+    elif (wanted is bool and given is bool) or value in CHOICES.get(name, ()):
+        return value
+    elif name in CHOICES and value == "":
+        return None
+    raise MalformedEventError(f"{name} must be {_EXPECTED.get(name, 'true or false')}")
 
 
-CHECKS: Final = {field: _check_for(field, annotation) for field, annotation in Event.__annotations__.items()}
-TEXT_FIELDS: Final = frozenset(field for field, annotation in Event.__annotations__.items() if annotation is str)
+CHECKS: Final = {name: partial(check, name) for name in FIELD_TYPES}
 
 
 def refuse_newer(version: object) -> None:
@@ -112,8 +99,11 @@ def well_typed(raw: object) -> Event:
     refuse_newer(raw.get("v"))
     fields: dict[str, object] = {}
     for name, value in raw.items():
-        if type(value) is str and name in TEXT_FIELDS and len(value) <= MAX_NAME:
-            fields[name] = value  # most fields, so it is worth saving the call
-        elif value is not None and (check := CHECKS.get(name)) and (value := check(value)) is not None:
+        # Nearly every value passes as it is, so the common cases save the call.
+        if type(value) is str:
+            plain = len(value) <= MAX_NAME if name in LONGEST else value in CHOICES.get(name, ())
+        else:
+            plain = type(value) is int and 0 <= value <= _LARGEST.get(name, -1)
+        if plain or (value is not None and name in FIELD_TYPES and (value := check(name, value)) is not None):
             fields[name] = value
     return complete(fields)

@@ -1,15 +1,16 @@
 """Finds our events in an OTLP logs request. `decode_protobuf` and `decode_json` walk its two encodings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from vloop_otel.model.events import ATTRIBUTE_PREFIX, Event
-from vloop_otel.model.validation import CHECKS, MAX_NAME, MalformedEventError, NewerEventError, complete, refuse_newer
+from vloop_otel.model.events import ATTRIBUTE_PREFIX, FIELD_TYPES, Event
+from vloop_otel.model.validation import MAX_NAME, MalformedEventError, NewerEventError, check, complete, refuse_newer
 
 MAX_RECORDS: Final = 100_000
 MAX_ATTRIBUTES: Final = 512
 
-FIELDS: Final = {ATTRIBUTE_PREFIX + name: name for name in CHECKS}
+FIELDS: Final = {ATTRIBUTE_PREFIX + name: name for name in FIELD_TYPES}
 KIND: Final = ATTRIBUTE_PREFIX + "kind"
 
 # An attribute becomes a field and its value, or one of these two, so that a record is read by one call of dict().
@@ -27,7 +28,7 @@ class TooLargeError(Exception):
 
 def checked(name: str, value: object) -> tuple[str, object]:
     try:
-        value = None if value is None else CHECKS[name](value)
+        value = None if value is None else check(name, value)
     except MalformedEventError as error:
         return FAULT, str(error)
     return NOT_OURS if value is None else (name, value)
@@ -52,14 +53,19 @@ class Decoded:
         self.rejected += 1
         self.problem = self.problem or problem
 
-    def add(self, fields: dict[str, Any], service: str) -> None:
-        """Take one record's attributes, each of which has been through `checked`."""
+    def add(self, fields: dict[str, Any], service: str, own: Sequence[object] = ()) -> None:
+        """Take one record's attributes, each of which has been through `checked`.
+
+        `own` is the record's own time, trace id and span id, which another sender may give in place of attributes.
+        """
         if "kind" not in fields and FAULT not in fields:
             self.ignored += 1
             return
+        if own:
+            given = zip(("ts", "trace_id", "span_id"), own, strict=True)
+            fields.update([checked(name, value) for name, value in given if value and name not in fields])
         fields.pop("", None)
-        if "service" not in fields:
-            fields["service"] = service[:MAX_NAME]
+        fields.setdefault("service", service[:MAX_NAME])
         try:
             refuse_newer(fields.get("v"))
             if FAULT in fields:
@@ -69,10 +75,3 @@ class Decoded:
             self.newer = error
         except MalformedEventError as error:
             self.reject(f"the attribute {ATTRIBUTE_PREFIX}{error}")
-
-
-def fill_from_record(fields: dict[str, Any], ts: object, trace_id: object, span_id: object) -> None:
-    """A sender other than our shipper may give these only in the record's own fields."""
-    for name, value in (("ts", ts), ("trace_id", trace_id), ("span_id", span_id)):
-        if value and name not in fields:
-            fields.update([checked(name, value)])

@@ -1,20 +1,15 @@
-"""OTLP logs in JSON. Protobuf's own JSON parser is not used: it reads the specification's hex ids as base64."""
+"""OTLP logs in JSON.
+
+Protobuf's own JSON parser takes five times as long, reads the specification's hex ids as base64, and fails a whole
+request for one bad value.
+"""
 
 from contextlib import suppress
 from typing import Any, Final
 
 import orjson
 
-from vloop_otel.otlp.decode import (
-    FIELDS,
-    KIND,
-    MAX_ATTRIBUTES,
-    BadRequestError,
-    Decoded,
-    TooLargeError,
-    checked,
-    fill_from_record,
-)
+from vloop_otel.otlp.decode import FIELDS, KIND, MAX_ATTRIBUTES, BadRequestError, Decoded, TooLargeError, checked
 
 _MAX_CONTAINERS: Final = 1_000_000  # an empty object takes three bytes to send and seventy to hold
 
@@ -68,8 +63,7 @@ def _take(decoded: Decoded, record: dict[str, Any], service: str) -> None:
     else:
         fields = dict(checked(FIELDS[key], _value(value)) for key, value in attributes.items() if key in FIELDS)
         ids = (str(record.get(key) or "").lower() for key in ("traceId", "spanId"))
-        fill_from_record(fields, _number(record.get("timeUnixNano"), int), *ids)
-        decoded.add(fields, service)
+        decoded.add(fields, service, (_number(record.get("timeUnixNano"), int), *ids))
 
 
 def _value(any_value: object) -> object:

@@ -6,11 +6,13 @@ It applies admission's checks with casts that cannot throw, since a view that th
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Final, get_args
+from importlib.resources import files
+from string import Template
+from typing import Final
 
 from vloop_otel.model import validation
 from vloop_otel.model.errors import InputError
-from vloop_otel.model.events import ATTRIBUTE_PREFIX, EVENT_VERSION, FIELD_TYPES, MEASURES, NULLABLE, RANGES
+from vloop_otel.model.events import ATTRIBUTE_PREFIX, EVENT_VERSION, FIELD_TYPES, KINDS, MEASURES, NULLABLE, RANGES
 from vloop_otel.monitor.ingest.admission import FORGET_AFTER_S, MAX_LOOPS
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.retention import horizon
@@ -22,7 +24,8 @@ _RECORD_COLUMNS: Final = {
     "span_id": "SpanId",
     "ts": "toString(toUnixTimestamp64Nano(Timestamp))",
 }
-# The fields of the loss that stands for a refused record. Its key comes from the record, so a replay counts once.
+# The fields that make a refused record a loss. Its key comes from the record, so a replay counts once.
+# The rest stay as sent, since each further function adds about 1 ms to every insert of the Collector.
 _LOSS: Final = {
     "v": f"'{EVENT_VERSION}'",
     "kind": "'loss'",
@@ -31,23 +34,8 @@ _LOSS: Final = {
     "started_at": _RECORD_COLUMNS["ts"],
     "error": "refusal",
     "count": "'1'",
+    **dict.fromkeys(("loop", "run_id", "trace_id", "attempt", "required_passes"), "''"),
 }
-# A view cannot add to `names`, so a loop also holds a place by its recent runs, whether or not they are derived yet.
-_LIVE: Final = """
-WITH
-    (SELECT max(value) FROM {store}.facts WHERE name = 'events_removed_before') * 1000000000 AS earliest,
-    (SELECT groupUniqArray(name) FROM (
-        SELECT value AS name FROM {store}.names WHERE field = 'loop' AND seen_at > now() - {day}
-        UNION ALL SELECT toString(loop) FROM {store}.runs_1h WHERE slot > now() - {day}
-        UNION ALL SELECT arrayJoin(loops) FROM {store}.marks WHERE made_at > now() - {day}
-    )) AS known,
-    fault = '' AND sent_loop != '' AND NOT has(known, sent_loop) AS unknown
-SELECT *, multiIf(
-    fault != '', fault,
-    toInt64OrZero(sent_started_at) BETWEEN 1 AND earliest - 1, 'too_old',
-    unknown AND length(known) + dense_rank() OVER (PARTITION BY unknown ORDER BY sent_loop) > {most}, 'too_many_loops',
-    '') AS refusal
-FROM ({records})"""
 
 
 @dataclass(frozen=True)
@@ -81,7 +69,7 @@ class Feed:
         ClickHouse otherwise takes "2026/03/04" for a date as the Collector inserts it, and no view can undo that.
         """
         declared = self.json_type.removeprefix("JSON")[1:-1]
-        keys = (f"`{ATTRIBUTE_PREFIX}{name}`" for name in sorted(validation.TEXT_FIELDS))
+        keys = (f"`{ATTRIBUTE_PREFIX}{name}`" for name in sorted(validation.LONGEST))
         missing = [f"{key} Nullable(String)" for key in keys if key not in declared]
         if not (self.json_type and missing):
             return None
@@ -123,7 +111,7 @@ class Feed:
         """Our records, with each field as the text `sent_<field>`, and the `fault` that refuses one, if any."""
         texts = "".join(f"    {self._attribute(name)} AS sent_{name},\n" for name in FIELD_TYPES)
         well_formed = "\n        AND ".join(filter(None, map(_well_formed, FIELD_TYPES)))
-        in_range = " AND ".join(f"(sent_{name} = '' OR {_in_range(name)})" for name in RANGES if name not in MEASURES)
+        in_range = " AND ".join(_in_range(name) for name in RANGES if name not in MEASURES)
         return (
             f"SELECT Timestamp,\n{texts}    multiIf(toUInt64OrZero(sent_v) > {EVENT_VERSION}, 'too_new',\n"
             f"        NOT ({well_formed}), 'malformed',\n        NOT ({in_range}), 'out_of_range', '') AS fault\n"
@@ -131,35 +119,36 @@ class Feed:
         )
 
     def _live(self) -> str:
-        """The records with their `refusal`: a fault, the store's retention, or the limit on loops."""
-        return _LIVE.format(store=f"`{self.database}`", day=FORGET_AFTER_S, most=MAX_LOOPS, records=self._records())
+        sql = Template(files("vloop_otel.monitor.store").joinpath("sql/feed.sql").read_text(encoding="utf-8"))
+        return sql.substitute(store=f"`{self.database}`", day=FORGET_AFTER_S, most=MAX_LOOPS, records=self._records())
 
     def _select(self, records: str) -> str:
         """An event for each record: itself, or the loss that counts it."""
         columns = "".join(f"    {_column(name)} AS `{name}`,\n" for name in FIELD_TYPES)
-        outside = "".join(f"isFinite(toFloat64OrNull(sent_{n})) AND NOT {_in_range(n)}, '{n}', " for n in MEASURES)
+        outside = "".join(f"NOT {_in_range(name)}, '{name}', " for name in MEASURES)
         return f"SELECT\n{columns}    multiIf(refusal != '', '', {outside}'') AS adjusted\nFROM ({records})"
 
 
 def _in_range(name: str) -> str:
-    number = "toFloat64OrZero" if name in MEASURES else "toInt128OrZero"
+    number = "toFloat64OrZero" if name in MEASURES else "toUInt64OrZero"
     return f"({RANGES[name].sql(f'{number}(sent_{name})')})"
 
 
 def _well_formed(name: str) -> str:
     """What `validation` asks of a field, as a condition on its text."""
     text, kind, conditions = f"sent_{name}", FIELD_TYPES[name], []
-    if choices := get_args(kind) or (("true", "false") if kind is bool else ()):
+    if choices := validation.CHOICES.get(name) or (("true", "false") if kind is bool else ()):
         conditions.append(f"{text} IN {('', *choices)}")
     elif name in MEASURES:
         conditions.append(f"({text} = '' OR toFloat64OrNull({text}) IS NOT NULL)")
     elif kind is int:
-        conditions.append(f"match({text}, '^[0-9]*$') AND length({text}) < 20")
+        conditions.append(f"match({text}, '^[0-9]{{0,19}}$')")
     elif name in validation.ID_FIELDS:
         conditions.append(f"lengthUTF8({text}) <= {validation.MAX_NAME}")
     if kinds := [each for each, names in validation.REQUIRED.items() if name in names]:
         given = f"toUInt64OrZero({text}) > 0" if kind is int else f"{text} != ''"
-        conditions.append(f"({given} OR NOT has({kinds}, sent_kind))")
+        exempt = [each for each in KINDS if each not in kinds]
+        conditions.append(f"({given} OR has({exempt}, sent_kind))" if exempt else given)
     return " AND ".join(conditions)
 
 
@@ -169,7 +158,7 @@ def _column(name: str) -> str:
         sent = f"if(toInt64OrZero({sent}) = 0, sent_ts, {sent})"
     elif name in MEASURES:
         sent = f"if({_in_range(name)}, {sent}, '')"
-    text = f"if(refusal = '', {sent}, {_LOSS.get(name, repr(''))})"
+    text = f"if(refusal = '', {sent}, {_LOSS[name]})" if name in _LOSS else sent
     if name in validation.TIME_FIELDS:
         return f"fromUnixTimestamp64Nano(toInt64OrZero({text}), 'UTC')"
     if kind in (int, float):
@@ -177,7 +166,7 @@ def _column(name: str) -> str:
         return number if kind is float else f"toUInt64({number})"
     if kind is bool:
         return f"{text} = 'true'"
-    return f"leftUTF8(toValidUTF8({text}), {validation.longest(name)})"
+    return f"leftUTF8(toValidUTF8({text}), {validation.LONGEST.get(name, validation.MAX_NAME)})"
 
 
 def feed_for(store: Store, source: str) -> Feed:
