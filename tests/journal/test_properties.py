@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from tests.support.delivery import as_json, check, drain, every_field, ids, stored
 from tests.support.otlp import events_in, request_of
 from vloop_otel.journal.files import Header
-from vloop_otel.model.events import Event
-from vloop_otel.model.validation import MAX_COUNT, MAX_TIME, well_typed
+from vloop_otel.model.events import MAX_COUNT, MAX_TIME, Event
+from vloop_otel.model.validation import well_typed
+from vloop_otel.monitor.ingest.admission import Admission
 from vloop_otel.monitor.store.derive import refresh
-from vloop_otel.monitor.store.write import write_events
+from vloop_otel.monitor.store.write import as_table
 from vloop_otel.otlp.decode import BadRequestError, TooLargeError
 from vloop_otel.otlp.decode_json import decode_json
 from vloop_otel.otlp.decode_protobuf import decode_protobuf
@@ -135,6 +136,6 @@ def test_the_store_takes_and_counts_whatever_passes_the_checks(empty_store):
     most = {name: MAX_COUNT for name, kind in Event.__annotations__.items() if kind is int and name != "v"}
     extremes = [every_field() | most | {"ts": time, "started_at": time, "usd": 1e308} for time in (1, MAX_TIME)]
     unique = [event | {"id": str(number)} for number, event in enumerate(passed + acceptable(extremes))]
-    write_events(empty_store, unique)
+    Admission(empty_store).write(as_table(unique))
     refresh(empty_store)
     assert len(stored(empty_store)) == len(passed) + 2 > 50

@@ -17,6 +17,7 @@ def attempt(loop, **fields):
     return {"v": 1, "kind": "attempt", "id": "a", "ts": NOW, **run, "attempt": 1, "verdict": "accepted", **fields}
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("way", LIVE_WAYS)
 def test_an_absurd_measure_becomes_unknown_and_the_limit_on_loops_holds_across_processes(tmp_path, way):
     absurd = [{"usd": usd} for usd in (-5.0, 1e300, 1e308, 1e308)]
@@ -52,6 +53,7 @@ def test_one_shot_commands_share_the_limit_on_values(tmp_path):
     assert query(tmp_path, figures) == [{"variants": 251, "folded": 150, "runs": 400}]
 
 
+@pytest.mark.system
 def test_an_import_takes_any_number_of_names_and_leaves_the_places_to_live_loops(tmp_path):
     rows = [{"run_id": n, "loop": f"loop-{n}", "attempt": 1, "accepted": True} for n in range(1100)]
     rows += [{"run_id": n, "loop": "sql", "attempt": 1, "accepted": True, "version": f"v{n}"} for n in range(300)]

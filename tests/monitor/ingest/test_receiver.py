@@ -25,10 +25,12 @@ from tests.monitor.ingest.ways import counted_losses, stored_checks
 from tests.support.delivery import T0, as_json, check, every_field, numbered, stored, stored_ids
 from tests.support.otlp import request_of
 from vloop_otel.model.errors import StoreError
+from vloop_otel.model.validation import well_typed
 from vloop_otel.monitor.ingest.admission import FORGET_AFTER_S, MAX_LOOPS, MAX_VALUES
 from vloop_otel.monitor.server.receiver import Receiver
 from vloop_otel.monitor.server.receiver_wire import JSON, MAX_BODY, PROTOBUF
 from vloop_otel.monitor.store.retention import expire
+from vloop_otel.otlp.encode import encode_request
 
 
 class Door:
@@ -142,6 +144,13 @@ def test_an_absurd_measure_is_a_warning_in_the_answer_and_its_step_is_kept(door,
     assert (answer.rejected_log_records, stored(empty_store)[0]["input_tokens"]) == (0, None)
     assert answer.error_message == "input_tokens is not from 0 to 4,294,967,295, so it is stored as unknown"
     assert +door.receiver.counts == {"stored": 1, "out_of_range": 1}
+
+
+def test_the_shipper_passes_on_a_step_whose_measures_no_request_could_hold(door, empty_store):
+    event = well_typed(check(1, input_tokens=-1, output_tokens=1e300, max_attempts=10**30, usd=10**400))
+    assert partial(door.post(encode_request([event], {}))).rejected_log_records == 0
+    unknown = {"input_tokens": None, "output_tokens": None, "max_attempts": 0, "usd": None}
+    assert stored(empty_store)[0].items() >= unknown.items()
 
 
 def test_the_store_counts_a_rejection_once_and_leaves_that_to_our_own_shipper(door, empty_store):

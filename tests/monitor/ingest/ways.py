@@ -35,7 +35,7 @@ def export(store, events, *, typed=False):
     for event in events:
         text = {f"vloop.{k}": v if typed or isinstance(v, str) else json.dumps(v) for k, v in event.items()}
         ts = event.get("ts")
-        seconds, nanoseconds = divmod(ts if type(ts) is int and 0 <= ts < 2**62 else T0, 10**9)
+        seconds, nanoseconds = divmod(ts if type(ts) is int and 10**18 <= ts < 2**62 else T0, 10**9)
         row = {"Timestamp": f"{seconds}.{nanoseconds:09}", "ServiceName": "shop", "LogAttributes": text | {"host": "a"}}
         rows.append(json.dumps(row))
     columns = ", ".join(f"{row['name']} {row['type']}" for row in store.rows("DESCRIBE otel.otel_logs"))
