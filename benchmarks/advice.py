@@ -12,12 +12,12 @@ from pathlib import Path
 from panels import DAY, fill
 
 from vloop_otel.monitor.analysis.advice import build_advice
-from vloop_otel.monitor.analysis.advice.scope import Scope
 from vloop_otel.monitor.analysis.compare import build_comparison
 from vloop_otel.monitor.analysis.compare.sides import resolve
 from vloop_otel.monitor.analysis.show import find_run
 from vloop_otel.monitor.console import render_page
 from vloop_otel.monitor.store import open_store
+from vloop_otel.monitor.store.queries.advice import Scope
 from vloop_otel.monitor.store.selection import Selection
 
 

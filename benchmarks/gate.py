@@ -16,10 +16,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.support.experiments import Design, Runs, experiment
 from vloop_otel.monitor.analysis.compare import build_comparison
-from vloop_otel.monitor.analysis.compare.sides import Sides
 from vloop_otel.monitor.analysis.intervals import share
 from vloop_otel.monitor.store import open_store
 from vloop_otel.monitor.store.derive import refresh
+from vloop_otel.monitor.store.queries.compare import Sides
 from vloop_otel.monitor.store.selection import Selection
 from vloop_otel.monitor.store.write import write_table
 

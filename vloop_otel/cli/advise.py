@@ -1,17 +1,15 @@
 """`vloop advise`."""
 
-import time
 from typing import TYPE_CHECKING
 
-from rich.console import Console, RenderableType
-from rich.padding import Padding
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from vloop_otel.cli.context import JsonOption, LoopOption, SinceOption, UntilOption, console, note, opened, print_json
-from vloop_otel.cli.report import why_empty
-from vloop_otel.cli.text import printable, table
-from vloop_otel.model.units import UNKNOWN, duration, parse_time, percent, times, usd
+from vloop_otel.cli.report import select, why_empty
+from vloop_otel.cli.text import indented, printable, table
+from vloop_otel.model.units import UNKNOWN, duration, percent, times, usd
 
 if TYPE_CHECKING:
     from vloop_otel.monitor.analysis.advice import Advice, LoopAdvice
@@ -28,11 +26,9 @@ def advise(
     """The retry budget, what repeats cost, the order of checks, and how far a pass can be trusted."""
     from vloop_otel.monitor.analysis.advice import build_advice
     from vloop_otel.monitor.analysis.advice.budget import RULE
-    from vloop_otel.monitor.analysis.advice.scope import Scope
-    from vloop_otel.monitor.store.selection import Selection
+    from vloop_otel.monitor.store.queries.advice import Scope
 
-    now = time.time()
-    selection = Selection(loop, parse_time(since, now), parse_time(until, now))
+    selection = select(loop, since, until)
     with opened() as (store, _):
         advice = build_advice(Scope(store, selection))
         if not advice.loops:
@@ -60,12 +56,8 @@ def _print_loop(out: Console, loop: "LoopAdvice") -> None:
     for grid in (findings, _attempts(loop), _caps(loop), _repairs(loop), _asymmetry(loop), _stages(loop)):
         grid.columns = [column for column in grid.columns if any(cell != UNKNOWN for cell in column.cells)]
         if grid.rows:
-            _indented(out, grid)
+            out.print(indented(grid))
     out.print()
-
-
-def _indented(out: Console, what: RenderableType) -> None:
-    out.print(Padding(what, (1, 0, 0, 2), expand=False))
 
 
 def _attempts(loop: "LoopAdvice") -> Table:
@@ -134,14 +126,15 @@ def _print_all(out: Console, advice: "Advice") -> None:
         first, budget = loop.findings[0], loop.budget
         headline = Text(printable(first.headline), "red" if first.level == "warning" else "")
         loops.add_row(printable(loop.loop), f"{budget.runs:,}", str(budget.max_attempts or UNKNOWN), headline)
-    _indented(out, loops)
+    out.print(indented(loops))
     total = advice.total
     attempts = table(">Attempt", ">Reached", ">Accepted", ">Chance")
     for row in total["by_attempt"][:_ATTEMPTS_LISTED]:
         attempts.add_row(*(f"{count:,}" for count in row.values()), percent(row["accepted"] / row["reached"]))
-    _indented(out, attempts)
+    out.print(indented(attempts))
     saved, lost = total["stop_on_repeat"].values()
-    _indented(out, f"Stopping at the first repeat would have saved {saved:,} attempts and lost {lost:,} accepted runs.")
+    effect = f"saved {saved:,} attempts and lost {lost:,} accepted runs"
+    out.print(indented(f"Stopping at the first repeat would have {effect}."))
     if len(advice.loops) > _DETAILED_LOOPS:
-        _indented(out, f"Only {_DETAILED_LOOPS} loops are shown in full. For another, use --loop NAME.")
+        out.print(indented(f"Only {_DETAILED_LOOPS} loops are shown in full. For another, use --loop NAME."))
     out.print()

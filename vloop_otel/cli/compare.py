@@ -1,7 +1,6 @@
 """`vloop compare`."""
 
 import time
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,33 +8,25 @@ from rich.console import Console
 from rich.text import Text
 
 from vloop_otel.cli.context import JsonOption, LoopOption, SinceOption, UntilOption, console, note, opened, print_json
+from vloop_otel.cli.report import select
 from vloop_otel.cli.text import printable, table
+from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.model.errors import InputError
-from vloop_otel.model.units import UNKNOWN, parse_time
+from vloop_otel.model.units import UNKNOWN
 
 if TYPE_CHECKING:
     from vloop_otel.monitor.analysis.compare import Comparison, Result
 
+_KINDS = f"loop, {', '.join(reversed(DIMENSION_NAMES))} or period"
 _STYLES = {"worse": "bold red", "better": "bold green", "higher": "bold", "lower": "bold"}
 
 
-class By(StrEnum):
-    loop = "loop"
-    variant = "variant"
-    version = "version"
-    model = "model"
-    service = "service"
-    period = "period"
-
-
 def compare(
-    baseline: Annotated[
-        str | None, typer.Argument(help="A loop, variant, version, model or service, or a period such as 14d..7d.")
-    ] = None,
+    baseline: Annotated[str | None, typer.Argument(help=f"A {_KINDS}. A period is written as 14d..7d.")] = None,
     candidate: Annotated[
         str | None, typer.Argument(help="Another of the same kind, which is the one on trial.")
     ] = None,
-    by: Annotated[By | None, typer.Option(help="What the names are, where that is not clear.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="KIND", help=f"What the names are, if unclear: {_KINDS}.")] = None,
     loop: LoopOption = None,
     since: SinceOption = None,
     until: UntilOption = None,
@@ -53,13 +44,12 @@ def compare(
     from vloop_otel.monitor.analysis.compare import Gate, build_comparison
     from vloop_otel.monitor.analysis.compare.measures import GATED
     from vloop_otel.monitor.analysis.compare.sides import resolve
-    from vloop_otel.monitor.store.selection import Selection
 
-    now, gate = time.time(), Gate(level, tolerance, gate_on or GATED)
-    selection = Selection(loop, parse_time(since, now), parse_time(until, now))
+    gate = Gate(level, tolerance, gate_on or GATED)
+    selection = select(loop, since, until)
     names = [name for name in (baseline, candidate) if name is not None]
     with opened() as (store, _):
-        sides = resolve(store, names, by.value if by else None, selection, now)
+        sides = resolve(store, names, by, selection, time.time())
         if fail_on_regression and not names and sides.by != "version":
             raise InputError(
                 f"A gate must know which {sides.by} is the baseline. Name it first: {', '.join(sides.names)}."

@@ -3,7 +3,6 @@
 import gzip
 import os
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,8 +11,9 @@ from typing import IO, Annotated, Literal, cast
 import typer
 
 from vloop_otel.cli.context import LoopOption, SinceOption, UntilOption, note, opened, progress
+from vloop_otel.cli.report import select
 from vloop_otel.model.errors import InputError
-from vloop_otel.model.units import counted, parse_time
+from vloop_otel.model.units import counted
 
 Format = Literal["parquet", "jsonl"]
 _FORMATS: dict[str, Format] = {".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl"}
@@ -37,7 +37,6 @@ def export(
     ] = None,
 ) -> None:
     """Write one row a candidate to Parquet or JSON Lines, or one an attempt in the import format."""
-    from vloop_otel.monitor.store.selection import Selection
     from vloop_otel.monitor.transfer.export.pages import Export
     from vloop_otel.monitor.transfer.export.writers import write_json_lines, write_parquet
 
@@ -46,8 +45,7 @@ def export(
     file_format = file_format or _format_of(file)
     if file == "-" and file_format == "parquet" and sys.stdout.isatty():
         raise InputError("Parquet cannot be shown on a terminal. Name a file, as in `vloop export runs.parquet`.")
-    now = time.time()
-    selection = Selection(loop, parse_time(since, now), parse_time(until, now))
+    selection = select(loop, since, until)
     with _writing(file) as output, opened() as (store, _), ExitStack() as stack:
         rows = Export(store, selection, import_format, verdict)
         # A progress bar would be drawn over rows that go to the same terminal.

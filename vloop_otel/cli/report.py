@@ -2,13 +2,12 @@
 
 import difflib
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from vloop_otel.cli.alerts import WHERE_RUNBOOKS_ARE, print_alerts
@@ -23,7 +22,7 @@ from vloop_otel.cli.context import (
     opened,
     print_json,
 )
-from vloop_otel.cli.text import printable, table
+from vloop_otel.cli.text import indented, printable, table
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import UNKNOWN, duration, parse_time, percent, times, usd, when
 
@@ -47,13 +46,11 @@ def report(
 ) -> None:
     """Attempts, acceptance, reasons, cost and latency for each loop."""
     from vloop_otel.monitor.analysis.report import build_report, firing_alerts
-    from vloop_otel.monitor.store.selection import Selection
 
-    now = time.time()
-    selection = Selection(loop, parse_time(since, now), parse_time(until, now))
+    selection = select(loop, since, until)
     with opened() as (store, settings):
         figures = build_report(store, selection)
-        alerts = firing_alerts(store, selection, now, settings.alerts.disabled)
+        alerts = firing_alerts(store, selection, time.time(), settings.alerts.disabled)
         if not figures.loops:
             note(why_empty(store, selection))
         if html:
@@ -65,6 +62,14 @@ def report(
         print_report(console(), figures, alerts)
         if alerts:
             note(WHERE_RUNBOOKS_ARE)
+
+
+def select(loop: str | None, since: str | None, until: str | None) -> "Selection":
+    """The runs that a command's options ask for."""
+    from vloop_otel.monitor.store.selection import Selection
+
+    now = time.time()
+    return Selection(loop, parse_time(since, now), parse_time(until, now))
 
 
 def write_page(store: "Store", selection: "Selection", path: Path, disabled: Collection[str] = ()) -> None:
@@ -79,7 +84,9 @@ def write_page(store: "Store", selection: "Selection", path: Path, disabled: Col
 
 
 def why_empty(store: "Store", selection: "Selection") -> str:
-    names = [row["loop"] for row in store.rows("SELECT DISTINCT loop FROM runs_1h ORDER BY loop")]
+    from vloop_otel.monitor.store.queries.loops import loop_names
+
+    names = loop_names(store)
     if not names:
         place = directory() if store.embedded else store.description
         return (
@@ -151,7 +158,7 @@ def _print_loop(out: Console, loop: "LoopReport") -> None:
     for name, parts in _facts(loop).items():
         if parts:
             facts.add_row(name, printable(", ".join(parts)))
-    out.print(Padding(facts, (0, 0, 0, 2), expand=False))
+    out.print(indented(facts, above=0))
     if loop.reasons:
         rejections = sum(stage.rejected for stage in loop.stages)
         reasons = table(">Rejections", ">Share", ">Stuck runs", "Top reasons")
@@ -160,12 +167,12 @@ def _print_loop(out: Console, loop: "LoopReport") -> None:
             reasons.add_row(
                 f"{reason.count:,}", share, f"{reason.stuck_runs:,}", printable(reason.template or reason.fingerprint)
             )
-        out.print(Padding(reasons, (1, 0, 0, 2), expand=False))
+        out.print(indented(reasons))
 
 
 def _facts(loop: "LoopReport") -> dict[str, list[str]]:
-    def known(*parts: tuple[object, str]) -> list[str]:
-        return [text for value, text in parts if value is not None]
+    def known(template: str, value: float | None, show: Callable[[float], str] = "{:,}".format) -> list[str]:
+        return [] if value is None else [template.format(show(value))]
 
     ends = {
         **loop.outcomes,
@@ -180,21 +187,14 @@ def _facts(loop: "LoopReport") -> dict[str, list[str]]:
             + f" ({stage.unknown:,} unknown)" * bool(stage.unknown)
             for stage in loop.stages
         ],
-        "Cost": known(
-            (loop.generate_usd, f"generate {usd(loop.generate_usd)}"),
-            (loop.verify_usd, f"verify {usd(loop.verify_usd)}"),
-            (loop.price_ratio, f"price ratio {times(loop.price_ratio)}"),
-            (loop.discarded_usd, f"discarded {usd(loop.discarded_usd)}"),
-            (loop.unpriced_steps or None, f"{loop.unpriced_steps:,} calls unpriced"),
-        ),
-        "Tokens": known(
-            (loop.input_tokens, f"{loop.input_tokens or 0:,} in"),
-            (loop.output_tokens, f"{loop.output_tokens or 0:,} out"),
-        ),
-        "Latency": known(
-            (loop.run_s, f"{duration(loop.run_s)} a run"),
-            (loop.generate_s, f"generate {duration(loop.generate_s)}"),
-            (loop.verify_s, f"verify {duration(loop.verify_s)}"),
-            (loop.latency_ratio, f"latency ratio {times(loop.latency_ratio)}"),
-        ),
+        "Cost": known("generate {}", loop.generate_usd, usd)
+        + known("verify {}", loop.verify_usd, usd)
+        + known("price ratio {}", loop.price_ratio, times)
+        + known("discarded {}", loop.discarded_usd, usd)
+        + known("{} calls unpriced", loop.unpriced_steps or None),
+        "Tokens": known("{} in", loop.input_tokens) + known("{} out", loop.output_tokens),
+        "Latency": known("{} a run", loop.run_s, duration)
+        + known("generate {}", loop.generate_s, duration)
+        + known("verify {}", loop.verify_s, duration)
+        + known("latency ratio {}", loop.latency_ratio, times),
     }

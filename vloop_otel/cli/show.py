@@ -4,11 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from vloop_otel.cli.context import JsonOption, LoopOption, console, opened, print_json
-from vloop_otel.cli.text import printable
+from vloop_otel.cli.text import indented, printable
 from vloop_otel.model.units import duration, usd, when
 
 if TYPE_CHECKING:
@@ -63,7 +62,9 @@ def _print_heading(out: Console, run: "Run") -> None:
         "took": run.duration_s is not None and duration(run.duration_s),
         "cost": ", ".join(f"{usd(amount)} {phase}" for phase, amount in spent if amount is not None),
         "tokens": _tokens(run),
-        **{name: getattr(run, name) for name in ("task", "service", "version", "variant", "max_attempts")},
+        "task": run.task,
+        **{name: value for name, value in run.dimensions.items() if name != "model"},  # each step shows its own
+        "max_attempts": run.max_attempts,
         "trace": run.trace_id,
         "parent run": run.parent_run_id,
     }
@@ -96,7 +97,7 @@ def _print_step(out: Console, step: "Step", number: str, full: bool) -> None:
     kept = (step.context and f"context: {step.context}", step.content and f"candidate: {step.content}")
     for text in (*(kept if full else ()), step.why if full else _shortened(step.why)):
         if text:
-            out.print(Padding(printable(text.strip(), lines=True), (0, 0, 0, 6), expand=False))
+            out.print(indented(printable(text.strip(), lines=True), above=0, left=6))
 
 
 def _shortened(text: str) -> str:

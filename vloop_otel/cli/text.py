@@ -3,6 +3,8 @@
 import re
 
 from rich import box
+from rich.console import RenderableType
+from rich.padding import Padding
 from rich.table import Column, Table
 
 # Control characters could move the cursor or retitle the window; direction marks could reorder a line.
@@ -33,3 +35,7 @@ def table(*headers: str, title: str | None = None) -> Table:
         pad_edge=False,
         collapse_padding=True,
     )
+
+
+def indented(what: RenderableType, above: int = 1, left: int = 2) -> Padding:
+    return Padding(what, (above, 0, 0, left), expand=False)

@@ -62,7 +62,7 @@ def finite(value: Any) -> Any:
 
 
 def percent(share: float | None) -> str:
-    return UNKNOWN if share is None else f"{share:.1%}"
+    return UNKNOWN if share is None or not math.isfinite(share) else f"{share:.1%}"
 
 
 def usd(amount: float | None) -> str:

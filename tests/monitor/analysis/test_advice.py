@@ -8,7 +8,7 @@ from tests.monitor.analysis.runs import many, new_run, played
 from tests.monitor.store.histories import START
 from vloop_otel.monitor.analysis.advice import build_advice
 from vloop_otel.monitor.analysis.advice.independence import relation
-from vloop_otel.monitor.analysis.advice.scope import Scope
+from vloop_otel.monitor.store.queries.advice import Scope
 from vloop_otel.monitor.store.selection import Selection
 from vloop_otel.monitor.store.write import write_events
 from vloop_otel.reasons.fingerprint import fingerprint

@@ -11,12 +11,13 @@ from tests.monitor.store.histories import START
 from vloop_otel.model.catalog.monitor import LOOP_ATTEMPTS
 from vloop_otel.monitor.alerts import state
 from vloop_otel.monitor.alerts.alert import Alert
-from vloop_otel.monitor.analysis.advice import Scope, build_advice
+from vloop_otel.monitor.analysis.advice import build_advice
 from vloop_otel.monitor.analysis.compare import build_comparison
 from vloop_otel.monitor.analysis.compare.sides import resolve
 from vloop_otel.monitor.analysis.report import build_report
 from vloop_otel.monitor.console import render_page
 from vloop_otel.monitor.server import metrics
+from vloop_otel.monitor.store.queries.advice import Scope
 from vloop_otel.monitor.store.selection import Selection
 
 

@@ -11,23 +11,19 @@ from vloop_otel.model.units import HOUR
 from vloop_otel.monitor.alerts import state
 from vloop_otel.monitor.alerts.incident import Incident, by_urgency, group_incidents
 from vloop_otel.monitor.analysis.advice import LoopAdvice, build_advice
-from vloop_otel.monitor.analysis.advice.scope import Scope
 from vloop_otel.monitor.analysis.report import LoopReport, build_report, firing_alerts
-from vloop_otel.monitor.analysis.show import KEY, Run, RunKey, load_runs
+from vloop_otel.monitor.analysis.show import Run, load_runs
 from vloop_otel.monitor.console.series import History, Window, histories
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.queries.advice import Scope
+from vloop_otel.monitor.store.queries.runs import RunKey
 from vloop_otel.monitor.store.selection import Selection
 
 RESOLVED_SHOWN = 20
 INCIDENTS_MARKED = 8
+EXAMPLES_SHOWN = 3
 # Advice and examples read the runs themselves. Someone who was paged will not wait for millions.
 RUNS_READ, FEWEST_RUNS_READ = 200_000, 2_000
-_EXAMPLES = {
-    "Stuck": "stuck",
-    "Not accepted": "outcome != 'accepted' AND NOT stuck",
-    "Repaired": "outcome = 'accepted' AND attempts > 1 AND NOT stuck",
-    "Passed at once": "outcome = 'accepted' AND attempts <= 1",
-}
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,7 @@ class Loop:
 
     @property
     def staged(self) -> bool:
-        """Whether naming a check's stage tells the reader anything."""
+        """Whether naming a check's stage is of any use to the reader."""
         return len(self.figures.stages) > 1
 
     @property
@@ -156,11 +152,9 @@ def _extra_costs(incidents: list[Incident]) -> dict[str, float | None]:
 
 
 def _examples(scope: Scope) -> dict[str, list[tuple[str, Run]]]:
-    picks = ", ".join(f"argMaxIf({KEY}, started_at, {condition})" for condition in _EXAMPLES.values())
     titles: dict[RunKey, str] = {}
-    for (row,) in scope.by_loop(f"SELECT loop, [{picks}] AS keys {scope.runs} GROUP BY loop").values():
-        found = [(tuple(key), title) for key, title in zip(row["keys"], _EXAMPLES, strict=True) if key[2]]
-        titles.update(found[:3])
+    for keys in scope.examples().values():
+        titles.update([(tuple(key), title) for title, key in keys.items() if key[2]][:EXAMPLES_SHOWN])
     named = {(loop, run_id): title for (loop, _, run_id), title in titles.items()}
     examples = defaultdict(list)
     for run in load_runs(scope.store, list(titles), content=False):

@@ -4,6 +4,8 @@ These are plain expressions with no parameters. An unknown figure is NULL, never
 a column, so do not select one under the name of a column that it reads: `sum(runs) AS runs` breaks its neighbours.
 """
 
+from vloop_otel.model.events import OUTCOMES
+
 
 def ratio(part: str, whole: str) -> str:
     return f"{part} / nullIf({whole}, 0)"
@@ -31,14 +33,46 @@ IS_PRICED = priced()
 ROW_USD = spend()
 ROW_USD_OR_ZERO = f"ifNull({ROW_USD}, 0)"
 
-# On one row of `runs`: an array, with zero for an attempt whose cost is unknown.
+# On one row of `runs`. The arrays have zero for an attempt whose cost or time is unknown.
 ATTEMPT_USD = f"arrayMap((g, v) -> ifNull({spend('g', 'v')}, 0), by_attempt.generate_usd, by_attempt.verify_usd)"
+ATTEMPT_S = f"arrayMap((g, v) -> ifNull({known_sum('g', 'v')}, 0), by_attempt.generate_s, by_attempt.verify_s)"
+RUN_TOKENS = known_sum("input_tokens", "output_tokens")
+# These need the run's labels. One names its loop or none, and of those that fit the latest counts.
+LABEL = "tupleElement(arrayLast(label -> label.2 = '' OR label.2 = loop, said), 3)"
+IS_LABELLED = f"({IS_ACCEPTED} AND {LABEL} IS NOT NULL)"
+IS_WRONG = f"({IS_ACCEPTED} AND NOT ifNull({LABEL}, true))"
+
+
+def rejections_by(*verifiers: str) -> str:
+    refused = f"verdict = 'rejected' AND has({list(verifiers)}, kind)"
+    return f"arrayCount((verdict, kind) -> {refused}, checks.verdict, checks.verifier)"
+
+
+def if_known(value: str) -> tuple[str, str]:
+    """The part and the whole of a mean over the runs for which the value is known."""
+    return f"ifNull({value}, 0)", f"{value} IS NOT NULL"
+
+
+# Over rows of any rollup. Times are epoch seconds, to the minute.
+FIRST_AT = "toUnixTimestamp(min(slot))"
+LAST_AT = "toUnixTimestamp(max(slot))"
+
+
+def sums(*columns: str) -> dict[str, str]:
+    return {column: f"sum({column})" for column in columns}
+
+
+def steady_usd(column: str) -> str:
+    """Summed in whole nanodollars: a float sum varies with its order, and Prometheus takes any dip for a reset."""
+    return f"sum(round({column} * 1e9)) / 1e9"
+
 
 # Over rows of `runs_1m` or `runs_1h`.
 RUNS = "sum(runs)"
 ATTEMPTS = "sum(attempts * runs)"
 ACCEPTED = f"sumIf(runs, {IS_ACCEPTED})"
 FIRST_PASSES = f"sumIf(runs, {IS_FIRST_PASS})"
+BY_OUTCOME = {outcome: f"sumIf(runs, outcome = '{outcome}')" for outcome in OUTCOMES}
 STUCK_RUNS = "sum(stuck_runs)"
 GENERATE_USD = "sum(generate_usd)"
 VERIFY_USD = "sum(verify_usd)"
@@ -60,3 +94,6 @@ def per_run(column: str) -> str:
 
 # Over rows of `stages_1m` or `stages_1h`.
 MEAN_CHECK_S = ratio("sum(duration_s)", "sum(checks)")
+
+# Over rows of `reasons_1m` or `reasons_1h`.
+REASON = {"template": "max(template)", "count": "sum(rejections)", **sums("runs", "stuck_runs")}

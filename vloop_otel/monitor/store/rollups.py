@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from vloop_otel.model.dimensions import DIMENSION_NAMES
-from vloop_otel.monitor.store.figures import HAS_ENDED
+from vloop_otel.monitor.store.figures import HAS_ENDED, sums
 
 _RUN_KEYS = {
     "loop": "loop",
@@ -46,10 +46,6 @@ class Rollup:
         )
 
 
-def _sums(*names: str) -> dict[str, str]:
-    return {name: f"sum({name})" for name in names}
-
-
 _RUNS = Rollup(
     "runs_1m",
     {**_RUN_KEYS, "max_attempts": "max_attempts", "outcome": "outcome", "attempts": "attempts"},
@@ -57,8 +53,8 @@ _RUNS = Rollup(
         "runs": "count()",
         "stuck_runs": "countIf(stuck)",
         "returned_rejected_runs": "countIf(returned_rejected)",
-        **_sums("candidates", "input_tokens", "output_tokens", "unpriced_steps"),
-        **_sums("generate_usd", "verify_usd", "discarded_usd", "stuck_usd", "generate_s", "verify_s", "duration_s"),
+        **sums("candidates", "input_tokens", "output_tokens", "unpriced_steps"),
+        **sums("generate_usd", "verify_usd", "discarded_usd", "stuck_usd", "generate_s", "verify_s", "duration_s"),
     },
     HAS_ENDED,
 )

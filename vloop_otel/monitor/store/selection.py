@@ -1,5 +1,6 @@
 """Which runs a question is about, as SQL."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,11 @@ def key_sql(key: str) -> str:
     return key
 
 
+def _parameter(value: str) -> str:
+    """Named after its value, so that the conditions of several selections can stand in one query."""
+    return f"value_{hashlib.sha256(ascii(value).encode()).hexdigest()[:16]}"
+
+
 @dataclass(frozen=True)
 class Selection:
     """Runs of one loop or of all, that ended from `since` up to `until` (epoch seconds, taken to the minute)."""
@@ -29,9 +35,7 @@ class Selection:
 
     @property
     def params(self) -> dict[str, Any]:
-        return {"loop": self.loop or ""} | {
-            f"match{place}": value for place, value in enumerate(self.matching.values())
-        }
+        return {"loop": self.loop or ""} | {_parameter(value): value for value in self.matching.values()}
 
     def rollup(self, name: str, step: int = HOUR) -> str:
         """A `FROM ... WHERE ...` clause on the coarsest rollup (`runs`, `stages`, `reasons`) that is still exact."""
@@ -40,7 +44,7 @@ class Selection:
 
     def where(self, time: str = "ended_at") -> str:
         """A condition on `runs`, or on another table with the dimensions and this time column. It needs `params`."""
-        conditions = [f"{key_sql(key)} = {{match{place}:String}}" for place, key in enumerate(self.matching)]
+        conditions = [f"{key_sql(key)} = {{{_parameter(value)}:String}}" for key, value in self.matching.items()]
         if self.loop is not None:
             conditions.append("loop = {loop:String}")
         return " AND ".join([*conditions, self.period(time)])

@@ -6,16 +6,16 @@ from functools import cached_property
 from typing import Any, get_args
 
 from vloop_otel.model.units import finite
-from vloop_otel.monitor.analysis.advice.asymmetry import Asymmetry, asymmetries
-from vloop_otel.monitor.analysis.advice.budget import RULE, Budget, budgets
+from vloop_otel.monitor.analysis.advice.asymmetry import Asymmetry
+from vloop_otel.monitor.analysis.advice.budget import RULE, Budget, plan_budget
 from vloop_otel.monitor.analysis.advice.candidates import BestOfN, best_of_n
-from vloop_otel.monitor.analysis.advice.feedback import Repair, feedback_findings, repairs
+from vloop_otel.monitor.analysis.advice.feedback import Repair, feedback_findings, to_repair
 from vloop_otel.monitor.analysis.advice.finding import Finding, Level
-from vloop_otel.monitor.analysis.advice.independence import Independence, independences
-from vloop_otel.monitor.analysis.advice.labels import AcceptedButWrong, accepted_but_wrong, labelled_counts
-from vloop_otel.monitor.analysis.advice.repeats import StopOnRepeat, stops_on_repeat
-from vloop_otel.monitor.analysis.advice.scope import Scope
-from vloop_otel.monitor.analysis.advice.wall import Wall, walls
+from vloop_otel.monitor.analysis.advice.independence import Independence, independence
+from vloop_otel.monitor.analysis.advice.labels import AcceptedButWrong, accepted_but_wrong
+from vloop_otel.monitor.analysis.advice.repeats import StopOnRepeat
+from vloop_otel.monitor.analysis.advice.wall import Wall, build_wall
+from vloop_otel.monitor.store.queries.advice import Scope
 
 
 @dataclass(frozen=True)
@@ -71,22 +71,23 @@ class Advice:
 
 
 def build_advice(scope: Scope) -> Advice:
-    budget, stops, repaired, labels = budgets(scope), stops_on_repeat(scope), repairs(scope), labelled_counts(scope)
-    asymmetry, wall, candidates = asymmetries(scope), walls(scope), best_of_n(scope)
-    judges = independences(scope, [loop for loop in wall if any(stage.again for stage in wall[loop].stages)])
+    ends, attempts, repeats, repairs = scope.ends(), scope.attempts(), scope.repeats(), scope.repairs()
+    phases, stages, candidates, labels = scope.phases(), scope.stages(), scope.candidates(), scope.labels()
+    judges = scope.judges()
+    confirmations = scope.confirmations([loop for loop, rows in stages.items() if any(row["again"] for row in rows)])
     return Advice(
         [
             LoopAdvice(
                 loop=loop,
-                budget=budget[loop],
-                stop_on_repeat=stops[loop],
-                repairs=repaired.get(loop, []),
-                asymmetry=asymmetry.get(loop),
-                wall=wall.get(loop),
-                best_of_n=candidates.get(loop),
-                independence=judges.get(loop),
-                accepted_but_wrong=accepted_but_wrong(stops[loop].accepted, *labels.get(loop, ())),
+                budget=plan_budget(ends[loop], attempts.get(loop, [])),
+                stop_on_repeat=StopOnRepeat(**repeats[loop]),
+                repairs=[to_repair(row) for row in repairs.get(loop, [])],
+                asymmetry=Asymmetry.of(phases[loop]) if loop in phases else None,
+                wall=build_wall(stages[loop]) if loop in stages else None,
+                best_of_n=best_of_n(candidates[loop]) if loop in candidates else None,
+                independence=independence(judges.get(loop, []), confirmations.get(loop, [])),
+                accepted_but_wrong=accepted_but_wrong(repeats[loop]["accepted"], **labels.get(loop, {})),
             )
-            for loop in sorted(budget.keys() & stops.keys())
+            for loop in sorted(ends.keys() & repeats.keys())
         ]
     )

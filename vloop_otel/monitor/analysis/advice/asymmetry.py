@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 from vloop_otel.model.units import counted, duration, finite, usd
 from vloop_otel.monitor.analysis.advice.finding import ENOUGH, Finding, Level
-from vloop_otel.monitor.analysis.advice.scope import Scope
 from vloop_otel.monitor.store.engine import Row
 
 NOTICEABLE_S = 0.1
-_COLUMNS = ("generate_usd", "verify_usd", "generate_s", "verify_s")
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,10 @@ class Balance:
 class Asymmetry:
     price: Balance
     latency: Balance
+
+    @classmethod
+    def of(cls, row: Row) -> Self:
+        return cls(_balance(row, "usd"), _balance(row, "s"))
 
     def findings(self) -> list[Finding]:
         waited = self.latency.verify is not None and self.latency.verify.mean >= NOTICEABLE_S
@@ -71,26 +74,6 @@ def _finding(balance: Balance, noun: str, show: Callable[[float], str], warning:
     if verify.attempts < ENOUGH:
         detail += f" This rests on only {counted(verify.attempts, 'attempt')}."
     return Finding("asymmetry", level, headline, detail)
-
-
-def asymmetries(scope: Scope) -> dict[str, Asymmetry]:
-    spreads = ", ".join(
-        f"count(a.{name}) AS {name}_n, sum(a.{name}) AS {name}_sum, "
-        f"quantilesDeterministic(0.5, 0.95)(a.{name}, intHash64(seed + a.number)) AS {name}_quantiles"
-        for name in _COLUMNS
-    )
-    found = scope.by_loop(
-        f"""SELECT loop, {spreads},
-            sumIf(a.verify_usd, a.generate_usd IS NOT NULL) AS matched_usd,
-            sumIf(a.verify_s, a.generate_s IS NOT NULL) AS matched_s
-        FROM (
-            SELECT loop, cityHash64(started_at, run_id) AS seed,
-                {", ".join(f"by_attempt.{name} AS {name}_all" for name in ("number", *_COLUMNS))}
-            {scope.runs}
-        ) ARRAY JOIN {", ".join(f"{name}_all AS `a.{name}`" for name in ("number", *_COLUMNS))}
-        GROUP BY loop"""
-    )
-    return {loop: Asymmetry(_balance(rows[0], "usd"), _balance(rows[0], "s")) for loop, rows in found.items()}
 
 
 def _balance(row: Row, unit: str) -> Balance:

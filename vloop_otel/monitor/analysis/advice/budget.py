@@ -11,9 +11,9 @@ import numpy as np
 
 from vloop_otel.model.units import counted, duration, percent, usd
 from vloop_otel.monitor.analysis.advice.finding import ENOUGH, Finding
-from vloop_otel.monitor.analysis.advice.scope import ATTEMPT_S, ATTEMPT_USD, PRICED, RUN_USD, Scope
 from vloop_otel.monitor.analysis.intervals import Estimate, share, wilson
 from vloop_otel.monitor.store.engine import Row
+from vloop_otel.monitor.store.queries.advice import MOST_ATTEMPTS, MOST_TIMED
 
 KEEP = 0.99
 PAYOFF = 5
@@ -21,14 +21,7 @@ RULE = (
     f"the lowest cap that keeps {KEEP:.0%} of accepted outputs and saves a share of attempts "
     f"at least {PAYOFF} times the share of outputs that it loses"
 )
-MOST_ATTEMPTS = 1000
-MOST_TIMED = 50
 FEWEST_STAND_INS = 10
-_LEVELS = ", ".join(str((n + 0.5) / 100) for n in range(100))
-# Where no cap was declared, a run that ended on a rejection is taken to have met one.
-_CAPPED = (
-    "if(max_attempts > 0, outcome != 'accepted' AND attempts >= max_attempts, outcome IN ('exhausted', 'escalated'))"
-)
 
 
 @dataclass(frozen=True)
@@ -105,32 +98,7 @@ class Budget:
         return Finding("budget", "suggestion", f"Set max_attempts to {cap.max_attempts}", detail)
 
 
-def budgets(scope: Scope) -> dict[str, Budget]:
-    ends = scope.by_loop(
-        f"""SELECT loop, attempts, count() AS runs, countIf(outcome = 'accepted') AS accepted,
-            countIf({_CAPPED}) AS capped, countIf({PRICED}) AS priced,
-            max(started_at) AS latest, argMax(max_attempts, started_at) AS declared
-        {scope.runs} GROUP BY loop, attempts"""
-    )
-    # Steps can overlap or wait, so the run's own duration is shared out over its attempts.
-    steps = scope.by_loop(
-        f"""SELECT loop, number, number = attempts AND NOT capped AS final,
-            sumIf(spend + if(number = first, outside, 0), priced) AS usd, countIf(pace > 0) AS timed,
-            quantilesDeterministicIf({_LEVELS})(busy * pace, seed, pace > 0 AND number <= {MOST_TIMED}) AS elapsed
-        FROM (
-            WITH {ATTEMPT_S} AS seconds
-            SELECT loop, attempts, {_CAPPED} AS capped, {PRICED} AS priced, cityHash64(started_at, run_id) AS seed,
-                by_attempt.number AS numbers, numbers[1] AS first, {ATTEMPT_USD} AS spends,
-                greatest({RUN_USD} - arraySum(spends), 0) AS outside, arrayCumSum(seconds) AS busies,
-                if(busies[-1] > 0, ifNull(duration_s, 0) / busies[-1], 0) AS pace
-            {scope.runs}
-        ) ARRAY JOIN numbers AS number, spends AS spend, busies AS busy
-        WHERE number <= {MOST_ATTEMPTS} GROUP BY loop, number, final"""
-    )
-    return {loop: _budget(rows, steps.get(loop, [])) for loop, rows in ends.items()}
-
-
-def _budget(ends: list[Row], steps: list[Row]) -> Budget:
+def plan_budget(ends: list[Row], steps: list[Row]) -> Budget:
     declared = max(ends, key=lambda row: (row["latest"], row["declared"]))["declared"] or None
     ended = {row["attempts"]: row for row in ends if row["attempts"]}
     spent: Counter[int] = Counter()

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from vloop_otel.model.units import counted
 from vloop_otel.monitor.analysis.advice.finding import ENOUGH, Finding
-from vloop_otel.monitor.analysis.advice.scope import Scope
 from vloop_otel.monitor.analysis.intervals import Estimate, wilson
 from vloop_otel.monitor.store.engine import Row
 
@@ -38,30 +37,7 @@ class BestOfN:
         return [Finding("candidates", "note", headline, detail)]
 
 
-def best_of_n(scope: Scope) -> dict[str, BestOfN]:
-    loops = scope.by_loop(f"SELECT DISTINCT loop {scope.selection.rollup('runs')} AND candidates > attempts * runs")
-    found = scope.of_loops(
-        loops,
-        f"""SELECT loop, count() AS attempts, sum(made) AS candidates, sum(judged) AS checked, sum(good) AS passed,
-            sum(length(shas)) AS hashed, sum(length(shas) - arrayUniq(shas)) AS duplicates
-        FROM (
-            SELECT loop, sum(born) AS made, countIf(born AND notEmpty(latest)) AS judged,
-                countIf(born AND notEmpty(latest) AND arrayAll(verdict -> verdict = 'accepted', latest)) AS good,
-                groupArrayIf(sha, born AND sha != '') AS shas
-            FROM (
-                SELECT loop, started_at, run_id, attempt, max(candidate_sha) AS sha,
-                    max(kind = 'attempt' OR kind = 'generate' AND verdict = '') AS born,
-                    arrayReverseSort(groupArrayIf((ts, stage, verdict), kind != 'generate' AND NOT advisory)) AS seen,
-                    arrayFilter((verdict, nth) -> nth = 1, seen.3, arrayEnumerateUniq(seen.2)) AS latest
-                {scope.latest_events("candidates > attempts")} AND kind IN ('generate', 'check', 'attempt')
-                GROUP BY loop, started_at, run_id, attempt, if(candidate = '', id, candidate)
-            ) GROUP BY loop, started_at, run_id, attempt HAVING made > 1
-        ) GROUP BY loop""",
-    )
-    return {loop: _best_of_n(rows[0]) for loop, rows in found.items()}
-
-
-def _best_of_n(row: Row) -> BestOfN:
+def best_of_n(row: Row) -> BestOfN:
     # Candidates of one attempt share a task, so the intervals count attempts.
     passed, copies = (
         wilson(part / whole, min(whole, row["attempts"])) if whole else None

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 from vloop_otel.model.units import counted
 from vloop_otel.monitor.analysis.advice.finding import Finding, quoted
-from vloop_otel.monitor.analysis.advice.scope import Scope
 from vloop_otel.monitor.analysis.intervals import Estimate, wilson
+from vloop_otel.monitor.store.engine import Row
 from vloop_otel.reasons.fingerprint import fingerprint
 
-LISTED = 50
 FEWEST_RUNS = 10
 SELDOM, MOSTLY = 0.1, 0.5  # shares of retries that pass
 NAMED = 3
@@ -61,39 +60,7 @@ def _poor(repair: Repair) -> Finding:
     return Finding("feedback", "suggestion", headline, f"{repair.record} {advice}")
 
 
-def repairs(scope: Scope) -> dict[str, list[Repair]]:
-    found = scope.by_loop(
-        f"""SELECT * FROM (
-            SELECT loop, cause, countIf(nth = 1) AS runs, count() AS retries, countIf(pair.2 = 'accepted') AS repaired,
-                countIf(pair.2 = 'rejected' AND pair.3 = cause) AS recurred
-            FROM (
-                SELECT loop, arrayEnumerateUniq(pairs.1) AS nths, arrayFilter(
-                    (pair, verdict) -> verdict = 'rejected' AND pair.2 IN ('accepted', 'rejected'),
-                    arrayZip(
-                        arrayPopBack(by_attempt.fingerprint),
-                        arrayPopFront(by_attempt.verdict), arrayPopFront(by_attempt.fingerprint)
-                    ),
-                    arrayPopBack(by_attempt.verdict)
-                ) AS pairs
-                {scope.runs} AND attempts > 1
-            ) ARRAY JOIN pairs AS pair, nths AS nth
-            GROUP BY loop, pair.1 AS cause ORDER BY retries DESC, cause LIMIT {LISTED} BY loop
-        ) AS counts LEFT JOIN (
-            SELECT loop, toString(fingerprint) AS cause, max(template) AS template
-            {scope.selection.rollup("reasons")} GROUP BY loop, cause
-        ) AS names USING (loop, cause) ORDER BY retries DESC, cause"""
-    )
-    blank = ("", fingerprint("").id)
-    return {
-        loop: [
-            Repair(
-                fingerprint=row["cause"],
-                empty=row["cause"] in blank,
-                # Retries of one run tend to fail together, so the interval counts runs.
-                rate=wilson(row["repaired"] / row["retries"], row["runs"]),
-                **{name: row[name] for name in ("template", "runs", "retries", "repaired", "recurred")},
-            )
-            for row in rows
-        ]
-        for loop, rows in found.items()
-    }
+def to_repair(row: Row) -> Repair:
+    # Retries of one run tend to fail together, so the interval counts runs.
+    rate = wilson(row["repaired"] / row["retries"], row["runs"])
+    return Repair(**row, empty=row["fingerprint"] in ("", fingerprint("").id), rate=rate)

@@ -7,9 +7,8 @@ from typing import Literal
 
 from vloop_otel.model.units import counted, percent
 from vloop_otel.monitor.analysis.advice.finding import ENOUGH, Finding, quoted
-from vloop_otel.monitor.analysis.advice.scope import Scope
 from vloop_otel.monitor.analysis.intervals import Estimate, share
-from vloop_otel.monitor.store.selection import Selection
+from vloop_otel.monitor.store.engine import Row
 
 Relation = Literal["same model", "same provider", "independent", "unknown"]
 
@@ -91,38 +90,13 @@ def _confirmation_finding(seen: Confirmation) -> Finding:
     return Finding("independence", "note", f"A first pass of {quoted(seen.stage)} usually holds", detail)
 
 
-def independences(scope: Scope, checking_again: list[str]) -> dict[str, Independence]:
-    judges, confirmations = _judges(scope), _confirmations(scope, checking_again)
-    return {loop: Independence(judges.get(loop, []), confirmations.get(loop, [])) for loop in judges | confirmations}
-
-
-def _judges(scope: Scope) -> dict[str, list[Judge]]:
-    judging = "kind = 'check' AND (verifier = 'judge' OR model != '')"
-    named = Selection(scope.selection.loop).where()
-    found = scope.of_loops(
-        scope.by_loop(f"SELECT DISTINCT loop FROM events WHERE {named} AND {scope.started} AND {judging}"),
-        f"""SELECT loop, judge.1 AS stage, judge.2 AS model, judge.3 AS provider, maker.1 AS generator,
-            maker.2 AS generator_provider, count() AS runs
-        FROM (
-            SELECT loop, groupUniqArrayIf((stage, model, provider), {judging}) AS judges,
-                groupUniqArrayIf((model, provider), kind = 'generate' AND model != '') AS makers
-            {scope.latest_events()} GROUP BY loop, started_at, run_id
-        ) ARRAY JOIN judges AS judge LEFT ARRAY JOIN makers AS maker
-        GROUP BY ALL ORDER BY runs DESC, stage, model, generator""",
-    )
-    return {
-        loop: [
-            Judge(
-                row["stage"],
-                row["model"],
-                row["generator"],
-                relation(row["model"], row["provider"], row["generator"], row["generator_provider"]),
-                row["runs"],
-            )
-            for row in rows
-        ]
-        for loop, rows in found.items()
-    }
+def independence(pairs: list[Row], confirmed: list[Row]) -> Independence | None:
+    judges = []
+    for row in pairs:
+        related = relation(row["model"], row.pop("provider"), row["generator"], row.pop("generator_provider"))
+        judges.append(Judge(**row, relation=related))
+    confirmations = [Confirmation(**row, rate=share(row["overturned"], row["first_passes"])) for row in confirmed]
+    return Independence(judges, confirmations) if judges or confirmations else None
 
 
 def relation(judge: str, judge_provider: str, generator: str, generator_provider: str) -> Relation:
@@ -144,22 +118,3 @@ def _family(model: str) -> str:
 def _maker(model: str, provider: str) -> str:
     named = (maker for maker, pattern in _MAKERS.items() if re.match(pattern, _family(model)))
     return next(named, provider.lower() or model.lower().rpartition("/")[0])
-
-
-def _confirmations(scope: Scope, loops: list[str]) -> dict[str, list[Confirmation]]:
-    found = scope.of_loops(
-        loops,
-        f"""SELECT loop, stage, count() AS first_passes, countIf(has(later, 'rejected')) AS overturned
-        FROM (
-            SELECT loop, stage, arraySort(groupArray((ts, verdict))).2 AS verdicts,
-                arraySlice(verdicts, indexOf(verdicts, 'accepted') + 1) AS later
-            {scope.latest_events("length(checks.stage) > arrayUniq(checks.attempt, checks.stage)")}
-                AND kind = 'check' AND verdict IN ('accepted', 'rejected')
-            GROUP BY loop, started_at, run_id, attempt, candidate, stage
-            HAVING has(verdicts, 'accepted') AND notEmpty(later)
-        ) GROUP BY loop, stage ORDER BY stage""",
-    )
-    return {
-        loop: [Confirmation(**row, rate=share(row["overturned"], row["first_passes"])) for row in rows]
-        for loop, rows in found.items()
-    }

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from vloop_otel.model.units import counted, percent, usd
 from vloop_otel.monitor.analysis.advice.budget import PAYOFF
 from vloop_otel.monitor.analysis.advice.finding import ENOUGH, Finding
-from vloop_otel.monitor.analysis.advice.scope import ATTEMPT_S, ATTEMPT_USD, PRICED, Scope
 from vloop_otel.monitor.analysis.intervals import share
 
 MOST_LOST = 0.05  # of accepted outputs
@@ -39,19 +38,3 @@ class StopOnRepeat:
         if lost <= MOST_LOST and saved >= PAYOFF * lost:
             return [Finding("repeats", "suggestion", "Stop or escalate at the first repeated rejection", detail)]
         return [Finding("repeats", "note", "Keep retrying after a repeated rejection", detail)]
-
-
-def stops_on_repeat(scope: Scope) -> dict[str, StopOnRepeat]:
-    found = scope.by_loop(
-        f"""SELECT loop, sum(extra) AS attempts_saved, countIf(extra > 0 AND won) AS accepted_lost,
-            sum(usd) AS usd_saved, sum(seconds) AS seconds_saved, countIf(at > 0) AS stuck_runs,
-            countIf(extra > 0) AS continued_runs, sum(made) AS attempts, countIf(won) AS accepted
-        FROM (
-            SELECT loop, attempts AS made, outcome = 'accepted' AS won, indexOf(by_attempt.repeated, true) AS at,
-                if(at > 0, attempts - by_attempt.number[at], 0) AS extra,
-                if({PRICED}, (at > 0) * arraySum(arraySlice({ATTEMPT_USD}, at + 1)), NULL) AS usd,
-                if(generate_s IS NULL, NULL, (at > 0) * arraySum(arraySlice({ATTEMPT_S}, at + 1))) AS seconds
-            {scope.runs}
-        ) GROUP BY loop"""
-    )
-    return {loop: StopOnRepeat(**rows[0]) for loop, rows in found.items()}

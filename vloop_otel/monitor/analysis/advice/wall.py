@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from vloop_otel.model.units import duration, percent, usd
 from vloop_otel.monitor.analysis.advice.finding import ENOUGH, Finding
-from vloop_otel.monitor.analysis.advice.scope import Scope
 from vloop_otel.monitor.analysis.intervals import Estimate, share
 from vloop_otel.monitor.store.engine import Row
 
@@ -73,26 +72,7 @@ class Wall:
         return findings
 
 
-def walls(scope: Scope) -> dict[str, Wall]:
-    found = scope.by_loop(
-        f"""SELECT loop, name AS stage, max(verifier) AS kind, toBool(NOT min(advisory)) AS gate,
-            avgIf(place, opens) AS position, countIf(verdict IN ('accepted', 'rejected')) AS checks,
-            countIf(verdict = 'rejected') AS rejected, countIf(NOT opens) AS again,
-            avg(usd) AS usd_per_check, avg(seconds) AS seconds_per_check
-        FROM (
-            SELECT loop, checks.stage AS names, checks.verifier AS verifiers, checks.advisory AS advisories,
-                checks.verdict AS verdicts, checks.usd AS usds, checks.duration_s AS durations,
-                arrayMap(nth -> nth = 1, arrayEnumerateUniq(checks.attempt, checks.stage)) AS openers,
-                arrayEnumerateUniq(checks.attempt, openers) AS places
-            {scope.runs}
-        ) ARRAY JOIN names AS name, verifiers AS verifier, advisories AS advisory, verdicts AS verdict,
-            usds AS usd, durations AS seconds, openers AS opens, places AS place
-        GROUP BY loop, stage HAVING checks > 0 ORDER BY position, stage"""
-    )
-    return {loop: _wall(rows) for loop, rows in found.items()}
-
-
-def _wall(rows: list[Row]) -> Wall:
+def build_wall(rows: list[Row]) -> Wall:
     stages = [Stage(**row, survival=share(row["checks"] - row["rejected"], row["checks"])) for row in rows]
     return Wall(stages, _reorder(_chain(stages)))
 
@@ -132,8 +112,8 @@ def _reorder(chain: list[Stage]) -> Reordering | None:
             for place, stage in enumerate(chain)
         }
         sure = _expected(order, cost, doubted) < _expected(chain, cost, doubted)
-        no_dearer = _expected(order, _price) <= _expected(chain, _price) * 1.001
-        if known and sure and no_dearer and before - after > max(before * WORTH_SAVING, least):
+        no_pricier = _expected(order, _price) <= _expected(chain, _price) * 1.001
+        if known and sure and no_pricier and before - after > max(before * WORTH_SAVING, least):
             return Reordering([stage.stage for stage in order], unit, before, after)
     return None
 

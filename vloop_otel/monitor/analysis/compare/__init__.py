@@ -1,4 +1,4 @@
-"""A baseline against a candidate: two loops, variants, versions, models, services or periods."""
+"""A baseline against a candidate: two loops, two values of a dimension, or two periods."""
 
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
@@ -9,10 +9,10 @@ from vloop_otel.model.units import counted
 from vloop_otel.monitor.analysis.compare.exact import exact_p_values
 from vloop_otel.monitor.analysis.compare.measures import GATED, MEASURES, Measure
 from vloop_otel.monitor.analysis.compare.sample import FEWEST_RUNS, Sample, Side, draw
-from vloop_otel.monitor.analysis.compare.sides import Sides
 from vloop_otel.monitor.analysis.compare.statistics import FEWEST_UNITS, Contrast, family_p_values
 from vloop_otel.monitor.analysis.intervals import Estimate
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.queries.compare import Sides
 
 Verdict = Literal["worse", "better", "higher", "lower", "no difference found", "too few runs", "unknown"]
 

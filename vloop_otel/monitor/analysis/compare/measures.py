@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from vloop_otel.model.units import duration, percent, usd
-from vloop_otel.monitor.analysis.advice.labels import LABELLED, WRONG
-from vloop_otel.monitor.analysis.advice.scope import PRICED, RUN_USD
+from vloop_otel.monitor.store import figures
 
 Unit = Literal["share", "count", "tokens", "usd", "seconds"]
 
@@ -36,27 +35,20 @@ class Measure:
         return f"{'-' if change < 0 else '+'}{size}"
 
 
-def _rejections(by: str) -> str:
-    return f"arrayCount((verdict, kind) -> verdict = 'rejected' AND kind {by}, checks.verdict, checks.verifier)"
-
-
-_ACCEPTED = "outcome = 'accepted'"
-_TOKENS = "ifNull(input_tokens, 0) + ifNull(output_tokens, 0)"
+_PRICED_RUNS = f"{figures.IS_PRICED} * {figures.ROW_USD_OR_ZERO}", f"{figures.IS_PRICED} AND {figures.IS_ACCEPTED}"
 
 MEASURES = (
-    Measure("first_pass_rate", "first-pass rate", "share", -1, f"{_ACCEPTED} AND attempts <= 1"),
+    Measure("first_pass_rate", "first-pass rate", "share", -1, figures.IS_FIRST_PASS),
     Measure("mean_attempts", "mean attempts", "count", 1, "attempts"),
-    Measure("acceptance_rate", "acceptance", "share", -1, _ACCEPTED),
+    Measure("acceptance_rate", "acceptance", "share", -1, figures.IS_ACCEPTED),
     # More of these can mean a better reviewer or a worse generator.
-    Measure("caught_in_review", "defects caught in review", "count", 0, _rejections("!= 'human'")),
-    Measure("caught_by_judge", "defects caught by a judge", "count", 0, _rejections("= 'judge'")),
-    Measure("reached_human", "defects at the human gate", "count", 1, _rejections("= 'human'")),
-    Measure("wrong_rate", "accepted but wrong", "share", 1, WRONG, LABELLED),
-    Measure("tokens", "tokens", "tokens", 1, _TOKENS, "coalesce(input_tokens, output_tokens) IS NOT NULL"),
-    Measure(
-        "usd_per_accepted", "cost per accepted output", "usd", 1, f"{PRICED} * {RUN_USD}", f"{PRICED} AND {_ACCEPTED}"
-    ),
+    Measure("caught_in_review", "defects caught in review", "count", 0, figures.rejections_by("code", "judge")),
+    Measure("caught_by_judge", "defects caught by a judge", "count", 0, figures.rejections_by("judge")),
+    Measure("reached_human", "defects at the human gate", "count", 1, figures.rejections_by("human")),
+    Measure("wrong_rate", "accepted but wrong", "share", 1, figures.IS_WRONG, figures.IS_LABELLED),
+    Measure("tokens", "tokens", "tokens", 1, *figures.if_known(figures.RUN_TOKENS)),
+    Measure("usd_per_accepted", "cost per accepted output", "usd", 1, *_PRICED_RUNS),
     # Time depends on the machine and the hour as much as on the loop, so it gates only when asked to.
-    Measure("seconds", "time", "seconds", 1, "ifNull(duration_s, 0)", "duration_s IS NOT NULL"),
+    Measure("seconds", "time", "seconds", 1, *figures.if_known("duration_s")),
 )
 GATED = frozenset(measure.name for measure in MEASURES if measure.worse and measure.name != "seconds")

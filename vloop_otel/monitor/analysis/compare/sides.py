@@ -1,39 +1,28 @@
 """Works out which runs the two names on a command line stand for."""
 
 import difflib
-from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from dataclasses import replace
 
+from vloop_otel.model.dimensions import DIMENSION_NAMES, DIMENSIONS
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import parse_time
-from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store import Store, figures
+from vloop_otel.monitor.store.queries import totals
+from vloop_otel.monitor.store.queries.compare import Sides
 from vloop_otel.monitor.store.selection import Selection
 
-Column = Literal["loop", "variant", "version", "model", "service"]
-By = Literal["loop", "variant", "version", "model", "service", "period"]
-COLUMNS: tuple[Column, ...] = get_args(Column)
 LISTED = 8
 
-
-@dataclass(frozen=True)
-class Sides:
-    """Two sets of runs with none in common. The first is the baseline, and the second the candidate."""
-
-    by: By
-    names: tuple[str, str]
-    selection: Selection
-    periods: tuple[Selection, Selection] | None = None
-
-    @property
-    def params(self) -> dict[str, Any]:
-        return self.selection.params | {"name0": self.names[0], "name1": self.names[1]}
-
-    def condition(self, side: int, time: str = "ended_at") -> str:
-        return f"({self.periods[side].where(time)})" if self.periods else f"({self.by} = {{name{side}:String}})"
+_KINDS = ("loop", *reversed(DIMENSION_NAMES))  # in the order in which a name is tried
+# With no names: two loops are a likelier question than two programs that run them.
+_PROCESS_WIDE = [dimension.name for dimension in DIMENSIONS if dimension.scope == "process"]
+_LIKELIEST = sorted(_KINDS, key=lambda kind: (kind in _PROCESS_WIDE, kind == "loop"))
 
 
-def resolve(store: Store, names: list[str], by: By | None, selection: Selection, now: float) -> Sides:
+def resolve(store: Store, names: list[str], by: str | None, selection: Selection, now: float) -> Sides:
     """With no names, the only two variants or the two latest versions."""
+    if by not in (None, *_KINDS, "period"):
+        raise InputError(f"Cannot compare by {by!r}. Choose from: {', '.join(_KINDS)}, period.")
     known = _known(store, selection)
     if not known["loop"]:
         raise InputError("There are no runs to compare. `vloop report` lists the loops and when they ran.")
@@ -48,20 +37,17 @@ def resolve(store: Store, names: list[str], by: By | None, selection: Selection,
     return sides if by == "loop" or selection.loop is not None else _within_one_loop(store, sides)
 
 
-def _known(store: Store, selection: Selection) -> dict[Column, list[str]]:
+def _known(store: Store, selection: Selection) -> dict[str, list[str]]:
     """The values of each column, in the order in which they first ran."""
-    rows = store.rows(
-        f"""SELECT pair.1 AS column, pair.2 AS value FROM (
-            SELECT {", ".join(COLUMNS)}, min(slot) AS first {selection.rollup("runs", 60)} GROUP BY ALL
-        ) ARRAY JOIN [{", ".join(f"('{name}', toString({name}))" for name in COLUMNS)}] AS pair
-        GROUP BY pair ORDER BY min(first), value""",
-        **selection.params,
-    )
-    return {name: [row["value"] for row in rows if row["column"] == name] for name in COLUMNS}
+    firsts: dict[str, dict[str, int]] = {kind: {} for kind in _KINDS}
+    for row in totals(store, selection, {"first": figures.FIRST_AT}, by=_KINDS):
+        for kind, first in firsts.items():
+            first[row[kind]] = min(row["first"], first.get(row[kind], row["first"]))
+    return {kind: sorted(sorted(first), key=first.__getitem__) for kind, first in firsts.items()}
 
 
-def _obvious(known: dict[Column, list[str]], by: By | None) -> tuple[By, list[str]]:
-    for column in ("variant", "version", "model", "loop", "service"):
+def _obvious(known: dict[str, list[str]], by: str | None) -> tuple[str, list[str]]:
+    for column in _LIKELIEST:
         values = [value for value in known[column] if value]
         latest = column == "version" and len(values) > 2 and len(known["loop"]) == 1
         if by in (None, column) and (len(values) == 2 or latest):
@@ -69,23 +55,23 @@ def _obvious(known: dict[Column, list[str]], by: By | None) -> tuple[By, list[st
     raise InputError(f"Name the two to compare, the baseline first. {_nearest('', known)}")
 
 
-def _kind(known: dict[Column, list[str]], names: list[str]) -> By:
-    for column in COLUMNS:
+def _kind(known: dict[str, list[str]], names: list[str]) -> str:
+    for column in _KINDS:
         if all(name in known[column] for name in names):
             return column
     if all(".." in name for name in names):
         return "period"
-    kinds = [next((column for column in COLUMNS if name in known[column]), None) for name in names]
+    kinds = [next((column for column in _KINDS if name in known[column]), None) for name in names]
     if all(kinds):
         raise InputError(f"{names[0]!r} is a {kinds[0]} and {names[1]!r} is a {kinds[1]}. Name two of one kind.")
     missing = names[kinds.index(None)]
     raise InputError(
-        f"{missing!r} is not a loop, variant, version, model or service here, nor a period such as 14d..7d. "
+        f"{missing!r} is not a {', '.join(_KINDS[:-1])} or {_KINDS[-1]} here, nor a period such as 14d..7d. "
         + _nearest(missing, known)
     )
 
 
-def _nearest(name: str, known: dict[Column, list[str]]) -> str:
+def _nearest(name: str, known: dict[str, list[str]]) -> str:
     lines = [
         f"\n  {column}: {', '.join(difflib.get_close_matches(name, named, LISTED, cutoff=0))}"
         + f" and {len(named) - LISTED} more" * (len(named) > LISTED)
@@ -115,12 +101,7 @@ def _periods(names: list[str], now: float) -> tuple[Selection, Selection]:
 
 def _within_one_loop(store: Store, sides: Sides) -> Sides:
     """Loops differ too much to pool: a shift in traffic between them would pass for a change in quality."""
-    rows = store.rows(
-        f"""SELECT loop {sides.selection.rollup("runs", 60)} GROUP BY loop
-        HAVING max({sides.condition(0, "slot")}) AND max({sides.condition(1, "slot")}) ORDER BY loop""",
-        **sides.params,
-    )
-    loops = [row["loop"] for row in rows]
+    loops = sides.loops(store)
     if len(loops) > 1:
         raise InputError(f"Both ran in several loops. Choose one with --loop. {_nearest('', {'loop': loops})}")
     return replace(sides, selection=replace(sides.selection, loop=loops[0])) if loops else sides

@@ -56,7 +56,7 @@ judged AS
     ARRAY JOIN all_made AS made, arrayEnumerate(all_made) AS nth
 )
 SELECT
-    r.loop AS loop, r.run_id AS run_id, r.task AS task, r.version AS version, r.variant AS variant,
+    r.loop AS loop, r.run_id AS run_id, r.task AS task, $dimensions,
     c.attempt AS attempt,
     c.nth AS candidate,
     toUnixTimestamp64Nano(c.made.ts) AS ts,

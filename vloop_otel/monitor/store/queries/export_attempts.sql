@@ -47,7 +47,7 @@ SELECT
     r.standing = 'accepted' AS accepted,
     if(r.standing = 'rejected', s.last_reason, '') AS reason,
     toUnixTimestamp64Nano(if(r.number = r.attempts AND NOT s.flat, r.ended_at, s.last_at)) AS ts,
-    s.first_model AS model, r.task AS task, r.version AS version, r.variant AS variant, s.last_stage AS stage,
+    s.first_model AS model, r.task AS task, $dimensions, s.last_stage AS stage,
     s.first_sha AS candidate_sha,
     if(s.making_usd IS NULL AND s.candidates > 0, NULL, s.all_usd) AS cost_usd,
     s.all_input AS input_tokens, s.all_output AS output_tokens, s.making_s AS duration_s,

@@ -1,0 +1,75 @@
+"""What the monitor asks of the store. `totals` answers most questions; the modules here hold the SQL of the rest."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+from vloop_otel.model.units import HOUR, MINUTE, finite
+from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.engine import Row
+from vloop_otel.monitor.store.figures import BASELINE
+from vloop_otel.monitor.store.selection import Selection, key_sql
+
+# How time is cut: a step in seconds, or for each loop a start and a step. Other loops are then left out.
+Steps = int | Mapping[str, tuple[int, int]]
+
+_OTHER_KEYS = ("time", "outcome", "stage", "fingerprint")
+_OWN_STEPS = """indexOf({names:Array(String)}, toString(loop)) AS place, {starts:Array(UInt32)}[place] AS start,
+    greatest({steps:Array(UInt32)}[place], 1) AS step"""
+_BASELINES = "SELECT loop, hour, nullIf(mean_attempts, 0) AS baseline FROM baselines FINAL"
+
+
+def totals(
+    store: Store,
+    selection: Selection,
+    figures: Mapping[str, str],
+    *,
+    of: Literal["runs", "stages", "reasons"] = "runs",
+    by: Sequence[str] = ("loop",),
+    steps: Steps = HOUR,
+    rank: Sequence[str] = (),
+    most: int | None = None,
+    **params: Any,
+) -> list[Row]:
+    """Named figures of the selected runs, from a rollup: a row for each combination of the keys in `by`.
+
+    The key `time` is the start of a step, in epoch seconds. Rows come in the order of their keys, after that of the
+    figures in `rank`, largest first. `most` limits the rows of each loop. A figure that overflows is unknown.
+    A figure that names `slot` is exact to the minute; one may instead use `at`, which is exact to `grain` seconds.
+    """
+    if isinstance(steps, int):
+        grid, edges = f"1 AS place, 0 AS start, {steps} AS step", [steps]
+    elif steps:
+        starts, widths = map(list, zip(*steps.values(), strict=True))
+        grid, edges = _OWN_STEPS, starts + widths
+        params |= {"names": list(steps), "starts": starts, "steps": widths}
+    else:
+        return []
+    hourly = math.gcd(*edges) % HOUR == 0 and not any("slot" in sql for sql in figures.values())
+    grain = HOUR if hourly else MINUTE
+    rows = f"""(
+        SELECT *, {grid}, {grain} AS grain, toUnixTimestamp(slot) AS at, toStartOfHour(slot) AS hour,
+            start + intDiv(at - start, step) * step AS time
+        {selection.rollup(of, grain)} AND place > 0 {"AND at >= start" * ("time" in by)}
+    ) AS chosen"""
+    if BASELINE in figures.values():
+        rows += f" LEFT JOIN ({_BASELINES}) AS expected USING (loop, hour)"
+    # Aliases have a prefix, so that none hides a column.
+    columns = {key: key if key in _OTHER_KEYS else key_sql(key) for key in by} | dict(figures)
+    keys = [f"out_{key}" for key in by]
+    found = store.rows(
+        f"""SELECT {", ".join(f"{sql} AS out_{name}" for name, sql in columns.items())} FROM {rows}
+        GROUP BY {", ".join(keys)} ORDER BY {", ".join([*(f"out_{name} DESC" for name in rank), *keys])}
+        {f"LIMIT {most} BY out_loop" if most else ""}""",
+        **selection.params | params,
+    )
+    return [dict(zip(columns, map(finite, row.values()), strict=True)) for row in found]
+
+
+def by_loop(rows: Iterable[Row]) -> defaultdict[str, list[Row]]:
+    """The rows of each loop, without that column."""
+    grouped = defaultdict(list)
+    for row in rows:
+        grouped[row.pop("loop")].append(row)
+    return grouped
