@@ -138,7 +138,10 @@ def _extra_costs(incidents: list[Incident]) -> dict[str, float | None]:
 
     Each estimate covers all of its loop's spend, so of incidents that overlap only one shows it. The rest get None.
     """
-    costs = {one.id: max(alert.details.get("extra_usd_a_day") or 0 for alert in one.alerts) for one in incidents}
+    costs: dict[str, float] = {}
+    for one in incidents:
+        estimates = (alert.details.get("extra_usd_a_day") or 0 for alert in one.alerts)
+        costs[one.id] = next((usd for usd in estimates if usd > 0), 0)
     found: dict[str, float | None] = {}
     shown = defaultdict(list)
     for one in sorted((one for one in incidents if costs[one.id] > 0), key=lambda one: (not one.open, -costs[one.id])):
