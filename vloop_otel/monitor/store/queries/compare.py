@@ -50,7 +50,7 @@ class Sides:
             f"""SELECT countIf(n0 > 0 AND n1 > 0) AS shared, [countIf(n0 > 0), countIf(n1 > 0)] AS tasks,
                 [sum(n0), sum(n1)] AS runs_on_any, [sumIf(n0, n1 > 0), sumIf(n1, n0 > 0)] AS runs_on_shared
             FROM (
-                SELECT countIf(side = 0) AS n0, count() - n0 AS n1
+                SELECT countIf(side = 0) AS n0, countIf(side = 1) AS n1
                 FROM ({self._runs()} AND task != '') GROUP BY cityHash64(task)
             )""",
             **self._params,
