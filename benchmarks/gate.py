@@ -28,6 +28,9 @@ DESIGNS = {
     "No change; 200 tasks a side, none shared": Design((200, 200), paired=False),
     "No change; 30 shared tasks, 8 runs of each": Design((30, 30), repeats=8, affinity=0.8),
     "No change; 400 runs against 30": Design((400, 30), paired=False),
+    "No change; 8 shared tasks": Design((8, 8)),
+    "No change; 20 tasks a side, none shared": Design((20, 20), paired=False),
+    "Pass chance falls from 0.9 to 0.1; 8 shared tasks": Design((8, 8), skill=(0.9, 0.1)),
     "Pass chance falls from 0.7 to 0.6; 200 shared tasks": Design((200, 200), skill=(0.7, 0.6)),
 }
 

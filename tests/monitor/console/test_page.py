@@ -16,6 +16,8 @@ from vloop_otel.monitor.store.retention import expire
 from vloop_otel.monitor.store.selection import Selection
 from vloop_otel.monitor.store.write import write_events
 
+pytestmark = pytest.mark.system
+
 HOUR, DAY = 3600, 86400
 MARKUP = """</script><script>window.ran = 1</script><img src=x onerror="window.ran = 1">'&amp; {{ 7 * 7 }} 100%"""
 

@@ -96,3 +96,16 @@ def test_show_prints_a_run_with_its_text_made_harmless(reviewed):
 
 def test_a_gate_does_not_guess_which_variant_is_the_baseline(reviewed):
     assert "Name it first: rent, tax" in vloop(reviewed.folder, "compare", "--fail-on-regression", code=2).stderr
+
+
+def test_the_gate_fails_when_acceptance_collapses_on_eight_tasks(tmp_path):
+    rows = [f"{variant}{n},ci,1,{variant == 'main'},{variant},{n}" for variant in ("main", "new") for n in range(8)]
+    (tmp_path / "runs.csv").write_text("\n".join(["run_id,loop,attempt,accepted,variant,task", *rows]))
+    vloop(tmp_path, "import", "runs.csv")
+
+    failed = vloop(tmp_path, "compare", "main", "new", "--fail-on-regression", code=1)
+    passed = vloop(tmp_path, "compare", "new", "main", "--fail-on-regression")
+
+    assert failed.stdout.startswith("new is worse than main in first-pass rate and acceptance.")
+    assert "Too little data to judge mean attempts" in passed.stderr
+    assert "Choose from: loop, variant" in vloop(tmp_path, "compare", "--by", "colour", code=2).stderr
