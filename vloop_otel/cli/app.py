@@ -19,6 +19,7 @@ from vloop_otel.cli import (
     doctor,
     export,
     importing,
+    rebuild,
     render,
     report,
     serve,
@@ -51,6 +52,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "import": importing.import_files,
     "export": export.export,
     "sql": sql.sql,
+    "rebuild": rebuild.rebuild,
     "render": render.render,
     "collector": collector.collector,
 }

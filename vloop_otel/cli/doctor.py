@@ -13,17 +13,18 @@ _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
 
 
 def doctor(as_json: JsonOption = False) -> None:
-    """Say what is wrong between your loops and a pager, and how to mend it. Exits with 1 on a problem."""
+    """Say what is wrong between your loops and a pager, and how to fix it. Exits with 1 on a problem."""
     from vloop_otel.monitor.doctor import diagnose
 
     with progress("Looking"):
         findings = list(diagnose(directory(), store_url(), time.time()))
     if as_json:
-        print_json({"findings": [finding._asdict() for finding in findings]})
+        keys = ("area", "status", "message", "mend")
+        print_json({"findings": [dict(zip(keys, finding, strict=True)) for finding in findings]})
     else:
         grid = Table.grid(Column(no_wrap=True), Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
-        for area, status, message, mend in findings:
-            words = Text.assemble(printable(message, lines=True), (f"\n{printable(mend)}" if mend else "", "cyan"))
+        for area, status, message, fix in findings:
+            words = Text.assemble(printable(message, lines=True), (f"\n{printable(fix)}" if fix else "", "cyan"))
             grid.add_row(Text(status, _STYLES[status]), area, words)
         console().print(grid)
     if any(finding.status == "problem" for finding in findings):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from vloop_otel.cli.context import JsonOption, console, note, opened, print_json
+from vloop_otel.cli.context import JsonOption, console, directory, note, print_json, store_url, update
 from vloop_otel.cli.text import printable, table
 from vloop_otel.model.errors import InputError, StoreError
 
@@ -16,10 +16,20 @@ def sql(
     as_json: JsonOption = False,
 ) -> None:
     """Run read-only SQL on the store. Try: SHOW TABLES."""
+    from vloop_otel.monitor.ingest.journal import take_journal
+    from vloop_otel.monitor.settings import load_settings
+    from vloop_otel.monitor.store import open_store
+
     query = (sys.stdin.read() if query == "-" else query).strip().rstrip("; \n")
     if not query:
         raise InputError("The query is empty. Try: vloop sql 'SHOW TABLES'")
-    with opened() as (store, _):
+    settings = load_settings()
+    with open_store(directory(), store_url()) as store:
+        try:
+            take_journal(store, directory())
+            update(store, settings)
+        except (StoreError, OSError) as error:  # this is the command with which to find out why
+            note(f"`runs` and the rollups may be wrong or out of date. {error}")
         try:
             result = json.loads(store.read_only(query, "JSONCompact") or '{"meta": [], "data": []}')
         except StoreError as error:

@@ -8,6 +8,7 @@ from vloop_otel.monitor.store import open_store
 from vloop_otel.monitor.store.cluster import on_cluster
 from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.monitor.store.migrate import migrations
+from vloop_otel.monitor.store.rebuild import rebuild
 from vloop_otel.monitor.store.retention import expire
 from vloop_otel.monitor.store.write import write_events
 
@@ -39,6 +40,9 @@ def test_distributed_tables_give_the_same_figures(store, tmp_path, http_clickhou
             for _ in range(2):
                 write_events(each, events)
                 refresh(each, START + 60)
+            write_events(each, [{"kind": "label", "id": "l", "ts": (START + 9 * 86400) * 10**9, "run_id": "a"}])
+            rebuild(each, START + 60, 3600, lambda *_: None)
             expire(each, START + 9 * 86400, events_days=1, rollups_days=None)
+            assert each.value("SELECT count() FROM labels") == 0
         assert build_report(store).loops[0].attempts == 5
         assert build_report(cluster) == build_report(store)

@@ -164,3 +164,16 @@ def test_rollups_outlive_events_and_a_straggler_cannot_erase_them(store):
     assert (outcomes(loop), loop.attempts, len(loop.reasons)) == ({"accepted": 2}, 3, 1)
     expire(store, now, events_days=30, rollups_days=35)
     assert figures(store, now=now)["loop"].runs == 1
+
+
+@pytest.mark.parametrize("ending", ["accepted", "abandoned"])
+def test_ending_a_few_long_open_runs_rewrites_only_those(store, ending):
+    slow = [Run(f"slow {n}", at=START + 1500 * n + 1).generate() for n in range(6)]
+    quick = [event for n in range(450) for event in retried(str(n), at=START + 20 * n + 7)]
+    figures(store, quick + [event for run in slow for event in run.events], now=START)
+    before = store.value("SELECT max(revision) FROM runs_1h")
+    ends = [event for run in slow for event in run.accept().end("accepted")[-2:]]
+    loop = figures(store, ends * (ending == "accepted"), now=START + DAY)["loop"]
+    assert (loop.runs, loop.running, loop.outcomes[ending]) == (456, 0, 456 if ending == "accepted" else 6)
+    assert store.value(f"SELECT count() FROM runs WHERE revision > {before}") == 6
+    assert store.value(f"SELECT uniqExact(started) FROM runs_1m WHERE revision > {before}") == 6

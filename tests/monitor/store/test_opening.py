@@ -1,11 +1,15 @@
+import json
+import shutil
 import stat
+from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from tests.monitor.store.histories import retried
 from tests.support.commands import vloop, vloop_json
 from vloop_otel.model.errors import InputError, StoreError, StoreUnavailableError
-from vloop_otel.monitor.store import open_store
+from vloop_otel.monitor.store import embedded, open_store
 from vloop_otel.monitor.store.migrate import migrate, migrations
 from vloop_otel.monitor.store.write import SCHEMA, write_events
 
@@ -31,9 +35,7 @@ def test_a_newer_store_is_refused_and_left_untouched(tmp_path):
     assert "schema version 999" in message
     assert "pip install --upgrade" in message
 
-    from vloop_otel.monitor.store.embedded import open_embedded
-
-    with open_embedded(tmp_path / ".vloop", share=False) as store:
+    with embedded.open_embedded(tmp_path / ".vloop", share=False) as store:
         assert not store.value("EXISTS TABLE labels")
 
 
@@ -86,3 +88,36 @@ def test_a_bad_url_is_explained_without_its_password(tmp_path, url):
     with pytest.raises(InputError, match="VLOOP_CLICKHOUSE_URL") as refusal:
         open_store(tmp_path, url)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_server_answers_again_after_its_socket_is_cleaned_away(tmp_path):
+    with open_store(tmp_path, share=True):
+        shutil.rmtree(Path(json.loads((tmp_path / "store.relay").read_text())["socket"]).parent)
+        with open_store(tmp_path) as guest:
+            assert guest.value("SELECT 1") == 1
+
+
+def test_a_server_whose_socket_cannot_be_seen_is_not_waited_for_for_ever(tmp_path, monkeypatch):
+    monkeypatch.setattr(embedded, "SERVER_WAIT_S", 0.1)
+    (tmp_path / "store.relay").write_text(json.dumps({"socket": str(tmp_path / "gone"), "key": "00"}))
+    with FileLock(tmp_path / "store.lock"), pytest.raises(StoreUnavailableError, match="does not answer"):
+        open_store(tmp_path)
+
+
+def test_a_full_disk_is_named_and_the_write_can_be_tried_again(any_store):
+    reserve = f"ALTER TABLE {any_store.local('events')} MODIFY SETTING min_free_disk_bytes_to_perform_insert = "
+    any_store.execute(reserve + str(2**60))
+    with pytest.raises(StoreUnavailableError, match=r"^The disk is full"):
+        write_events(any_store, retried("a"))
+    any_store.execute(reserve + "0")
+    write_events(any_store, retried("a"))
+
+
+def test_the_same_insert_twice_is_never_dropped(any_store):
+    """A lease is renewed that way, and a replicated table remembers its inserts as this one does."""
+    any_store.execute(
+        f"ALTER TABLE {any_store.local('evaluations')} MODIFY SETTING non_replicated_deduplication_window = 9"
+    )
+    for _ in range(2):
+        any_store.insert("evaluations", [{"loops": 1}])
+    assert any_store.value("SELECT count() FROM evaluations") == 2

@@ -1,17 +1,19 @@
-"""Follows an event's path from the journal to a pager, and says what is wrong on the way and how to mend it."""
+"""Follows an event's path from the journal to a pager, and says what is wrong on the way and how to fix it."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from vloop_otel.model.errors import InputError, StoreError, StoreUnavailableError
+from vloop_otel.model.units import counted
 from vloop_otel.monitor.doctor import paging, sending, stored
 from vloop_otel.monitor.doctor.finding import Finding
 from vloop_otel.monitor.ingest.journal import take_journal
 from vloop_otel.monitor.settings import Settings, load_settings, settings_path
 from vloop_otel.monitor.settings.file import nearest
-from vloop_otel.monitor.store import open_store
+from vloop_otel.monitor.store import Store, damage, health, open_store
 from vloop_otel.monitor.store.derive import refresh
+from vloop_otel.monitor.store.engine import DiskFullError
 from vloop_otel.otlp.destination import endpoint_from_environment
 
 __all__ = ["Finding", "diagnose"]
@@ -26,6 +28,7 @@ VARIABLES = (
     "VLOOP_JOURNAL_MAX_BYTES",
     "VLOOP_TOKEN",
 )
+_REBUILD = "Run `vloop rebuild`."
 
 
 def diagnose(directory: Path, url: str | None, now: float) -> Iterator[Finding]:
@@ -35,18 +38,18 @@ def diagnose(directory: Path, url: str | None, now: float) -> Iterator[Finding]:
         settings = load_settings()
         yield Finding("settings", "ok", f"{path} is valid." if (path := settings_path()) else "The defaults apply.")
     except InputError as error:
-        yield Finding("settings", "problem", str(error), "Mend the file. No other command runs until then.")
+        yield Finding("settings", "problem", str(error), "Fix the file. No other command runs until then.")
     yield from _stray_variables()
     yield from sending.journal(directory, now)
     if endpoint := endpoint_from_environment():
-        yield sending.endpoint(endpoint)
+        yield sending.endpoint(now)
     if settings and settings.notifiers:
         yield from paging.notifiers(settings)
     if url or (directory / "store").exists() or (directory.is_dir() and not endpoint):
-        yield from _store(directory, url, settings or Settings(), now)
+        yield from _store(directory, url, settings, now)
     elif not endpoint:
-        mend = "Call vloop.configure() in your program and run it, or set VLOOP_DIR to the folder that it writes to."
-        yield Finding("store", "warning", f"Nothing has been recorded in {directory.absolute()}.", mend)
+        fix = "Call vloop.configure() in your program and run it, or set VLOOP_DIR to the folder that it writes to."
+        yield Finding("store", "warning", f"Nothing has been recorded in {directory.absolute()}.", fix)
 
 
 def _stray_variables() -> Iterator[Finding]:
@@ -57,26 +60,50 @@ def _stray_variables() -> Iterator[Finding]:
             yield Finding("settings", "warning", f"Nothing reads {name}.", f"The nearest variable is VLOOP_{close}.")
 
 
-def _store(directory: Path, url: str | None, settings: Settings, now: float) -> Iterator[Finding]:
+def _store(directory: Path, url: str | None, settings: Settings | None, now: float) -> Iterator[Finding]:
     try:
         with open_store(directory, url) as store:
-            take_journal(store, directory)
-            refresh(store, now, abandon_after=settings.abandon_after_s)
-            version = store.value("SELECT version()")
-            yield Finding("store", "ok", f"ClickHouse {version} at {store.description}.")
-            yield from stored.events(store, settings, now)
+            faults = list(_store_faults(store, directory, settings, now))
+            yield from faults or [
+                Finding("store", "ok", f"ClickHouse {store.value('SELECT version()')} at {store.description}.")
+            ]
+            settings = settings or Settings()
+            if not any(fault.status == "problem" for fault in faults):
+                yield from stored.events(store, settings, now)
             yield from paging.evaluation(store, settings, now)
             yield from paging.deliveries(store, settings, now)
+    except DiskFullError as error:
+        yield Finding("store", "problem", str(error))
     except StoreUnavailableError as error:
-        mend = "Start ClickHouse, or correct the host and HTTP port in VLOOP_CLICKHOUSE_URL. Events wait meanwhile."
-        yield Finding("store", "problem", str(error), mend)
+        fix = "Start ClickHouse, or correct the host and HTTP port in VLOOP_CLICKHOUSE_URL. Events wait meanwhile."
+        yield Finding("store", "problem", str(error), fix)
     except StoreError as error:
-        mend = (
-            "Check the user, password and grants in VLOOP_CLICKHOUSE_URL." if url else "Check the disk and its space."
-        )
-        yield Finding("store", "problem", str(error), mend)
+        fix = "Check the user, password and grants in VLOOP_CLICKHOUSE_URL." if url else "Check the disk and its space."
+        yield Finding("store", "problem", str(error), fix)
     except InputError as error:
         yield Finding("store", "problem", str(error))
     except ModuleNotFoundError:
-        mend = "Run pip install 'vloop-otel[all]', or set VLOOP_CLICKHOUSE_URL."
-        yield Finding("store", "problem", "Embedded ClickHouse is not installed.", mend)
+        fix = "Run pip install 'vloop-otel[all]', or set VLOOP_CLICKHOUSE_URL."
+        yield Finding("store", "problem", "Embedded ClickHouse is not installed.", fix)
+
+
+def _store_faults(store: Store, directory: Path, settings: Settings | None, now: float) -> Iterator[Finding]:
+    """Why the figures cannot be trusted, once they have been brought up to date."""
+    if tables := set(damage.broken_parts(store).values()):
+        yield Finding("store", "problem", damage.describe(tables), _REBUILD)
+        return
+    if not damage.can_see_damage(store):
+        fix = "Grant this user SELECT on system.detached_parts."
+        yield Finding("store", "warning", "Whether the store is damaged cannot be checked.", fix)
+    if not settings:  # with the default `abandon_after`, runs that are still alive could be abandoned
+        yield Finding("store", "warning", "New events are not counted while the settings file is invalid.")
+        return
+    try:
+        take_journal(store, directory)
+        refresh(store, now, abandon_after=settings.abandon_after_s)
+    except (StoreError, OSError) as error:
+        yield Finding("store", "problem", f"New events cannot be counted. {error}", "`vloop sql` still reads them.")
+        return
+    if hours := health.miscounted_hours(store):
+        message = f"The store is damaged: `runs` and its rollups disagree on {counted(hours, 'hour')}."
+        yield Finding("store", "problem", message, _REBUILD)

@@ -7,4 +7,4 @@ class Finding(NamedTuple):
     area: str
     status: Literal["ok", "warning", "problem"]  # with a problem, events or pages are not getting through
     message: str
-    mend: str = ""
+    fix: str = ""

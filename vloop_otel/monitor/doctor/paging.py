@@ -27,15 +27,15 @@ def notifiers(settings: Settings) -> Iterator[Finding]:
             continue
         secret = options.routing_key if isinstance(options, PagerDutyOptions) else options.url
         if isinstance(options, PagerDutyOptions | SlackOptions) and not VARIABLE.search(secret):
-            mend = 'Put it in an environment variable, and write "${NAME}" in its place.'
-            yield Finding("paging", "warning", f"The secret of {name} is written in the settings file.", mend)
+            fix = 'Put it in an environment variable, and write "${NAME}" in its place.'
+            yield Finding("paging", "warning", f"The secret of {name} is written in the settings file.", fix)
         if not isinstance(notifier, Alertmanager):
             yield Finding("paging", "ok", f"{name} is set, and `vloop test-page {name}` tries it.")
         elif (reply := notifier.post([])).status == "sent":
             yield Finding("paging", "ok", f"{name} at {notifier.host} takes alerts.")
         else:
-            mend = f"Start Alertmanager, or correct notifiers.{name}.url."
-            yield Finding("paging", "problem", f"{name}: {reply.error}", mend)
+            fix = f"Start Alertmanager, or correct notifiers.{name}.url."
+            yield Finding("paging", "problem", f"{name}: {reply.error}", fix)
 
 
 def evaluation(store: Store, settings: Settings, now: float) -> Iterator[Finding]:
@@ -44,31 +44,31 @@ def evaluation(store: Store, settings: Settings, now: float) -> Iterator[Finding
         yield Finding("alerts", "warning", "Alerts have never been evaluated.", _START)
     else:
         message = f"Alerts were last evaluated {duration(max(now - evaluated_at, 1))} ago."
-        if monitor_down(store, now):
+        if "MonitorDown" not in settings.alerts.disabled and monitor_down(store, now):
             yield Finding("alerts", "problem", message, f"The monitor has stopped; its log says why. {_START}")
         elif now - evaluated_at > _STALE_S:
             yield Finding("alerts", "warning", message, _START)
         else:
             yield Finding("alerts", "ok", message)
     if young := [loop for loop, status in loops.items() if status != "watching"]:
-        mend = "Wait for more runs, or load earlier ones with `vloop import`."
+        fix = "Wait for more runs, or load earlier ones with `vloop import`."
         yield Finding(
-            "alerts", "warning", f"Too few runs for a baseline, so no drift alerts yet: {listed(young)}.", mend
+            "alerts", "warning", f"Too few runs for a baseline, so no drift alerts yet: {listed(young)}.", fix
         )
     takers = settings.notifiers.values()
     if takers and (unheard := [loop for loop in loops if not any(each.wants(loop, "page") for each in takers)]):
-        mend = 'Add them to a notifier\'s `loops`, and "page" to its `severities`.'
-        yield Finding("paging", "warning", f"No notifier takes the pages of {listed(unheard)}.", mend)
+        fix = 'Add them to a notifier\'s `loops`, and "page" to its `severities`.'
+        yield Finding("paging", "warning", f"No notifier takes the pages of {listed(unheard)}.", fix)
 
 
 def deliveries(store: Store, settings: Settings, now: float) -> Iterator[Finding]:
     known = read_notifications(store, now)
     failed = {each.notifier: each for each in known if each.status in ("failed", "refused")}
     for name, last in failed.items():
-        # One that is not in the file was given with --alertmanager, or has been removed and is owed nothing.
+        # One that is not in the file was given with --alertmanager, or has been removed and has nothing pending.
         if name in settings.notifiers or last.tried_at > now - _STALE_S:
             message = f"{name} has not been told of incident {last.incident}: {last.error}"
-            yield Finding("paging", "problem", message, "Mend that, and try it with `vloop test-page`.")
+            yield Finding("paging", "problem", message, "Fix that, and try it with `vloop test-page`.")
     if not settings.notifiers and not known:
-        mend = "Add one to vloop.toml, unless `vloop serve` has --alertmanager, or Prometheus or Grafana pages for it."
-        yield Finding("paging", "warning", "No notifier is set, so a page would reach no one.", mend)
+        fix = "Add one to vloop.toml, unless `vloop serve` has --alertmanager, or Prometheus or Grafana pages for it."
+        yield Finding("paging", "warning", "No notifier is set, so a page would reach no one.", fix)

@@ -3,23 +3,23 @@
 import os
 import shutil
 import socket
-import ssl
 from collections.abc import Iterator
 from pathlib import Path
 
 import httpx
 
-from vloop_otel.journal.files import backlog, journal_folder
+from vloop_otel.journal.files import backlog, exit_event, journal_folder
 from vloop_otel.model.units import counted, duration
 from vloop_otel.monitor.doctor.finding import Finding
-from vloop_otel.otlp.destination import Destination, destination
+from vloop_otel.otlp.destination import destination
+from vloop_otel.otlp.encode import encode_request
 
 _LOW_DISK = 512 * 2**20
 _STALE_S = 600
 _TIMEOUT_S = 5
 _START = "Start `vloop serve` or the Collector there, or correct VLOOP_ENDPOINT. Events wait in the journal meanwhile."
-_MENDS = {
-    401: "Set VLOOP_TOKEN to the server's token, or correct OTEL_EXPORTER_OTLP_HEADERS.",
+_FIXES = {
+    401: "Set VLOOP_TOKEN, which goes only to VLOOP_ENDPOINT, or correct OTEL_EXPORTER_OTLP_HEADERS.",
     403: "Set the same VLOOP_TOKEN here and on the server, or correct OTEL_EXPORTER_OTLP_HEADERS.",
     404: "Give the receiver's base URL, such as http://localhost:4318. A Collector needs a logs pipeline.",
     503: "Its store is down or it is overloaded: run `vloop doctor` there. Events wait in the journal meanwhile.",
@@ -30,12 +30,12 @@ def journal(directory: Path, now: float) -> Iterator[Finding]:
     folder = journal_folder(directory).absolute()
     existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if not (existing.is_dir() and os.access(existing, os.R_OK | os.W_OK | os.X_OK)):
-        mend = "Run as the user that owns it, or set VLOOP_DIR to a folder that you can write."
-        yield Finding("journal", "problem", f"{existing} is not a folder that this user can write.", mend)
+        fix = "Run as the user that owns it, or set VLOOP_DIR to a folder that you can write."
+        yield Finding("journal", "problem", f"{existing} is not a folder that this user can write.", fix)
         return
     if (free := shutil.disk_usage(existing).free) < _LOW_DISK:
-        mend = "Free some space, or set [retention] in vloop.toml. Events are dropped when the disk is full."
-        yield Finding("journal", "warning", f"Only {free // 2**20} MiB are free under {existing}.", mend)
+        fix = "Free some space, or set [retention] in vloop.toml. Events are dropped when the disk is full."
+        yield Finding("journal", "warning", f"Only {free // 2**20} MiB are free under {existing}.", fix)
     waiting = backlog(directory)
     if waiting.refused_files:
         message = f"The backend refused {waiting.refused_files} batch(es), kept as *.refused in {folder}."
@@ -48,38 +48,34 @@ def journal(directory: Path, now: float) -> Iterator[Finding]:
         return
     age = max(now - waiting.oldest, 1)
     message = f"{-(-waiting.bytes // 1024):,} KiB wait in {folder}, the oldest for {duration(age)}."
-    mend = "With an endpoint, the next process that starts ships them. Without one, any vloop command takes them in."
-    yield Finding("journal", "warning", message, mend) if age > _STALE_S else Finding("journal", "ok", message)
+    fix = "With an endpoint, the next process that starts ships them. Without one, any vloop command takes them in."
+    yield Finding("journal", "warning", message, fix) if age > _STALE_S else Finding("journal", "ok", message)
 
 
-def endpoint(address: str) -> Finding:
-    """Sends an export with no records, which every OTLP receiver must accept."""
+def endpoint(now: float) -> Finding:
+    """Sends one event that changes no figure. A Collector would answer an empty export without passing it on."""
     try:
-        target = destination(address)
+        target = destination()
     except ValueError as error:
         return Finding("endpoint", "problem", str(error))
     try:
         if target.grpc:
             host, _, port = target.url.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), _TIMEOUT_S).close()
-            mend = "Only the port was tried. `vloop serve` takes HTTP, not gRPC."
-            return Finding("endpoint", "ok", f"{target.shown} takes connections. {mend}")
+            fix = "Run `vloop doctor` at the monitor to see whether they arrive. `vloop serve` takes HTTP, not gRPC."
+            return Finding("endpoint", "warning", f"{target.shown} takes connections, but no events were tried.", fix)
         headers = {**target.headers, "content-type": "application/x-protobuf"}
-        response = httpx.post(target.url, headers=headers, verify=_trust(target), timeout=_TIMEOUT_S)
+        probe = encode_request([exit_event("probe", int(now * 1e9))], {})
+        response = httpx.post(
+            target.url, content=probe, headers=headers, verify=target.ssl_context(), timeout=_TIMEOUT_S
+        )
     except (OSError, httpx.HTTPError, httpx.InvalidURL) as error:
         tls = "Use http:// if it has no TLS, or set OTEL_EXPORTER_OTLP_CERTIFICATE to its authority's certificate."
         message = f"{target.shown} cannot be reached: {error}"
         return Finding("endpoint", "problem", message, tls if "SSL" in str(error) else _START)
     if not response.is_success:
-        mend = _MENDS.get(response.status_code, "Check that this is the URL of an OTLP/HTTP receiver.")
-        return Finding("endpoint", "problem", f"{target.shown} answers {response.status_code}.", mend)
+        fix = _FIXES.get(response.status_code, "Check that this is the URL of an OTLP/HTTP receiver.")
+        return Finding("endpoint", "problem", f"{target.shown} answers {response.status_code}.", fix)
     if response.content.lstrip().startswith(b"<"):
-        return Finding("endpoint", "problem", f"{target.shown} answers with a web page.", _MENDS[404])
-    return Finding("endpoint", "ok", f"{target.shown} takes events.")
-
-
-def _trust(target: Destination) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=target.certificate)
-    if target.client_certificate:
-        context.load_cert_chain(target.client_certificate, target.client_key, password="")
-    return context
+        return Finding("endpoint", "problem", f"{target.shown} answers with a web page.", _FIXES[404])
+    return Finding("endpoint", "ok", f"{target.shown} takes events. `vloop doctor` at the monitor shows what arrives.")

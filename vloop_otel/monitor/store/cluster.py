@@ -9,6 +9,7 @@ import re
 _TABLE = re.compile(r"CREATE TABLE IF NOT EXISTS (\w+)(?: AS (\w+))?(.*)ENGINE = (\w+)(?:\((.*?)\))?(.*)", re.DOTALL)
 _VIEW = re.compile(r"CREATE MATERIALIZED VIEW IF NOT EXISTS (\w+) TO (\w+) AS(.*)", re.DOTALL)
 _PLAIN_VIEW = re.compile(r"(CREATE (?:OR REPLACE VIEW|VIEW IF NOT EXISTS) \w+)(.*)", re.DOTALL)
+_VIEW_QUERY = re.compile(r"(ALTER TABLE \w+)( MODIFY QUERY.*)", re.DOTALL)
 _ALTER = re.compile(r"ALTER TABLE (\w+)(.*)", re.DOTALL)
 
 
@@ -29,14 +30,19 @@ def _spread(statement: str, cluster: str) -> list[str]:
         ]
     if view := _VIEW.fullmatch(statement):
         name, target, query = view.groups()
-        query = re.sub(r"\bFROM (\w+)", r"FROM \1_local", query)
         # Through the Distributed table, since the target may be sharded by another key than the source.
-        return [f"CREATE MATERIALIZED VIEW IF NOT EXISTS {name} {everywhere} TO {target} AS{query}"]
+        return [f"CREATE MATERIALIZED VIEW IF NOT EXISTS {name} {everywhere} TO {target} AS{_from_local(query)}"]
+    if view := _VIEW_QUERY.fullmatch(statement):
+        return [f"{view[1]} {everywhere}{_from_local(view[2])}"]
     if view := _PLAIN_VIEW.fullmatch(statement):
         return [f"{view[1]} {everywhere}{view[2]}"]
     if alter := _ALTER.fullmatch(statement):
         return [f"ALTER TABLE {alter[1]}{suffix} {everywhere}{alter[2]}" for suffix in ("_local", "")]
     return [statement]
+
+
+def _from_local(query: str) -> str:
+    return re.sub(r"\bFROM (\w+)", r"FROM \1_local", query)
 
 
 def _shard_key(clauses: str) -> str:

@@ -53,6 +53,17 @@ class Store:
         """Run a user's own query, which can change nothing and sees no duplicates."""
         return self.engine.read_only(sql, output_format)
 
+    def fact(self, name: str) -> int:
+        """The highest value that has been recorded under this name, or zero."""
+        return int(self.value("SELECT max(value) FROM facts WHERE name = {name:String}", name=name))
+
+    def record(self, name: str, value: int) -> None:
+        self.execute("INSERT INTO facts SELECT {name:String}, {value:Int64}", name=name, value=value)
+
+    def revision(self) -> int:
+        """For rows that replace others. It comes from the one clock that all who share the store have."""
+        return int(self.value("SELECT toUnixTimestamp64Nano(now64(9))"))
+
     def local(self, name: str) -> str:
         """How `ALTER TABLE` must name a table: on a cluster, the rows live in a table on each node."""
         return f"{name}_local ON CLUSTER `{self.cluster}`" if self.cluster else name

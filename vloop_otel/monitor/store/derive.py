@@ -1,8 +1,8 @@
 """Keeps `runs` and the rollups true to the events.
 
-Nothing is added up as it arrives, since a second delivery would count twice. An insert only marks the stretch of
-time in which its runs started, and `refresh` derives that stretch again from its distinct events. So replay, late
-events and a crash half way all end in the same figures.
+Nothing is added up as it arrives, since a second delivery would count twice. An insert only marks when its runs
+started, and `refresh` derives those runs again from their distinct events, and then the rollups of those minutes and
+hours. So replay, late events and a crash half way all end in the same figures.
 """
 
 import time
@@ -18,11 +18,15 @@ from vloop_otel.model.events import MAX_TIME, RANGES
 from vloop_otel.model.units import HOUR, MINUTE
 from vloop_otel.monitor.store import figures
 from vloop_otel.monitor.store.connection import Store
-from vloop_otel.monitor.store.engine import Row
+from vloop_otel.monitor.store.damage import refuse_if_damaged
+from vloop_otel.monitor.store.engine import Params, Row
+from vloop_otel.monitor.store.migrate import IN_RANGE
 from vloop_otel.monitor.store.retention import horizon
 from vloop_otel.monitor.store.rollups import BY_HOUR, BY_MINUTE, OPEN_RUNS
 
 ABANDON_AFTER_S = 3600
+
+Progress = Callable[[float, float], None]
 
 # These bound the memory and the SQL text of one pass.
 _WORKERS = 2
@@ -32,15 +36,27 @@ _LISTED_LOOPS = 200
 
 _MARKS = """
 SELECT toString(id) AS mark, max(first) AS first, max(last) AS last, argMax(loops, events) AS names,
-    max(events) AS size, max(made_at) + {settle:UInt32} <= now() AS settled
+    max(events) AS size, max(length(starts)) = 0 AS whole, max(made_at) + {settle:UInt32} <= now() AS settled
 FROM marks GROUP BY id HAVING sum(open) > 0
 """
 _OVERDUE = """
-SELECT toUnixTimestamp(started) AS first, first AS last, groupUniqArray(loop) AS names, sum(runs) AS size
+SELECT toUnixTimestamp(started) AS first, first AS last, groupUniqArray(loop) AS names, sum(runs) AS size,
+    false AS whole
 FROM open_runs FINAL
 WHERE toUnixTimestamp(quiet_since) + {abandon_after:UInt32} < {now:UInt32}
     OR process != '' AND process IN (SELECT process FROM events WHERE loop = '' AND kind = 'exit')
 GROUP BY started
+"""
+_TOUCHED = """
+SELECT groupUniqArray(start) FROM (
+    SELECT arrayJoin(starts) AS start FROM marks
+    WHERE first < {end:UInt32} AND last >= {start:UInt32}
+        AND id IN (SELECT id FROM marks GROUP BY id HAVING sum(open) > 0)
+    UNION ALL
+    SELECT toUnixTimestamp64Nano(started_at) FROM runs FINAL
+    WHERE toStartOfMinute(started_at) IN ($overdue) AND outcome = 'running'
+)
+WHERE start >= {start:UInt32} * 1000000000 AND start < {end:UInt32} * 1000000000
 """
 
 
@@ -49,13 +65,15 @@ class _Batch:
     stretches: list[tuple[int, int]] = field(default_factory=list)  # whole minutes, the end left out
     loops: set[str] = field(default_factory=set)
     events: int = 0
+    whole: bool = False  # a mark does not say which runs it is about
 
-    def add(self, start: int, end: int, loops: list[str], events: int) -> None:
+    def add(self, start: int, end: int, marks: list[Row], events: int) -> None:
         if self.stretches and start <= self.stretches[-1][1] + 10 * MINUTE:
             self.stretches[-1] = (self.stretches[-1][0], max(end, self.stretches[-1][1]))
         else:
             self.stretches.append((start, end))
-        self.loops.update(loops)
+        self.loops.update(name for mark in marks for name in mark["names"])
+        self.whole |= any(mark["whole"] for mark in marks)
         self.events += events
 
     def scope(self, column: str, grain: int = MINUTE) -> str:
@@ -75,19 +93,27 @@ def refresh(
     now: float | None = None,
     *,
     abandon_after: int = ABANDON_AFTER_S,
-    progress: Callable[[float, float], None] = lambda done, total: None,
+    progress: Progress = lambda done, total: None,
 ) -> None:
-    """Bring the derived tables up to date. A run with no event for `abandon_after` seconds becomes abandoned."""
+    """Bring the derived tables up to date, or raise `StoreDamagedError` if their figures cannot be trusted.
+
+    A run becomes abandoned if it has had no event for `abandon_after` seconds by `now`.
+    """
+    refuse_if_damaged(store)
+    derive_marked(store, now, abandon_after, progress)
+
+
+def derive_marked(store: Store, now: float | None, abandon_after: int, progress: Progress) -> None:
     limits = {"now": int(time.time() if now is None else now), "abandon_after": abandon_after}
     with store.deriving():
-        marks = store.rows(_MARKS, settle=store.settle_s)
-        work = marks + store.rows(_OVERDUE, **limits)
-        if not work:
+        marks, overdue = store.rows(_MARKS, settle=store.settle_s), store.rows(_OVERDUE, **limits)
+        if not marks + overdue:
             return
-        batches = list(_batches(work, horizon(store)))
+        batches = list(_batches(marks + overdue, horizon(store)))
+        minutes = partial(_derive_minutes, store, limits, [row["first"] for row in overdue])
         with ThreadPoolExecutor(_WORKERS) as pool:
             # Two batches may share an hour, so all minutes come first.
-            for done, _ in enumerate(pool.map(partial(_derive_minutes, store, limits), batches), 1):
+            for done, _ in enumerate(pool.map(minutes, batches), 1):
                 progress(done, len(batches) * 1.1)
             for done, _ in enumerate(pool.map(partial(_derive_hours, store), batches), 1):
                 progress(len(batches) + done * 0.1, len(batches) * 1.1)
@@ -104,12 +130,11 @@ def _batches(work: list[Row], earliest: int) -> Iterator[_Batch]:
     batch = _Batch()
     for _, marks in sorted(hours.items()):
         first, last = min(mark["first"] for mark in marks) // MINUTE, max(mark["last"] for mark in marks) // MINUTE
-        loops = [name for mark in marks for name in mark["names"]]
         each = sum(mark["size"] for mark in marks) // (last - first + 1) + 1
         step = max(_BATCH_EVENTS // each, 1)
         for minute in range(first, last + 1, step):
             end = min(minute + step, last + 1)
-            batch.add(minute * MINUTE, end * MINUTE, loops, each * (end - minute))
+            batch.add(minute * MINUTE, end * MINUTE, marks, each * (end - minute))
             if batch.events >= _BATCH_EVENTS or len(batch.stretches) >= _BATCH_STRETCHES:
                 yield batch
                 batch = _Batch()
@@ -117,14 +142,36 @@ def _batches(work: list[Row], earliest: int) -> Iterator[_Batch]:
         yield batch
 
 
-def _derive_minutes(store: Store, limits: dict[str, int], batch: _Batch) -> None:
-    params, runs = {**limits, **_params(store, batch)}, batch.scope("started_at")
+def _derive_minutes(store: Store, limits: dict[str, int], overdue: list[int], batch: _Batch) -> None:
+    params = {**limits, **_params(store, batch)}
+    runs = minutes = batch.scope("started_at")
+    own = "1"
+    if not batch.whole and not _mostly_new(store, batch, params):
+        starts = _touched(store, batch, overdue)
+        listed = ", ".join(map(str, sorted({start // 10**9 // MINUTE * MINUTE for start in starts})))
+        runs += f" AND started_at IN (SELECT fromUnixTimestamp64Nano(arrayJoin({starts}), 'UTC'))"
+        minutes += f" AND toStartOfMinute(started_at) IN ({listed})"
+        own = f"started IN ({listed})"
     if store.value(f"SELECT count() FROM events WHERE {runs} AND resumed", **params):
         store.execute(_statement("renumber").substitute(scope=runs), **params)
     store.execute(_statement("runs").substitute(scope=runs), **params)
     for rollup in BY_MINUTE:
-        store.execute(rollup.rewrite(runs, batch.rollup_scope(MINUTE)), **params)
-    store.execute(OPEN_RUNS.rewrite(runs, batch.scope("started")), **params)
+        store.execute(rollup.rewrite(minutes, f"{batch.rollup_scope(MINUTE)} AND {own}"), **params)
+    store.execute(OPEN_RUNS.rewrite(minutes, f"{batch.scope('started')} AND {own}"), **params)
+
+
+def _mostly_new(store: Store, batch: _Batch, params: Params) -> bool:
+    """Then, as in an import, deriving the batch's whole stretches costs less than listing its runs."""
+    stored = f"SELECT 1 FROM events WHERE {batch.scope('started_at')} LIMIT {2 * batch.events}"
+    return bool(store.value(f"SELECT count() FROM ({stored})", **params) < 2 * batch.events)
+
+
+def _touched(store: Store, batch: _Batch, overdue: list[int]) -> list[int]:
+    """When the batch's runs that have new events, or may now be abandoned, started. In nanoseconds."""
+    start, end = batch.stretches[0][0], batch.stretches[-1][1]
+    minutes = [start, *(minute for minute in overdue if start < minute < end)]
+    query = _TOUCHED.replace("$overdue", ", ".join(map(str, minutes)))
+    return [*store.value(query, start=start, end=end), *(minute * 10**9 for minute in minutes)]
 
 
 def _derive_hours(store: Store, batch: _Batch) -> None:
@@ -133,9 +180,8 @@ def _derive_hours(store: Store, batch: _Batch) -> None:
         store.execute(rollup.rewrite(hours, hours), **params)
 
 
-def _params(store: Store, batch: _Batch) -> dict[str, object]:
-    revision = store.value("SELECT toUnixTimestamp64Nano(now64(9))")  # one clock for all who share the store
-    return {"loops": sorted(batch.loops)[:_LISTED_LOOPS], "revision": revision}
+def _params(store: Store, batch: _Batch) -> Params:
+    return {"loops": sorted(batch.loops)[:_LISTED_LOOPS], "revision": store.revision()}
 
 
 @cache
@@ -148,7 +194,7 @@ def _statement(name: str) -> Template:
         for d in DIMENSIONS
     ]
     text = Template((files(__package__) / "sql" / f"{name}.sql").read_text(encoding="utf-8")).safe_substitute(
-        {f"{field}_in_range": allowed.sql(field) for field, allowed in RANGES.items()},
+        IN_RANGE,
         elapsed_in_range=RANGES["duration_s"].sql("elapsed"),
         max_time=MAX_TIME,
         dimensions=", ".join(DIMENSION_NAMES),

@@ -1,6 +1,7 @@
 """ClickHouse through clickhouse-connect, with a client for each thread that is at work."""
 
 import queue
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -15,6 +16,10 @@ from vloop_otel.model.errors import StoreError, StoreUnavailableError
 Params = dict[str, Any]
 Row = dict[str, Any]
 
+OLDEST_VERSION = "25.8"
+_DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|\(NOT_ENOUGH_SPACE\)")
+_UNREADABLE = re.compile(r"while reading (column|from part)|\((CHECKSUM_DOESNT_MATCH|CORRUPTED_DATA)\)", re.IGNORECASE)
+
 # Our SQL counts on these, and servers differ in their defaults.
 SETTINGS: dict[str, Any] = {
     "async_insert": 0,  # an acknowledged insert is on disk
@@ -28,6 +33,31 @@ SETTINGS: dict[str, Any] = {
     "output_format_arrow_string_as_string": 1,
     "output_format_arrow_compression_method": "none",
 }
+
+
+class DiskFullError(StoreUnavailableError):
+    """The store, or the folder for temporary files, has no space left."""
+
+
+class StoreDamagedError(StoreError):
+    """Stored rows cannot be read, so figures would be wrong until `vloop rebuild` has run."""
+
+
+def prepared(client: Client, database: str, cluster: str | None = None) -> Client:
+    """A new client, moved into our database. An engine that is too old is refused before anything is made in it."""
+    if not client.min_version(OLDEST_VERSION):
+        client.close()
+        raise StoreError(
+            f"This is ClickHouse {client.server_version}, and vloop needs {OLDEST_VERSION} or later. "
+            "It was left untouched. Upgrade ClickHouse."
+        )
+    if "deduplicate_insert" in client.server_settings:  # from 26.2 it overrides `insert_deduplicate`
+        client.set_client_setting("deduplicate_insert", "disable")
+    # Asked first, so that a user without the right to create databases can use one made for it.
+    if not client.command(f"EXISTS DATABASE `{database}`"):
+        client.command(f"CREATE DATABASE IF NOT EXISTS `{database}`" + f" ON CLUSTER `{cluster}`" * bool(cluster))
+    client.database = database
+    return client
 
 
 class Engine(Protocol):
@@ -95,12 +125,19 @@ class ClientEngine:
 def _translated() -> Iterator[None]:
     try:
         yield
-    except (OperationalError, OSError) as error:
-        cause: BaseException = error
-        while inner := cause.__cause__ or cause.__context__:  # the outer ones repeat the whole request
-            cause = inner
-        raise StoreUnavailableError(
-            f"The store cannot be reached ({cause}). `vloop doctor` checks the path."
-        ) from error
-    except ClickHouseError as error:
+    except (ClickHouseError, OSError) as error:
+        if _DISK_FULL.search(str(error)):
+            raise DiskFullError(
+                "The disk is full, under the store or under TMPDIR. Free some space, and set [retention] in "
+                "vloop.toml to bound the store. Events wait in their journals meanwhile."
+            ) from error
+        if isinstance(error, OperationalError | OSError):
+            cause: BaseException = error
+            while inner := cause.__cause__ or cause.__context__:  # the outer ones repeat the whole request
+                cause = inner
+            raise StoreUnavailableError(
+                f"The store cannot be reached ({cause}). `vloop doctor` checks the path."
+            ) from error
+        if _UNREADABLE.search(str(error)) and "MEMORY_LIMIT" not in str(error):
+            raise StoreDamagedError(f"A part of the store cannot be read. Run `vloop rebuild`. {error}") from error
         raise StoreError(str(error)) from error

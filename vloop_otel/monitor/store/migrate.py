@@ -2,10 +2,14 @@
 
 import re
 from importlib.resources import files
+from string import Template
 
 from vloop_otel.model.errors import InputError
+from vloop_otel.model.events import RANGES
 from vloop_otel.monitor.store.cluster import on_cluster
 from vloop_otel.monitor.store.connection import Store
+
+IN_RANGE = {f"{field}_in_range": f"({allowed.sql(field)})" for field, allowed in RANGES.items()}
 
 _LEDGER = """
 CREATE TABLE IF NOT EXISTS migrations
@@ -19,18 +23,22 @@ ORDER BY version
 
 
 def migrations() -> dict[int, list[str]]:
-    """The statements of each schema version, in order."""
+    """The statements of each schema version, in order. One that names `$grain` is run for minutes and for hours."""
     found = {}
     for file in sorted((files(__package__) / "migrations").iterdir(), key=lambda file: file.name):
         text = re.sub(r"\s*--.*", "", file.read_text(encoding="utf-8"))
-        found[int(file.name[:4])] = [statement.strip() for statement in text.split(";") if statement.strip()]
+        found[int(file.name[:4])] = [
+            Template(statement).safe_substitute(IN_RANGE, grain=grain)
+            for statement in filter(None, map(str.strip, text.split(";")))
+            for grain in (("1m", "1h") if "$grain" in statement else ("",))
+        ]
     return found
 
 
 def migrate(store: Store) -> None:
     known = migrations()
     applied: set[int] = set()
-    if store.value("SELECT count() FROM system.tables WHERE database = currentDatabase() AND name = 'migrations'"):
+    if store.value("EXISTS TABLE migrations"):
         applied = {row["version"] for row in store.rows("SELECT version FROM migrations")}
     if max(applied, default=0) > max(known):
         raise InputError(
@@ -41,7 +49,7 @@ def migrate(store: Store) -> None:
         _run(store, [_LEDGER.strip()])
     for version in sorted(known.keys() - applied):
         _run(store, known[version])
-        store.insert("migrations", [{"version": version}])
+        store.execute(f"INSERT INTO migrations (version) SELECT {version}")
 
 
 def _run(store: Store, statements: list[str]) -> None:

@@ -6,11 +6,10 @@ from functools import partial
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import clickhouse_connect
-from clickhouse_connect.driver import Client
 
 from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.store.connection import Store
-from vloop_otel.monitor.store.engine import SETTINGS, ClientEngine
+from vloop_otel.monitor.store.engine import SETTINGS, ClientEngine, prepared
 
 EXAMPLE = "https://user:password@host:8443/vloop"
 OPTIONS = ("ca_cert", "cluster", "compress")
@@ -51,16 +50,8 @@ def open_remote(url: str) -> Store:
         connect_timeout=5,
     )
 
-    def client_in_database() -> Client:
-        client: Client = connect()
-        # Asked first, so that a user without the right to create databases can use one made for it.
-        if not client.command(f"EXISTS DATABASE `{database}`"):
-            client.command(f"CREATE DATABASE IF NOT EXISTS `{database}`" + f" ON CLUSTER `{cluster}`" * bool(cluster))
-        client.database = database
-        return client
-
     return Store(
-        ClientEngine(client_in_database),
+        ClientEngine(lambda: prepared(connect(), database, cluster)),
         description=f"{parts.scheme}://{parts.hostname}:{port}/{database}",
         embedded=False,
         cluster=cluster,

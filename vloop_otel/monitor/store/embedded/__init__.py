@@ -11,13 +11,14 @@ import clickhouse_connect
 from clickhouse_connect.driver import Client
 from filelock import FileLock, Timeout
 
-from vloop_otel.model.errors import InputError
-from vloop_otel.monitor.store import relay
+from vloop_otel.model.errors import InputError, StoreUnavailableError
 from vloop_otel.monitor.store.connection import Store
-from vloop_otel.monitor.store.engine import SETTINGS, ClientEngine
+from vloop_otel.monitor.store.embedded import relay
+from vloop_otel.monitor.store.engine import SETTINGS, ClientEngine, prepared
 
 DATABASE = "vloop"
 SHARED_SETTLE_S = 5
+SERVER_WAIT_S = 15  # for a server that holds the store but does not answer
 
 log = logging.getLogger("vloop_otel")
 
@@ -54,18 +55,26 @@ def open_embedded(directory: Path, *, share: bool) -> Store:
 
 def _take_or_join(lock: FileLock, address: Path, *, join: bool) -> relay.RelayEngine | None:
     """Take the folder, or return the way to a server that holds it. Another command is waited for."""
-    waited = 0
+    waited, deadline = 0, time.monotonic() + SERVER_WAIT_S
     while True:
         try:
             lock.acquire(timeout=0)
+            address.unlink(missing_ok=True)  # a killed server leaves it
             return None
         except Timeout:
-            holder = relay.reach(address)
+            holder = relay.reach(address, SERVER_WAIT_S)
         if holder and join:
             return holder
         if holder:
             holder.close()
             raise InputError(f"Another `vloop serve` holds the store in {address.parent}. Stop it, or set VLOOP_DIR.")
+        if not address.exists():
+            deadline = time.monotonic() + SERVER_WAIT_S
+        elif time.monotonic() > deadline:
+            raise StoreUnavailableError(
+                f"`vloop serve` holds the store in {address.parent}, but does not answer on its socket in TMPDIR. "
+                "Restart it, or run this command where that folder can be seen, such as in the same container."
+            )
         waited += 1
         if waited == 30:
             log.warning("Waiting for another vloop command to finish with %s", address.parent)
@@ -73,7 +82,4 @@ def _take_or_join(lock: FileLock, address: Path, *, join: bool) -> relay.RelayEn
 
 
 def _connect(folder: Path) -> Client:
-    client = clickhouse_connect.get_client(interface="chdb", path=str(folder), settings=SETTINGS)
-    client.command(f"CREATE DATABASE IF NOT EXISTS {DATABASE}")
-    client.database = DATABASE
-    return client
+    return prepared(clickhouse_connect.get_client(interface="chdb", path=str(folder), settings=SETTINGS), DATABASE)

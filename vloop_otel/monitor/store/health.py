@@ -1,0 +1,55 @@
+"""What `vloop doctor` asks of the store."""
+
+from vloop_otel.model.units import DAY, HOUR
+from vloop_otel.monitor.store import figures
+from vloop_otel.monitor.store.connection import Store
+from vloop_otel.monitor.store.engine import Row
+from vloop_otel.monitor.store.retention import horizon
+
+WEEK_S = 7 * DAY
+
+_LOOPS = f"""
+SELECT loop, {figures.RUNS} AS total, sumIf(runs, outcome = 'abandoned') AS abandoned,
+    sumIf(runs, outcome = 'unverified') AS unverified, sum(unpriced_steps) AS unpriced,
+    groupUniqArrayIf(5)(toString(model), unpriced_steps > 0 AND model != '') AS models
+FROM runs_1h FINAL JOIN (SELECT loop, max(slot) AS latest FROM runs_1h FINAL GROUP BY loop) AS ends USING loop
+WHERE slot > latest - {WEEK_S} GROUP BY loop
+"""
+_ADJUSTED = f"""
+SELECT adjusted, count() AS events FROM events FINAL
+WHERE adjusted != '' AND received_at > now() - {WEEK_S} GROUP BY adjusted ORDER BY adjusted
+"""
+# Hours that another process may be deriving right now are left out.
+_MISCOUNTED = f"""
+SELECT count() FROM (
+    SELECT intDiv(toUnixTimestamp(started), {HOUR}) AS hour FROM (
+        SELECT toDateTime(started_at, 'UTC') AS started, [1, 0, 0]::Array(UInt64) AS counts FROM runs FINAL
+        WHERE {figures.HAS_ENDED}
+        UNION ALL SELECT started, [0, runs, 0] FROM runs_1m FINAL
+        UNION ALL SELECT started, [0, 0, runs] FROM runs_1h FINAL
+    )
+    WHERE started >= toDateTime({{horizon:UInt32}})
+    GROUP BY hour HAVING arrayUniq(sumForEach(counts)) > 1
+)
+WHERE hour NOT IN (SELECT intDiv(max(first), {HOUR}) FROM marks GROUP BY id HAVING sum(open) > 0)
+"""
+
+
+def recent_loops(store: Store) -> list[Row]:
+    """Of each loop, the last week in which it ran."""
+    return store.rows(_LOOPS)
+
+
+def latest_end(store: Store) -> int:
+    return int(store.value("SELECT toUnixTimestamp(max(slot)) FROM runs_1m FINAL"))
+
+
+def adjusted_events(store: Store) -> dict[str, int]:
+    """For each field, how many of the last week's events were stored without the value that they came with."""
+    return {row["adjusted"]: row["events"] for row in store.rows(_ADJUSTED)}
+
+
+def miscounted_hours(store: Store) -> int:
+    """In how many hours `runs` and its rollups disagree, as they do when files have gone without a trace."""
+    with store.deriving():
+        return int(store.value(_MISCOUNTED, horizon=horizon(store)))
