@@ -32,10 +32,9 @@ groups:
         format: 1
         rawSql: |-
           SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'AttemptsDrift' AND severity = 'page' AND id = incident
-              AND incident GLOBAL IN (
-                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'page')
+          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
+          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          WHERE name = 'AttemptsDrift' AND severity = 'page'
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -79,10 +78,9 @@ groups:
         format: 1
         rawSql: |-
           SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'RepeatedRejection' AND severity = 'page' AND id = incident
-              AND incident GLOBAL IN (
-                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'page')
+          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
+          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          WHERE name = 'RepeatedRejection' AND severity = 'page'
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -125,10 +123,9 @@ groups:
         format: 1
         rawSql: |-
           SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'RejectionSurge' AND severity = 'page' AND id = incident
-              AND incident GLOBAL IN (
-                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'page')
+          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
+          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          WHERE name = 'RejectionSurge' AND severity = 'page'
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -171,10 +168,9 @@ groups:
         format: 1
         rawSql: |-
           SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'AcceptanceDrop' AND severity = 'page' AND id = incident
-              AND incident GLOBAL IN (
-                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'page')
+          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
+          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          WHERE name = 'AcceptanceDrop' AND severity = 'page'
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -217,10 +213,9 @@ groups:
         format: 1
         rawSql: |-
           SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'UnverifiedOutput' AND severity = 'page' AND id = incident
-              AND incident GLOBAL IN (
-                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'page')
+          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
+          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          WHERE name = 'UnverifiedOutput' AND severity = 'page'
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -263,10 +258,9 @@ groups:
         format: 1
         rawSql: |-
           SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'VerifierNeverRejects' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (
-                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'ticket')
+          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
+          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          WHERE name = 'VerifierNeverRejects' AND severity = 'ticket'
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -309,10 +303,9 @@ groups:
         format: 1
         rawSql: |-
           SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'FlakyVerifier' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (
-                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'ticket')
+          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
+          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          WHERE name = 'FlakyVerifier' AND severity = 'ticket'
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -355,10 +348,9 @@ groups:
         format: 1
         rawSql: |-
           SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'StaleEvidence' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (
-                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'ticket')
+          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
+          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          WHERE name = 'StaleEvidence' AND severity = 'ticket'
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -401,10 +393,9 @@ groups:
         format: 1
         rawSql: |-
           SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'SlowConvergence' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (
-                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'ticket')
+          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
+          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          WHERE name = 'SlowConvergence' AND severity = 'ticket'
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -447,10 +438,9 @@ groups:
         format: 1
         rawSql: |-
           SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'CostDrift' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (
-                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'ticket')
+          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
+          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          WHERE name = 'CostDrift' AND severity = 'ticket'
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -493,10 +483,9 @@ groups:
         format: 1
         rawSql: |-
           SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'LoopSilent' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (
-                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'ticket')
+          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
+          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          WHERE name = 'LoopSilent' AND severity = 'ticket'
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -580,10 +569,9 @@ groups:
         format: 1
         rawSql: |-
           SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM vloop.alerts FINAL
-          WHERE name = 'RepeatedRejection' AND severity = 'ticket' AND id = incident
-              AND incident GLOBAL IN (
-                  SELECT incident FROM vloop.alerts FINAL WHERE resolved_at IS NULL AND severity = 'ticket')
+          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
+          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          WHERE name = 'RepeatedRejection' AND severity = 'ticket'
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:

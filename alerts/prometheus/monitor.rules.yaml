@@ -37,5 +37,5 @@ groups:
       source: vloop
     annotations:
       summary: 'Events were dropped in the last hour: {{ $labels.cause }}'
-      description: Journals have dropped events, so counts are too low.
+      description: Events were dropped or refused, so counts are too low.
       runbook: alerts/runbooks.md#eventslost

@@ -87,8 +87,8 @@ def interval_of(panel, start, end):
 class Reader:
     """A session on an embedded store with `readonly=1`, none of the store's own settings, and no default database."""
 
-    def __init__(self, directory, timezone="UTC"):
-        self.client, self.database = client_of(directory)
+    def __init__(self, directory, timezone="UTC", client=None):
+        self.client, self.database = (client, "vloop") if client else client_of(directory)
         self.client.set_client_setting("session_timezone", timezone)
         self.client.set_client_setting("output_format_json_quote_64bit_integers", 0)
         self.client.set_client_setting("output_format_json_quote_denormals", 1)  # so that NaN is not taken for null

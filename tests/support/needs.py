@@ -30,6 +30,11 @@ def tool(relative):
     return path if path.exists() else missing(f"{path.name}, which `.ci/tools` provides,")
 
 
+def engine(variable):
+    """The Python with an older chdb that this variable names."""
+    return os.environ.get(variable) or missing(f"the older ClickHouse for {variable}")
+
+
 def reference_data(relative):
     """A file of the public data sets, which are not part of the project."""
     path = Path(os.environ.get("VLOOP_TEST_DATA", ROOT.parent / "shared")) / relative

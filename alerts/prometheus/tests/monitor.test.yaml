@@ -110,7 +110,7 @@ tests:
         source: vloop
       exp_annotations:
         summary: 'Events were dropped in the last hour: cap'
-        description: Journals have dropped events, so counts are too low.
+        description: Events were dropped or refused, so counts are too low.
         runbook: alerts/runbooks.md#eventslost
     - exp_labels:
         cause: disk
@@ -118,5 +118,5 @@ tests:
         source: vloop
       exp_annotations:
         summary: 'Events were dropped in the last hour: disk'
-        description: Journals have dropped events, so counts are too low.
+        description: Events were dropped or refused, so counts are too low.
         runbook: alerts/runbooks.md#eventslost

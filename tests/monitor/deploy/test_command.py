@@ -1,12 +1,16 @@
 """`vloop render`, and the copies of its output that are committed."""
 
+import json
 import re
+import subprocess
+import sys
 
 import pytest
 import typer.main
 from typer.testing import CliRunner
 
 from tests.support.commands import vloop
+from tests.support.grafana import queries
 from tests.support.needs import ROOT
 from vloop_otel.cli.app import app
 from vloop_otel.model.errors import InputError
@@ -42,6 +46,20 @@ def test_the_committed_metrics_page_is_current():
     committed = (ROOT / "docs/reference/metrics.md").read_text()
 
     assert committed == metrics_page(), "run `make generate`"
+
+
+def test_a_new_dimension_becomes_a_variable_and_a_column_with_no_other_edit():
+    program = """
+from vloop_otel.model import dimensions
+dimensions.DIMENSIONS += (dimensions.Dimension("region", "Where it ran.", "run"),)
+from vloop_otel.monitor.deploy import files, options
+print(files.generate(options.RenderOptions())["dashboards/loop.json"])
+"""
+    board = json.loads(subprocess.check_output([sys.executable, "-c", program], cwd=ROOT))
+
+    assert board["templating"]["list"][-1]["name"] == "region"
+    assert 'AS "Region"' in board["panels"][-1]["targets"][0]["rawSql"]
+    assert all("picked_region" in each.sql for each in queries(board) if "runs_shown" in each.sql)
 
 
 def test_every_rule_has_a_runbook(rendered):

@@ -1,15 +1,21 @@
 """The dashboards on the demo's store, against `vloop report`."""
 
+import re
 import time
 from collections import Counter
 
+import clickhouse_connect
 import pytest
 
 from tests.monitor.deploy.viewer import Viewer
-from tests.support.grafana import Reader
+from tests.support.grafana import Reader, sql_boards
+from tests.support.needs import engine
 from tests.support.series import attempts_series
+from tests.support.stores import HttpClickHouse
 from vloop_otel.monitor.alerts.state import firing
 from vloop_otel.monitor.analysis.report import build_report
+from vloop_otel.monitor.deploy.files import generate
+from vloop_otel.monitor.deploy.options import RenderOptions
 from vloop_otel.monitor.store import open_store
 from vloop_otel.monitor.store.selection import Selection
 
@@ -69,6 +75,42 @@ def test_every_query_runs_with_a_value_picked_in_each_variable(viewer, loops):
 
     assert 0 < total(shown["fleet", "Runs"]) == sum(by_series(shown["loop", "Outcomes"]).values()) <= loops[loop].runs
     assert {row["Loop"] for rows in shown.values() for row in rows if row.get("Loop")} == {loop}
+
+
+@pytest.fixture
+def oldest(demo, viewer, tmp_path):
+    """A reader of the demo's rows on the oldest ClickHouse that we support."""
+    server = HttpClickHouse(tmp_path / "clickhouse", engine("VLOOP_TEST_OLDEST_ENGINE"))
+    try:
+        open_store(tmp_path, server.url).close()
+        client = clickhouse_connect.get_client(host="127.0.0.1", port=server.port, compress=False)
+        assert client.server_version.startswith("25.8.")
+        for table in sorted(
+            set(re.findall(r"FROM (vloop\.\w+)", "".join(each.sql for each in viewer.queries.values())))
+        ):
+            if rows := viewer.reader.client.raw_query(f"SELECT * FROM {table}", fmt="Native"):
+                client.raw_insert(table, insert_block=rows, fmt="Native")
+        yield Reader(None, timezone="Asia/Kolkata", client=client)
+    finally:
+        server.stop()
+
+
+@pytest.mark.system
+def test_the_oldest_clickhouse_shows_the_same_figures(viewer, oldest, grafana_rules):
+    def rows_of(viewer):
+        shown = viewer.everything() | {title: viewer.instances(rule) for title, rule in grafana_rules.items()}
+        del shown["fleet", "Since the last evaluation"], shown["MonitorDown"]
+        return shown
+
+    # The two engines must not fall on different sides of the moment when the demo's last evaluation grows old.
+    boards = sql_boards(generate(RenderOptions(monitor_down_minutes=1440)))
+    top = viewer.rows("rejections", "Top causes")[0]
+    for chosen in ({}, {"loop": top["loop_key"], "cause": top["cause_key"]}):
+        new, old = (
+            rows_of(Viewer(each, boards, viewer.start, viewer.end, **chosen)) for each in (viewer.reader, oldest)
+        )
+
+        assert old == {name: [pytest.approx(row) for row in rows] for name, rows in new.items()}
 
 
 def test_each_loops_row_agrees_with_the_report(shown, loops):

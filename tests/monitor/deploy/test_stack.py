@@ -58,6 +58,7 @@ def settings_in(stack):
     return tomllib.loads(stack["configs"][config["source"]]["content"].replace("$$", "$"))
 
 
+@pytest.mark.system
 def test_promtool_accepts_the_rules_and_their_tests_pass(out):
     assert (
         run("promtool", "check", "rules", "--lint-fatal", *out.glob("alerts/prometheus/*.yaml")).count("SUCCESS") == 3
@@ -144,6 +145,7 @@ def test_a_disabled_alert_has_no_rule_and_grafana_deletes_the_one_it_had(render_
     run("promtool", "check", "rules", *Path().glob("alerts/prometheus/*.yaml"))
 
 
+@pytest.mark.system
 def test_a_loops_own_list_of_disabled_alerts_holds_in_prometheus_and_in_the_stack(render_with, tmp_path):
     settings = """
         alerts.disabled = ["AttemptsDrift", "LoopSilent", "MonitorDown"]

@@ -43,7 +43,7 @@ ALERTS: Final[tuple[AlertKind, ...]] = (
         ),
         (
             "Roll back the named version, or send traffic away from the named model.",
-            "If one reason accounts for the rise, state that rule in the prompt, or mend the check that it comes from.",
+            "If one reason accounts for the rise, state that rule in the prompt, or fix the check that it comes from.",
             "Do not raise `max_attempts` to cope: that hides the fault and adds to the cost.",
             _ACCEPT,
         ),
@@ -60,7 +60,7 @@ ALERTS: Final[tuple[AlertKind, ...]] = (
             "reach the model, or that a cache answers the retry.",
         ),
         (
-            "Mend what the reason names, or bring the prompt's description of it up to date. Retries will not fix it.",
+            "Fix what the reason names, or bring the prompt's description of it up to date. Retries will not fix it.",
             "Pass the verifier's reason into the next prompt, and keep retries out of any response cache.",
             "For a standing share, `vloop advise` shows what stopping at the first repeat would save and lose.",
         ),
@@ -72,7 +72,7 @@ ALERTS: Final[tuple[AlertKind, ...]] = (
         (
             "Whether the reason is new. A new one usually follows a change to the verifier or to what it checks "
             "against; a known one, a change to the prompt or the model.",
-            "The example runs, to tell whether the candidates are wrong or the check is.",
+            "The example runs, to see whether the candidates are wrong or the check is.",
         ),
         (
             "If the check is right, add its rule to the prompt so that first attempts pass.",
@@ -91,7 +91,7 @@ ALERTS: Final[tuple[AlertKind, ...]] = (
         ),
         (
             "Callers are going without results: turn on your fallback, or roll back the latest change.",
-            "Once it is mended, run the failed tasks again. This lists the latest: "
+            "Once it is fixed, run the failed tasks again. This lists the latest: "
             "`vloop sql \"SELECT loop, task, run_id, outcome FROM runs WHERE outcome NOT IN ('accepted', 'running') "
             'ORDER BY started_at DESC LIMIT 100"`.',
             _ACCEPT,
@@ -121,7 +121,7 @@ ALERTS: Final[tuple[AlertKind, ...]] = (
             "What the verifier returns. If it is not read as a rejection, give `verify` a `verdict=` or `rejects=`.",
         ),
         (
-            "Give the stage a candidate that you know to be bad. If it passes, mend the stage and check again what "
+            "Give the stage a candidate that you know to be bad. If it passes, fix the stage and check again what "
             "it let through.",
             "If it is rejected, the generator has improved: run `vloop accept LOOP`, or disable this alert for a "
             "stage that is only a safety net.",
@@ -173,13 +173,13 @@ ALERTS: Final[tuple[AlertKind, ...]] = (
         "ticket",
         "Cost per accepted output has risen.",
         (
-            "Whether attempts rose too. If they did not, each attempt costs more: a dearer model, a longer prompt, "
-            "fewer cache hits or a dearer verifier.",
+            "Whether attempts rose too. If they did not, each attempt costs more: a more expensive model, a longer "
+            "prompt, fewer cache hits or a more expensive verifier.",
             "Tokens and the cost of each phase in `vloop report --loop LOOP`.",
         ),
         (
             "Trim the context that retries carry, keep the prompt's fixed part first so that it is cached, and run "
-            "cheap checks before dear ones.",
+            "cheap checks before expensive ones.",
             _ACCEPT,
         ),
     ),
@@ -192,7 +192,7 @@ ALERTS: Final[tuple[AlertKind, ...]] = (
             "If it is, `vloop doctor` on its machine: events may be waiting in the journal for an endpoint.",
         ),
         (
-            "Restart the job or mend the endpoint. Events that waited are delivered and counted.",
+            "Restart the job or fix the endpoint. Events that waited are delivered and counted.",
             "If the loop was retired or renamed, `vloop accept LOOP` resolves the alert.",
         ),
     ),

@@ -81,7 +81,11 @@ NOTIFICATIONS = Metric(
     "vloop_notifications_total", "counter", "{request}", ("notifier", "result"), "Notifications, sent or failed."
 )
 NOTIFICATIONS_PENDING = Metric(
-    "vloop_notifications_pending", "gauge", "{notification}", _NOTIFIER, "Notifications that failed and are still owed."
+    "vloop_notifications_pending",
+    "gauge",
+    "{notification}",
+    _NOTIFIER,
+    "Notifications that failed and are still unsent.",
 )
 
 MONITOR_METRICS = tuple(value for value in list(globals().values()) if isinstance(value, Metric))

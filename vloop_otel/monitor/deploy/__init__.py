@@ -1,1 +1,1 @@
-"""Generated files: Grafana dashboards and rules, Prometheus rules and the report page."""
+"""Generated files: Grafana dashboards and rules, Prometheus rules, and the Collector's and Compose's configuration."""

@@ -5,7 +5,7 @@ from pathlib import Path
 import jinja2
 
 from vloop_otel.model.errors import InputError
-from vloop_otel.monitor.deploy.grafana import cost, fleet, loop, prometheus, provisioning, rejections, verifiers
+from vloop_otel.monitor.deploy.grafana import cost, fleet, loop, prometheus, provisioning, rejections, sql, verifiers
 from vloop_otel.monitor.deploy.options import SECRETS, RenderOptions
 from vloop_otel.monitor.deploy.prometheus import application_cases, served
 from vloop_otel.monitor.deploy.runbooks import runbooks
@@ -46,8 +46,10 @@ def _is_ours(path: Path) -> bool:
 
 
 def _grafana(options: RenderOptions) -> dict[str, str]:
-    boards = (module.dashboard(options) for module in (fleet, loop, rejections, cost, verifiers, prometheus))
-    files = {f"dashboards/{board['uid'].removeprefix('vloop-')}.json": as_json(board) for board in boards}
+    files = {}
+    for module in (fleet, loop, rejections, cost, verifiers, prometheus):
+        board = module.dashboard(options)
+        files[f"dashboards/{board['uid'].removeprefix('vloop-')}.json"] = sql.in_database(as_json(board), options)
     files["dashboards/provisioning/datasources/vloop.yaml"] = as_yaml(
         provisioning.datasources(options),
         "For Grafana's provisioning/datasources/. The hosts are those of exporters/compose.yaml.",
@@ -93,7 +95,7 @@ def _exporters(options: RenderOptions) -> dict[str, str]:
         "secrets": {contact: SECRETS[contact] for contact in sorted(options.contacts)},
         "reader": provisioning.READER,
         "dashboards_path": provisioning.DASHBOARDS_PATH,
-        "slack_text": provisioning.SLACK_TEXT,
+        **provisioning.TEMPLATES,
     }
     return {
         f"exporters/{name.removesuffix('.jinja')}": templates.get_template(name).render(values)

@@ -1,4 +1,4 @@
-"""What `vloop render` can be told."""
+"""The options of `vloop render`."""
 
 import re
 from typing import Annotated, Literal, Self

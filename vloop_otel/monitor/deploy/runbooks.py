@@ -14,17 +14,17 @@ NOTIFICATIONS_FAILING = AlertKind(
         "The alerts on the server's report page.",
     ),
     (
-        "Handle the open alerts first: nobody else has been told of them.",
-        "Mend the notifier's URL or key, restart the server, and confirm with `vloop test-page`.",
+        "Handle the open alerts first: nobody else has been notified of them.",
+        "Fix the notifier's URL or key, restart the server, and confirm with `vloop test-page`.",
     ),
 )
 EVENTS_LOST = AlertKind(
     "EventsLost",
     "ticket",
-    "Journals have dropped events, so counts are too low.",
+    "Events were dropped or refused, so counts are too low.",
     ("The cause in the alert's labels.", "`vloop doctor` on the application's machine: it shows what is waiting."),
     (
-        "Mend the endpoint if events are not being shipped, or free the journal's disk.",
+        "Fix the endpoint if events are not being shipped, or free the journal's disk.",
         "If outages outlast the journal, raise `VLOOP_JOURNAL_MAX_BYTES`.",
     ),
 )
@@ -45,6 +45,6 @@ def runbooks() -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def runbook_annotations(kind: AlertKind, options: RenderOptions) -> dict[str, str]:
+def annotations_of(kind: AlertKind, options: RenderOptions) -> dict[str, str]:
     url = {"runbook_url": f"{options.runbook_url}#{kind.name.lower()}"} if options.runbook_url else {}
-    return {"runbook": kind.runbook_path, **url}
+    return {"description": kind.description, "runbook": kind.runbook_path, **url}

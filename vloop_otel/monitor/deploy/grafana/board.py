@@ -1,21 +1,22 @@
-"""Lays panels out as a dashboard, and mends what grafanalib writes for a Grafana of years ago."""
+"""Lays panels out as a dashboard, and corrects what grafanalib writes for a Grafana of years ago."""
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from string import ascii_uppercase
 from typing import Any
 
 import attr
 from grafanalib import core
 
-from vloop_otel.monitor.deploy.grafana.panels import Json, Panel
-from vloop_otel.monitor.deploy.text import GENERATED
+from vloop_otel.monitor.deploy.grafana.panels import Panel
+from vloop_otel.monitor.deploy.text import GENERATED, Json
 
 # Each section has a title, or none, and lines of panels. The panels of a line share its width.
 Sections = dict[str, list[list[Panel]]]
 
 GRID_WIDTH = 24
-TITLES = {
+_TITLES = {
     "fleet": "Fleet",
     "loop": "Loop",
     "rejections": "Rejections",
@@ -41,16 +42,17 @@ def dashboard(
     datasource: dict[str, str],
     variables: Sequence[Json],
     annotations: Sequence[Json],
-    links: Sequence[Json] = (),
+    linked: Sequence[str] = (),
 ) -> Json:
+    tab = partial(core.DashboardLink, type="link", icon="dashboard", includeVars=True)
     board = core.Dashboard(
-        title=f"vloop / {TITLES[name]}",
+        title=f"vloop / {_TITLES[name]}",
         uid=uid(name),
         description=f"{description} {GENERATED}",
         tags=["vloop"],
         annotations=core.Annotations(list(annotations)),
         templating=core.Templating(list(variables)),
-        links=list(links),
+        links=[tab(title=_TITLES[other], uri=f"/d/{uid(other)}") for other in linked if other != name],
         panels=list(_placed(sections, datasource)),
         graphTooltip=core.GRAPH_TOOLTIP_MODE_SHARED_CROSSHAIR,
         refresh="1m",

@@ -1,63 +1,49 @@
 """One loop against its baseline."""
 
+from vloop_otel.model.dimensions import DIMENSIONS
 from vloop_otel.monitor.deploy.grafana import shared, sql
-from vloop_otel.monitor.deploy.grafana.panels import (
-    COUNT,
-    NUMBER,
-    OUTCOME_COLORS,
-    SHARE,
-    USD,
-    Column,
-    Json,
-    bars,
-    lines,
-    stacked,
-    stat,
-    table,
-)
+from vloop_otel.monitor.deploy.grafana.panels import Column, Unit, bars, lines, stacked, table
 from vloop_otel.monitor.deploy.options import RenderOptions
+from vloop_otel.monitor.deploy.text import Json
+from vloop_otel.monitor.store import figures
 
 _LONGEST = 20
+_SPLIT = [dimension.name for dimension in DIMENSIONS if dimension.scope != "process"]
+_GROUPS = ", ".join(["loop", *_SPLIT])
+_BASELINE = Column("Baseline", figures.BASELINE, Unit.NUMBER, color="text", dashed="Baseline")
 
-_FIRST_PASS = stat(
-    "First pass",
+_FIRST_PASS = shared.tile(
+    shared.FIRST_PASS,
     "The share of runs accepted at their first attempt. A fall means that the prompt, model or check has changed.",
-    sql.total(sql.FIRST_PASS),
-    SHARE,
 )
 _ATTEMPTS = lines(
     "Mean attempts against the baseline",
     "The dashed line is what AttemptsDrift expected of the whole loop, and is absent while it warms up. Staying "
     "above it is bad; single points swing widely where runs are few.",
-    sql.over_time({"Mean attempts": sql.MEAN_ATTEMPTS, "Baseline": sql.BASELINE}, "runs_with_baseline"),
-    NUMBER,
-    colors={"Mean attempts": "blue", "Baseline": "text"},
-    dashed=["Baseline"],
+    sql.over_time(shared.MEAN_ATTEMPTS, _BASELINE, source="runs_with_baseline"),
 )
 _ACCEPTANCE = lines(
     "First-pass and final acceptance",
     "Shares of runs. A widening gap is decay that retries hide; a fall of the upper line reaches callers.",
-    sql.over_time({"Final": sql.ACCEPTANCE, "First pass": sql.FIRST_PASS}),
-    SHARE,
-    colors={"Final": "green", "First pass": "blue"},
+    sql.over_time(shared.ACCEPTANCE.named("Final"), shared.FIRST_PASS),
 )
 _OUTCOMES = stacked(
     "Outcomes",
     "Runs by how they ended. Growth of anything but green is bad: exhausted means rejections, error a step that "
     "raised, abandoned a killed process, and unverified an output that went out unchecked.",
-    sql.over_time_by("outcome", sql.RUNS),
-    COUNT,
-    colors=OUTCOME_COLORS,
+    sql.over_time_by("outcome", Column("Runs", figures.RUNS, colors=shared.OUTCOME_COLORS)),
 )
 _DISTRIBUTION = bars(
     "Runs by number of attempts",
     "A pile at the last attempt is bad: those runs use the whole budget, mostly for nothing.",
-    sql.rows(f"""
-        SELECT concat(toString(least(attempts, {_LONGEST}) AS taken), if(taken = {_LONGEST}, '+', '')) AS "Attempts",
-            {sql.ACCEPTED} AS "Accepted", {sql.RUNS} - "Accepted" AS "Not accepted"
-        FROM runs_shown GROUP BY taken ORDER BY taken"""),
-    COUNT,
-    colors={"Accepted": "green", "Not accepted": "red"},
+    sql.rows(
+        [
+            Column("Attempts", f"concat(toString(least(attempts, {_LONGEST}) AS k), if(k = {_LONGEST}, '+', ''))"),
+            Column("Accepted", figures.ACCEPTED, color="green"),
+            Column("Not accepted", f'{figures.RUNS} - "Accepted"', color="red"),
+        ],
+        "runs_shown GROUP BY k ORDER BY k",
+    ),
     stack=True,
 )
 _AT_ATTEMPT = bars(
@@ -65,61 +51,42 @@ _AT_ATTEMPT = bars(
     "Of the runs that reached an attempt, the share accepted at it; and of all runs, the share accepted by then. "
     "Attempts with a rate near zero are wasted: `vloop advise` prices a smaller budget.",
     sql.rows(
-        f"""
-        SELECT toString(k) AS "Attempt",
-            sumIf(passed, greatest(attempts, 1) = k)
-                / (sumIf(ended, attempts >= k) + sumIf(passed, attempts = 0 AND k = 1)) AS "At this attempt",
-            sumIf(passed, attempts <= k) / sum(ended) AS "By this attempt"
-        FROM by_attempts ARRAY JOIN range(1, {_LONGEST + 1}) AS k
-        GROUP BY k HAVING max(attempts) >= k ORDER BY k""",
-        by_attempts=f"SELECT attempts, {sql.RUNS} AS ended, {sql.ACCEPTED} AS passed FROM runs_shown GROUP BY attempts",
+        [
+            Column("Attempt", "toString(k)"),
+            Column("At this attempt", "sumIf(passed, made = k) / sumIf(ended, made >= k)", color="blue"),
+            Column("By this attempt", "sumIf(passed, made <= k) / sum(ended)", Unit.SHARE, color="green"),
+        ],
+        f"by_attempts ARRAY JOIN range(1, {_LONGEST + 1}) AS k GROUP BY k HAVING max(made) >= k ORDER BY k",
+        # A run that was accepted with no attempt counts as a first pass.
+        by_attempts=f"""
+            SELECT greatest(attempts, {figures.IS_ACCEPTED}) AS made, {figures.RUNS} AS ended,
+                {figures.ACCEPTED} AS passed
+            FROM runs_shown GROUP BY made""",
     ),
-    SHARE,
-    colors={"At this attempt": "blue", "By this attempt": "green"},
 )
 _SLICES = table(
-    "By model, version and variant",
-    "Where a change sits. One row with more attempts than the rest is the suspect; if all rose, look at what they "
-    "share.",
-    sql.rows(f"""
-        SELECT {shared.LOOP_COLUMNS}, {sql.label("model")} AS "Model", {sql.label("version")} AS "Version",
-            {sql.label("variant")} AS "Variant", {sql.RUNS} AS "Runs", {sql.MEAN_ATTEMPTS} AS "Mean attempts",
-            {sql.FIRST_PASS} AS "First pass",
-            {sql.ACCEPTANCE} AS "Acceptance",
-            {sql.USD_PER_ACCEPTED} AS "Cost per accepted"
-        FROM runs_shown GROUP BY loop, model, version, variant
-        ORDER BY "Mean attempts" DESC, "Runs" DESC LIMIT 200"""),
-    {
-        **shared.loop_column(),
-        "Mean attempts": Column(NUMBER),
-        "First pass": Column(SHARE),
-        "Acceptance": Column(SHARE),
-        "Cost per accepted": Column(USD),
-    },
+    f"By {', '.join(_SPLIT[:-1])} and {_SPLIT[-1]}",
+    "Where a change sits. One row with more attempts than the rest is the suspect; if all rose, see what they share.",
+    sql.rows(
+        [
+            *shared.loop_link(),
+            *(Column(name.capitalize(), sql.label(name)) for name in _SPLIT),
+            *(shared.RUNS, shared.MEAN_ATTEMPTS, shared.FIRST_PASS, shared.ACCEPTANCE, shared.USD_PER_ACCEPTED),
+        ],
+        f'runs_shown GROUP BY {_GROUPS} ORDER BY "Mean attempts" DESC, "Runs" DESC, {_GROUPS} LIMIT 200',
+    ),
 )
 
 
 def dashboard(options: RenderOptions) -> Json:
-    alerts = shared.alerts_table(
-        "Alerts",
-        "What fires now, then what was resolved in the range, with each alert's explanation. Any page is bad.",
-        f"$db.alerts FINAL WHERE {sql.picked('loop')}\n"
-        "                AND (resolved_at IS NULL OR resolved_at >= range_from AND since <= range_to)",
-        "No alerts in this range",
-        options,
-    )
-    tiles = [shared.RUNS, shared.MEAN_ATTEMPTS, _FIRST_PASS, shared.ACCEPTANCE, shared.stuck_share(options)]
-    return shared.dashboard(
-        "loop",
-        "How the selected loop converges, against its own past.",
-        {
-            "": [
-                [*tiles, shared.USD_PER_ACCEPTED],
-                [alerts],
-                [_ATTEMPTS, _ACCEPTANCE],
-                [_OUTCOMES, _DISTRIBUTION, _AT_ATTEMPT],
-                [_SLICES],
-            ]
-        },
-        options,
-    )
+    description = "What fires now, then what was resolved in the range, with each alert's explanation. Any page is bad."
+    in_range = "resolved_at IS NULL OR resolved_at >= range_from AND since <= range_to"
+    convergence = [shared.ATTEMPTS_TILE, _FIRST_PASS, shared.ACCEPTANCE_TILE, shared.stuck_tile(options)]
+    layout = [
+        [shared.RUNS_TILE, *convergence, shared.COST_TILE],
+        [shared.alerts_table("Alerts", description, in_range, "No alerts in this range", options)],
+        [_ATTEMPTS, _ACCEPTANCE],
+        [_OUTCOMES, _DISTRIBUTION, _AT_ATTEMPT],
+        [_SLICES],
+    ]
+    return shared.dashboard("loop", "How the selected loop converges, against its own past.", {"": layout}, options)

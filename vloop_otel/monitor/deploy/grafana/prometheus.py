@@ -1,25 +1,14 @@
 """The dashboard that needs no ClickHouse server: the application's own metrics, and those of `vloop serve`."""
 
+from collections.abc import Callable
+
+import attr
+
 from vloop_otel.model.catalog import metrics, monitor
-from vloop_otel.monitor.deploy.grafana import board
-from vloop_otel.monitor.deploy.grafana.panels import (
-    COUNT,
-    NUMBER,
-    OUTCOME_COLORS,
-    PHASE_COLORS,
-    SECONDS,
-    SHARE,
-    TIMES,
-    USD,
-    Column,
-    Json,
-    Panel,
-    lines,
-    stat,
-    table,
-)
-from vloop_otel.monitor.deploy.grafana.sql import Target
+from vloop_otel.monitor.deploy.grafana import board, cost, rejections, shared, verifiers
+from vloop_otel.monitor.deploy.grafana.panels import UNKNOWN, Column, Panel, Query, Unit, lines, stat, table
 from vloop_otel.monitor.deploy.options import RenderOptions
+from vloop_otel.monitor.deploy.text import Json
 
 # In a raw string, a name's quotes and backslashes need only the regular expression's escapes.
 _LOOP = "loop=~`${loop:regex}`"
@@ -40,218 +29,152 @@ def _ratio(part: str, whole: str) -> str:
     return f"{part} / ({whole} > 0)"
 
 
-def _share_of_checks(verdict: str) -> str:
+# These take `_total` for a tile, or `_rate` for a graph.
+def _mean_attempts(summed: Callable[..., str]) -> str:
+    return _ratio(summed(f"{_ATTEMPTS}_sum"), summed(f"{_ATTEMPTS}_count"))
+
+
+def _stuck_share(summed: Callable[..., str]) -> str:
+    return _ratio(summed(metrics.STUCK_RUNS.name), summed(_RUNS))
+
+
+def _usd_per_accepted(summed: Callable[..., str]) -> str:
+    """Unknown where generation has no price, as in the store."""
+    return f"{_ratio(summed(_COST), summed(_RUNS, _ACCEPTED))} and {summed(_COST, _GENERATE)}"
+
+
+def _phase_ratio(metric: str) -> Query:
+    return _by_loop(_ratio(_rate(metric, _GENERATE), _rate(metric, _VERIFY)))
+
+
+def _share_of_checks(verdict: str) -> Query:
     checks = _rate(_VERDICTS, by="loop, stage")
     having = _rate(_VERDICTS, f'verdict="{verdict}"', by="loop, stage")
-    return _ratio(f"({having} or 0 * {checks})", checks)
+    return _graph(Column("{{loop}}: {{stage}}", _ratio(f"({having} or 0 * {checks})", checks)))
 
 
-def _graph(expressions: dict[str, str]) -> list[Target]:
-    return [
-        {"editorMode": "code", "expr": expr, "legendFormat": name, "range": True} for name, expr in expressions.items()
-    ]
+def _graph(*columns: Column) -> Query:
+    targets = [{"editorMode": "code", "expr": each.expr, "legendFormat": each.title, "range": True} for each in columns]
+    return Query(columns, targets)
 
 
-def _by_loop(expr: str) -> list[Target]:
-    return _graph({"{{loop}}": expr})
+def _by_loop(expr: str, unit: Unit = Unit.COUNT) -> Query:
+    return _graph(Column("{{loop}}", expr, unit))
 
 
-def _now(expr: str, result_format: str = "time_series") -> list[Target]:
-    return [{"editorMode": "code", "expr": expr, "format": result_format, "instant": True, "range": False}]
+def _now(expr: str, *columns: Column, shape: str = "time_series") -> Query:
+    return Query(columns, [{"editorMode": "code", "expr": expr, "format": shape, "instant": True, "range": False}])
+
+
+def _like(panel: Panel, query: Query, **changes: str) -> Panel:
+    """A panel of the ClickHouse dashboards, with its title, description and style, over a query of ours."""
+    return attr.evolve(panel, targets=query.targets, **changes)
 
 
 def _latency(phase: str, title: str, description: str) -> Panel:
-    buckets = _rate(f"{_DURATION}_bucket", f'phase="{phase}"', by="le")
-    levels = {f"p{level}": f"histogram_quantile({level / 100}, {buckets})" for level in (50, 95, 99)}
-    return lines(title, f"{description} Estimated from buckets.", _graph(levels), SECONDS)
+    buckets = _rate(f"{_DURATION}_bucket", phase, by="le")
+    levels = (Column(f"p{p}", f"histogram_quantile({p / 100}, {buckets})", Unit.SECONDS) for p in (50, 95, 99))
+    return lines(title, f"{description} Estimated from buckets.", _graph(*levels))
 
 
 def _application(options: RenderOptions) -> list[list[Panel]]:
-    ended, counted = _total(_RUNS), _total(f"{_ATTEMPTS}_count")
+    faults = f"sum(increase({metrics.FAULTS.name}[$__range])) or 0 * {_total(_RUNS)}"
+    retried = "1 - " + _ratio(_rate(f"{_ATTEMPTS}_bucket", 'le=~"1|1.0"'), _rate(f"{_ATTEMPTS}_count"))
+    tokens = _rate(metrics.TOKENS.name, by="loop, direction")
+    tokens += f" / on (loop) group_left () ({_rate(f'{_ATTEMPTS}_sum')} > 0)"
     tiles = [
-        stat("Runs", "Runs that ended in the range. Far fewer than usual means a stopped job.", _now(ended), COUNT),
+        _like(shared.RUNS_TILE, _now(_total(_RUNS))),
+        _like(shared.ATTEMPTS_TILE, _now(_mean_attempts(_total))),
+        _like(shared.ACCEPTANCE_TILE, _now(_ratio(_total(_RUNS, _ACCEPTED), _total(_RUNS)))),
+        _like(shared.stuck_tile(options), _now(_stuck_share(_total))),
+        _like(shared.COST_TILE, _now(_usd_per_accepted(_total))),
         stat(
-            "Mean attempts",
-            "Attempts over runs. A rise is the first sign of decay.",
-            _now(_ratio(_total(f"{_ATTEMPTS}_sum"), counted)),
-            NUMBER,
-        ),
-        stat(
-            "Acceptance",
-            "The share of runs that ended with an accepted output. When it falls, callers go without results.",
-            _now(_ratio(_total(_RUNS, _ACCEPTED), ended)),
-            SHARE,
-        ),
-        stat(
-            "Stuck runs",
-            f"Runs rejected the same way twice in a row. Above {options.stuck_share:.0%}, feedback is not helping.",
-            _now(_ratio(_total(metrics.STUCK_RUNS.name), ended)),
-            SHARE,
-            limits={options.stuck_share: "red"},
-        ),
-        stat(
-            "Cost per accepted output",
-            "Priced spend over accepted runs. A rise is bad. Unpriced steps are left out.",
-            _now(f"{_ratio(_total(_COST), _total(_RUNS, _ACCEPTED))} and {_total(_COST, _GENERATE)}"),
-            USD,
-        ),
-        stat(
-            "Faults in vloop",
             "Faults of the library itself, in any loop. Any is bad: the application's log names them.",
-            _now(f"sum(increase({metrics.FAULTS.name}[$__range])) or 0 * {ended}"),
-            COUNT,
-            limits={1: "orange"},
+            _now(faults, Column("Faults in vloop", limits={1: "orange"})),
         ),
     ]
     convergence = [
         lines(
             "Mean attempts by loop",
             "A step up is bad. Points swing widely where runs are few.",
-            _by_loop(_ratio(_rate(f"{_ATTEMPTS}_sum"), _rate(f"{_ATTEMPTS}_count"))),
-            NUMBER,
+            _by_loop(_mean_attempts(_rate), Unit.NUMBER),
         ),
         lines(
             "Runs that needed a retry",
             "The share of runs with more than one attempt. A rise is decay that retries hide.",
-            _by_loop("1 - " + _ratio(_rate(f"{_ATTEMPTS}_bucket", 'le=~"1|1.0"'), _rate(f"{_ATTEMPTS}_count"))),
-            SHARE,
+            _by_loop(retried, Unit.SHARE),
         ),
         lines(
             "Outcomes",
             "Runs a minute, by how they ended. Growth of anything but accepted is bad. A killed run is not seen here.",
-            _graph({"{{outcome}}": f"60 * {_rate(_RUNS, by='outcome')}"}),
-            COUNT,
-            colors=OUTCOME_COLORS,
+            _graph(Column("{{outcome}}", f"60 * {_rate(_RUNS, by='outcome')}", colors=shared.OUTCOME_COLORS)),
         ),
     ]
     checks = [
-        lines(
-            "Rejection rate by stage",
-            "A jump names the stage behind a drift; a drop to zero is a check that has stopped working.",
-            _graph({"{{loop}}: {{stage}}": _share_of_checks("rejected")}),
-            SHARE,
-        ),
-        lines(
-            "Error rate by stage",
-            "Crashes over checks. A rise means that something the verifier needs is down.",
-            _graph({"{{loop}}: {{stage}}": _share_of_checks("error")}),
-            SHARE,
-        ),
-        lines(
-            "Share of runs stuck",
-            "A rise means a fault that the model cannot mend.",
-            _by_loop(_ratio(_rate(metrics.STUCK_RUNS.name), _rate(_RUNS))),
-            SHARE,
-        ),
+        _like(verifiers.REJECTION_RATE, _share_of_checks("rejected")),
+        _like(verifiers.ERROR_RATE, _share_of_checks("error")),
+        _like(rejections.STUCK_SHARE, _by_loop(_stuck_share(_rate))),
     ]
-    cost = [
-        lines(
-            "Cost per accepted output by loop",
-            "A rise without more attempts means a dearer model, a longer prompt or a cold cache.",
-            _by_loop(f"{_ratio(_rate(_COST), _rate(_RUNS, _ACCEPTED))} and {_rate(_COST, _GENERATE)}"),
-            USD,
-        ),
+    spend = [
+        _like(cost.PER_ACCEPTED, _by_loop(_usd_per_accepted(_rate)), title="Cost per accepted output by loop"),
         lines(
             "Spend per hour",
             "Priced spend by phase. Growth faster than the number of runs is bad.",
-            _graph({"{{phase}}": f"3600 * {_rate(_COST, by='phase')}"}),
-            USD,
-            colors=PHASE_COLORS,
+            _graph(Column("{{phase}}", f"3600 * {_rate(_COST, by='phase')}", Unit.USD, colors=shared.PHASE_COLORS)),
         ),
-        lines(
-            "Tokens per attempt",
-            "Input that climbs is bad: the prompt has grown, or retries carry more context.",
-            _graph(
-                {
-                    "{{loop}}: {{direction}}": f"{_rate(metrics.TOKENS.name, by='loop, direction')} / on (loop) "
-                    f"group_left () ({_rate(f'{_ATTEMPTS}_sum')} > 0)"
-                }
-            ),
-            COUNT,
-        ),
-        lines(
-            "Price ratio",
-            "Spend on generation over spend on verification. Below 1 is bad: checking costs more than generating.",
-            _by_loop(_ratio(_rate(_COST, _GENERATE), _rate(_COST, _VERIFY))),
-            TIMES,
-        ),
+        _like(cost.TOKENS, _graph(Column("{{loop}}: {{direction}}", tokens))),
+        _like(cost.PRICE_RATIO, _phase_ratio(_COST), title="Price ratio"),
     ]
     latency = [
-        _latency("generate", "Generate calls", "A tail that lifts alone means provider retries or rate limits."),
-        _latency("verify", "Checks", "A flat, high tail is bad: checks are hitting a timeout."),
-        lines(
-            "Latency ratio",
-            "Time generating over time verifying. A fall means slower checks, and a rise a slower model.",
-            _by_loop(_ratio(_rate(f"{_DURATION}_sum", _GENERATE), _rate(f"{_DURATION}_sum", _VERIFY))),
-            TIMES,
-        ),
+        _latency(_GENERATE, "Generate calls", "A tail that lifts alone means provider retries or rate limits."),
+        _latency(_VERIFY, "Checks", "A flat, high tail is bad: checks are hitting a timeout."),
+        _like(cost.LATENCY_RATIO, _phase_ratio(f"{_DURATION}_sum"), title="Latency ratio"),
     ]
-    return [tiles, convergence, checks, cost, latency]
+    return [tiles, convergence, checks, spend, latency]
 
 
 def _served(options: RenderOptions) -> list[list[Panel]]:
     """Servers on one store give the same loop figures, so those take `max`."""
     age = f"time() - max({monitor.LAST_EVALUATION.name} > 0)"
     stale = f'label_replace(absent({age} <= {options.monitor_down_minutes * 60}), "severity", "unknown", "", "")'
-    unknown = f'label_replace({stale}, "alert", "Alerts are not being evaluated", "", "")'
+    firing = f"max by (severity, alert, loop, subject) ({monitor.ALERT_FIRING.name}{{{_LOOP}}})"
+    styles = (
+        Column("severity", colors=shared.SEVERITY_COLORS),
+        Column("Time", hidden=True),
+        Column("Value", hidden=True),
+    )
     alerts = table(
         "Firing alerts",
         "What the detectors hold to be wrong. Any row needs attention: the report page of `vloop serve` explains it.",
-        _now(f"max by (severity, alert, loop, subject) ({monitor.ALERT_FIRING.name}{{{_LOOP}}}) or {unknown}", "table"),
-        {
-            "severity": Column(colors={"page": "red", "ticket": "orange", "unknown": "red"}),
-            **dict.fromkeys(("Time", "Value"), Column(hidden=True)),
-        },
+        _now(f'{firing} or label_replace({stale}, "alert", "{shared.NOT_EVALUATED}", "", "")', *styles, shape="table"),
         empty="Nothing is firing",
+    )
+    mean, expected = (
+        f"max by (loop) ({metric.name}{{{_LOOP}}})" for metric in (monitor.LOOP_MEAN_ATTEMPTS, monitor.LOOP_BASELINE)
     )
     baseline = lines(
         "Mean attempts against the baseline",
         "The last hour's mean beside what AttemptsDrift expects. Staying above the baseline is bad.",
-        _graph(
-            {
-                "{{loop}}": f"max by (loop) ({monitor.LOOP_MEAN_ATTEMPTS.name}{{{_LOOP}}})",
-                "{{loop}} baseline": f"max by (loop) ({monitor.LOOP_BASELINE.name}{{{_LOOP}}})",
-            }
-        ),
-        NUMBER,
-        dashed=[".* baseline"],
+        _graph(Column("{{loop}}", mean), Column("{{loop}} baseline", expected, Unit.NUMBER, dashed=".* baseline")),
     )
     health = [
+        _like(shared.evaluation_tile(options), _now(age), noValue=UNKNOWN),
         stat(
-            "Since the last evaluation",
-            f"Beyond {options.monitor_down_minutes} minutes the monitor is down, and no alert can fire or resolve.",
-            _now(age),
-            SECONDS,
-            limits={0: "green", options.monitor_down_minutes * 60: "red"},
-        ),
-        stat(
-            "Servers without a store",
             "Servers that cannot read the store. Any is bad; events wait in journals meanwhile.",
-            _now(f"sum(1 - {monitor.STORE_UP.name})"),
-            COUNT,
-            limits={0: "green", 1: "red"},
+            _now(f"sum(1 - {monitor.STORE_UP.name})", Column("Servers without a store", limits=shared.ANY_IS_BAD)),
         ),
+        _like(verifiers.UNSENT_TILE, _now(_served_total(monitor.NOTIFICATIONS_PENDING))),
         stat(
-            "Notifications owed",
-            "Notifications whose last try failed. Any is bad: `vloop doctor` says why.",
-            _now(_or_none(f"sum(max by (notifier) ({monitor.NOTIFICATIONS_PENDING.name}))")),
-            COUNT,
-            limits={0: "green", 1: "red"},
-        ),
-        stat(
-            "Events dropped",
-            "Events that journals have ever given up. Any growth is bad: the figures are then too low.",
-            _now(_or_none(f"sum(max by (cause) ({monitor.LOST_EVENTS.name}))")),
-            COUNT,
-            limits={0: "green", 1: "orange"},
+            "Events that were ever dropped or refused. Any growth is bad: the figures are then too low.",
+            _now(_served_total(monitor.LOST_EVENTS), Column("Events dropped", limits={0: "green", 1: "orange"})),
         ),
     ]
     return [[alerts, baseline], health]
 
 
-def _or_none(expr: str) -> str:
+def _served_total(metric: metrics.Metric) -> str:
     """Zero where a server answers without the series; still unknown where none answers."""
-    return f"{expr} or 0 * max({monitor.LAST_EVALUATION.name})"
+    return f"sum(max by ({', '.join(metric.labels)}) ({metric.name})) or 0 * max({monitor.LAST_EVALUATION.name})"
 
 
 def dashboard(options: RenderOptions) -> Json:

@@ -4,30 +4,30 @@ Grafana puts the environment in place of `$NAME` everywhere in them but a rule's
 """
 
 from vloop_otel.model.catalog.alerts import ALERTS, BY_NAME, AlertKind, Severity
+from vloop_otel.monitor.alerts.incident import open_incidents_sql
 from vloop_otel.monitor.deploy.grafana import board, sql
-from vloop_otel.monitor.deploy.grafana.panels import Json
 from vloop_otel.monitor.deploy.options import SECRETS, Contact, RenderOptions
-from vloop_otel.monitor.deploy.runbooks import runbook_annotations
+from vloop_otel.monitor.deploy.runbooks import annotations_of
+from vloop_otel.monitor.deploy.text import Json
 from vloop_otel.monitor.detect.judge.rules import RULES
 
 READER = "vloop_reader"
 DASHBOARDS_PATH = "/etc/grafana/vloop"
-# Users' text must not form a mention or a link in Slack.
-SLACK_TEXT = (
-    '{{ range .Alerts }}{{ .Annotations.summary | reReplaceAll "&" "&amp;" | reReplaceAll "<" "&lt;" '
-    '| reReplaceAll ">" "&gt;" }}\n{{ end }}'
-)
+# Grafana and Alertmanager read the same templates.
+TEMPLATES = {
+    "title": "{{ .Status | toUpper }}: {{ .CommonLabels.alertname }}",
+    "summaries": "{{ range .Alerts }}{{ .Annotations.summary }} {{ end }}",
+    # Users' text must not form a mention or a link in Slack.
+    "slack_text": '{{ range .Alerts }}{{ .Annotations.summary | reReplaceAll "&" "&amp;" | reReplaceAll "<" "&lt;" '
+    '| reReplaceAll ">" "&gt;" }}\n{{ end }}',
+}
 _SETTINGS: dict[Contact, Json] = {
     "pagerduty": {
         "integrationKey": f"${SECRETS['pagerduty']}",
         "severity": "critical",
-        "summary": "{{ range .Alerts }}{{ .Annotations.summary }} {{ end }}",
+        "summary": TEMPLATES["summaries"],
     },
-    "slack": {
-        "url": f"${SECRETS['slack']}",
-        "title": "{{ .Status | toUpper }}: {{ .CommonLabels.alertname }}",
-        "text": SLACK_TEXT,
-    },
+    "slack": {"url": f"${SECRETS['slack']}", "title": TEMPLATES["title"], "text": TEMPLATES["slack_text"]},
     "webhook": {"url": f"${SECRETS['webhook']}", "httpMethod": "POST"},
 }
 
@@ -89,13 +89,12 @@ def contact_points(options: RenderOptions) -> Json | None:
 
 def rules(options: RenderOptions) -> Json:
     """A rule for each alert, with an instance for each incident that it leads, so that one fault pages once."""
-    every = [
-        (kind.name, _monitor_down(options) if kind.name == "MonitorDown" else _relay(kind, kind.severity, options))
-        for kind in ALERTS
-    ]
     # Routing goes by rule, so a page that can also be raised as a ticket needs two.
-    standing = sorted({rule.name for rule in RULES if rule.severity != BY_NAME[rule.name].severity})
-    every += [(name, _relay(BY_NAME[name], "ticket", options)) for name in standing]
+    raised = dict.fromkeys([(kind.name, kind.severity) for kind in ALERTS] + [(r.name, r.severity) for r in RULES])
+    every = [
+        (name, _monitor_down(options) if name == "MonitorDown" else _relay(BY_NAME[name], severity, options))
+        for name, severity in raised
+    ]
     group = {"orgId": 1, "name": "vloop", "folder": _literal(options.folder), "interval": "1m"}
     kept = [rule for name, rule in every if options.needs_rule(name)]
     # Grafana keeps a rule that has only left the file.
@@ -104,12 +103,10 @@ def rules(options: RenderOptions) -> Json:
 
 
 def _relay(kind: AlertKind, severity: Severity, options: RenderOptions) -> Json:
-    query = f"""
-        SELECT loop, {sql.key("loop")} AS loop_key, incident, summary, 1 AS value
-        FROM $db.alerts FINAL
-        WHERE name = '{kind.name}' AND severity = '{severity}' AND id = incident
-            AND incident GLOBAL IN (
-                SELECT incident FROM $db.alerts FINAL WHERE resolved_at IS NULL AND severity = '{severity}')"""
+    query = (
+        f"SELECT loop, {sql.key('loop')} AS loop_key, incident, summary, 1 AS value\n"
+        f"FROM ({open_incidents_sql('$db.alerts')})\nWHERE name = '{kind.name}' AND severity = '{severity}'"
+    )
     annotations = {
         "summary": f"{kind.name} in {{{{ $labels.summary }}}}",  # which begins with the loop's name
         "dashboard_url": f"{{{{ externalURL }}}}d/{board.uid('loop')}?var-loop={{{{ $labels.loop_key | urlquery }}}}",
@@ -130,32 +127,25 @@ def _monitor_down(options: RenderOptions) -> Json:
 def _rule(
     kind: AlertKind, severity: Severity, query: str, above: int, annotations: Json, options: RenderOptions
 ) -> Json:
-    (target,) = sql.rows(query)
-    model = {"refId": "A", **target, "rawSql": sql.in_database(target["rawSql"], options)}
-    threshold = {
-        "type": "threshold",
-        "expression": "A",
-        "conditions": [{"evaluator": {"type": "gt", "params": [above]}}],
-    }
+    conditions = [{"evaluator": {"type": "gt", "params": [above]}}]
+    steps = (
+        ("A", options.clickhouse_uid, 600, sql.target(sql.in_database(query, options))),
+        ("B", "__expr__", 0, {"type": "threshold", "expression": "A", "conditions": conditions}),
+    )
     rule = {
         "uid": f"vloop-{kind.name.lower()}-{severity}",
         "title": kind.name if severity == kind.severity else f"{kind.name} ({severity})",
         "condition": "B",
         "labels": {"severity": severity, "source": "vloop"},
-        "annotations": annotations | {"description": kind.description, **runbook_annotations(kind, options)},
+        "annotations": annotations | annotations_of(kind, options),
         "data": [
             {
-                "refId": "A",
-                "datasourceUid": options.clickhouse_uid,
-                "relativeTimeRange": {"from": 600, "to": 0},
-                "model": model,
-            },
-            {
-                "refId": "B",
-                "datasourceUid": "__expr__",
-                "relativeTimeRange": {"from": 0, "to": 0},
-                "model": {"refId": "B", **threshold},
-            },
+                "refId": name,
+                "datasourceUid": source,
+                "relativeTimeRange": {"from": seconds, "to": 0},
+                "model": {"refId": name, **model},
+            }
+            for name, source, seconds, model in steps
         ],
     }
     if options.contacts_for(severity):

@@ -1,38 +1,28 @@
 """Why candidates are rejected, from causes down to one run."""
 
 from vloop_otel.monitor.deploy.grafana import shared, sql
-from vloop_otel.monitor.deploy.grafana.panels import (
-    COUNT,
-    OUTCOME_COLORS,
-    SECONDS,
-    SHARE,
-    USD,
-    Column,
-    Json,
-    Panel,
-    lines,
-    stacked,
-    stat,
-    table,
-)
+from vloop_otel.monitor.deploy.grafana.panels import Column, Panel, Unit, lines, stacked, table
 from vloop_otel.monitor.deploy.options import RenderOptions
+from vloop_otel.monitor.deploy.text import Json
 from vloop_otel.monitor.store import figures
 
 _DRAWN, _LISTED = 10, 50
 _CAUSES = f"reasons_shown WHERE {sql.picked('cause', 'fingerprint')}"
 _TEMPLATE = "if(max(template) = '', if(fingerprint = '', '(no reason given)', fingerprint), max(template))"
-_CAUSE_COLUMNS = f'{_TEMPLATE} AS "Cause", {sql.key("fingerprint")} AS cause_key, {shared.LOOP_COLUMNS}'
-_CAUSE_STYLES = {
-    "Cause": Column(wrap=True, link=shared.link("rejections", "Only this cause", loop="loop_key", cause="cause_key")),
-    "cause_key": shared.HIDDEN,
-    **shared.loop_column(),
-}
-_NUMBER = Column(width=110)
-_TIME = Column(width=170)
-_OUTCOME = Column(width=110, colors=OUTCOME_COLORS)
-_RUN_USD = f"if({figures.IS_PRICED}, {figures.ROW_USD}, NULL)"
-# Free text, in the one format that leaves no quote or backslash.
+_SHORT_TEMPLATE = f"leftUTF8({_TEMPLATE}, 90)"
+_MOST_FREQUENT = "GROUP BY fingerprint ORDER BY sum(rejections) DESC, fingerprint"
+# Free text, in the one format that leaves no quote or backslash. A link sets it to the id's key.
 _RUN_ID = "trimBoth(decodeURLComponent('${run:percentencode}'))"
+
+_CAUSE = shared.linked(
+    Column("Cause", _TEMPLATE, wrap=True), "rejections", "Only this cause", loop="loop", cause="fingerprint"
+)
+_REJECTIONS = Column("Rejections", "sum(rejections)", width=110)
+_RUNS = Column("Runs", figures.RUNS, width=110)
+_REPEATS = Column("Spend on repeats", "sum(stuck_usd)", Unit.USD, width=150, color="red")
+_OUTCOME = Column("Outcome", "outcome", width=110, colors=shared.OUTCOME_COLORS)
+_COST = Column("Cost", f"if({figures.IS_PRICED}, {figures.ROW_USD}, NULL)", Unit.USD, width=100)
+_VERDICT_COLORS = {"accepted": "green", "rejected": "red", "error": "purple"}
 
 
 def _latest(counted: str, condition: str) -> str:
@@ -47,9 +37,7 @@ def _latest(counted: str, condition: str) -> str:
 
 
 _REJECTED_RUNS = _latest(
-    "runs",
-    f"arrayExists((f, v) -> v = 'rejected' AND ({sql.is_all('cause')} OR has(picked_cause, f)), "
-    "checks.fingerprint, checks.verdict)",
+    "runs", f"arrayExists((f, v) -> v = 'rejected' AND {sql.picked('cause', 'f')}, checks.fingerprint, checks.verdict)"
 )
 _STUCK_RUNS = _latest("stuck_runs", f"stuck AND {sql.picked('cause', 'stuck_fingerprint')}")
 _THE_RUN = f"""
@@ -60,61 +48,48 @@ _THE_RUN = f"""
         AND started_at >= least(ifNull(rolled_up_start, range_from), range_from) AND started_at < range_to
     ORDER BY started_at DESC LIMIT 1"""
 _IS_THE_RUN = "(loop, started_at, run_id) GLOBAL IN (SELECT * FROM the_run)"
-_NO_RUN = "No such run in this range and these loops"
+_NO_RUN, _NO_REJECTIONS = "No such run in this range and these loops", "No rejections in this range"
 
 _TILES = [
-    stat(
-        "Rejections",
-        "Checks that rejected a candidate, advisory ones included. Some are the loop at work; a jump is bad.",
-        sql.total("sum(rejections)", _CAUSES),
-        COUNT,
+    shared.tile(
+        _REJECTIONS,
+        "Checks that rejected a candidate, advisory ones included. Some are normal; a jump is bad.",
+        _CAUSES,
     ),
-    stat(
-        "Causes",
+    shared.tile(
+        Column("Causes", "uniqExact(fingerprint)"),
         "Distinct fingerprints. Hundreds mean that reasons do not group: give verdicts a `code`.",
-        sql.total("uniqExact(fingerprint)", _CAUSES),
-        COUNT,
+        _CAUSES,
     ),
 ]
-_STUCK_SPEND = stat(
-    "Spend on repeats",
-    "The cost of attempts that were rejected as the one before was, for any cause. All of it is waste.",
-    sql.total("sum(stuck_usd)"),
-    USD,
+_STUCK_SPEND = shared.tile(
+    _REPEATS, "The cost of attempts that were rejected as the one before was, for any cause. All of it is waste."
 )
 _OVER_TIME = stacked(
     "Causes over time",
     f"Rejections by cause, the top {_DRAWN} apart. A band that appears or swells is what changed.",
-    sql.series(
-        f"""
-        SELECT time, if(name = '', '(others)', name) AS series, sum(n) AS "Value"
-        FROM (
-            SELECT $__timeInterval(slot) AS time, fingerprint, sum(rejections) AS n
-            FROM {_CAUSES} GROUP BY time, fingerprint
-        ) AS counted LEFT JOIN top_causes USING (fingerprint)
-        GROUP BY time, series ORDER BY time, series""",
-        top_causes=f"""
-            SELECT fingerprint, leftUTF8({_TEMPLATE}, 90) AS name
-            FROM {_CAUSES} GROUP BY fingerprint ORDER BY sum(rejections) DESC, fingerprint LIMIT {_DRAWN}""",
+    sql.over_time_by(
+        "if(name = '', '(others)', name)",
+        _REJECTIONS,
+        "counted LEFT JOIN top_causes USING (fingerprint)",
+        counted=f"SELECT slot, fingerprint, rejections FROM {_CAUSES}",
+        top_causes=f"SELECT fingerprint, {_SHORT_TEMPLATE} AS name FROM {_CAUSES} {_MOST_FREQUENT} LIMIT {_DRAWN}",
     ),
-    COUNT,
 )
 _TOP = table(
     "Top causes",
-    "One cause in many runs belongs in the prompt. One that leaves runs stuck is bad: retries cannot mend it. "
+    "One cause in many runs belongs in the prompt. One that leaves runs stuck is bad: retries cannot fix it. "
     "Click a cause to see its runs.",
-    sql.rows(f"""
-        SELECT {_CAUSE_COLUMNS},
-            arrayStringConcat(arraySort(groupUniqArray(stage)), ', ') AS "Stage", sum(rejections) AS "Rejections",
-            sum(runs) AS "Runs", sum(stuck_runs) AS "Stuck runs", sum(stuck_usd) AS "Spend on repeats"
-        FROM {_CAUSES}
-        GROUP BY loop, fingerprint ORDER BY "Rejections" DESC, loop, fingerprint LIMIT 200"""),
-    {
-        **_CAUSE_STYLES,
-        **dict.fromkeys(("Stage", "Rejections", "Runs", "Stuck runs"), _NUMBER),
-        "Spend on repeats": Column(USD, 150),
-    },
-    empty="No rejections in this range",
+    sql.rows(
+        [
+            *_CAUSE,
+            *shared.loop_link(),
+            Column("Stage", "arrayStringConcat(arraySort(groupUniqArray(stage)), ', ')", width=110),
+            *(_REJECTIONS, _RUNS, Column("Stuck runs", figures.STUCK_RUNS, width=110), _REPEATS),
+        ],
+        f'{_CAUSES}\nGROUP BY loop, fingerprint ORDER BY "Rejections" DESC, loop, fingerprint LIMIT 200',
+    ),
+    empty=_NO_REJECTIONS,
     height=10,
 )
 _NEW = table(
@@ -122,12 +97,10 @@ _NEW = table(
     "Causes that their loop had never met before this range, newest first. One with many runs is bad, and usually "
     "follows a change to the verifier or to what it checks against.",
     sql.rows(
+        [*_CAUSE, *shared.loop_link(), Column("First seen", "min(slot)", width=170), _REJECTIONS, _RUNS],
         f"""
-        SELECT {_CAUSE_COLUMNS},
-            min(slot) AS "First seen", sum(rejections) AS "Rejections", sum(runs) AS "Runs"
-        FROM {_CAUSES}
-            AND (loop, fingerprint) GLOBAL NOT IN (SELECT * FROM met_before)
-        GROUP BY loop, fingerprint ORDER BY "First seen" DESC, "Rejections" DESC LIMIT 200""",
+        {_CAUSES} AND (loop, fingerprint) GLOBAL NOT IN (SELECT * FROM met_before)
+        GROUP BY loop, fingerprint ORDER BY "First seen" DESC, "Rejections" DESC, loop, fingerprint LIMIT 200""",
         met_before=f"""
             SELECT loop, fingerprint FROM $db.reasons_1h FINAL
             WHERE slot < toStartOfHour(range_from, 'UTC') AND {sql.picked("loop")}
@@ -136,115 +109,72 @@ _NEW = table(
             SELECT loop, fingerprint FROM $db.reasons_1m FINAL
             WHERE slot >= toStartOfHour(range_from, 'UTC') AND slot < range_from AND {sql.picked("loop")}""",
     ),
-    {**_CAUSE_STYLES, "First seen": _TIME, "Rejections": _NUMBER, "Runs": _NUMBER},
     empty="No new causes in this range",
 )
-_STUCK_OVER_TIME = lines(
+STUCK_SHARE = lines(
     "Share of runs stuck",
-    "Runs rejected the same way in two attempts in a row, for any cause. A rise means a fault that the model "
-    "cannot mend.",
-    sql.over_time({"Stuck": sql.STUCK_SHARE}),
-    SHARE,
-    colors={"Stuck": "red"},
+    "Runs rejected the same way twice in a row, for any cause. A rise means a fault that the model cannot fix.",
+    sql.over_time(shared.STUCK),
 )
 _STUCK_COST = stacked(
     "Spend on repeats over time",
     "The cost of attempts that repeated a rejection. Stopping at the first repeat saves a part of it; growth is bad.",
-    sql.over_time({"Spend on repeats": "sum(stuck_usd)"}),
-    USD,
-    colors={"Spend on repeats": "red"},
+    sql.over_time(_REPEATS),
 )
 _STEPS = table(
     "Its attempts",
     "Each step of that run, in order. The same reason or the same candidate in two attempts in a row is bad.",
     sql.rows(
+        [
+            Column("Attempt", "attempt", width=80),
+            Column("Step", "if(kind IN ('check', 'attempt') AND stage != '', stage, kind)", width=120),
+            Column("Verdict", "verdict", width=100, colors=_VERDICT_COLORS),
+            Column("Reason", "multiIf(reason != '', reason, template != '', template, error)", wrap=True),
+            Column("Model", "model", width=160),
+            Column("Candidate", "left(candidate_sha, 8)", width=100),
+            Column("Took", "duration_s", Unit.SECONDS, width=90),
+            Column("Cost", "usd", Unit.USD, width=100),
+        ],
         f"""
-        SELECT attempt AS "Attempt", if(kind IN ('check', 'attempt') AND stage != '', stage, kind) AS "Step",
-            verdict AS "Verdict", multiIf(reason != '', reason, template != '', template, error) AS "Reason",
-            model AS "Model", left(candidate_sha, 8) AS "Candidate", duration_s AS "Took", usd AS "Cost"
-        FROM $db.events FINAL
-        WHERE {_IS_THE_RUN} AND kind IN ('generate', 'check', 'attempt', 'usage')
+        $db.events FINAL WHERE {_IS_THE_RUN} AND kind IN ('generate', 'check', 'attempt', 'usage')
         ORDER BY attempt, ts, kind = 'check', id LIMIT 1000""",
         rejected_runs=_REJECTED_RUNS,
         the_run=_THE_RUN,
     ),
-    {
-        "Attempt": Column(width=80),
-        "Step": Column(width=120),
-        "Verdict": Column(width=100, colors={"accepted": "green", "rejected": "red", "error": "purple"}),
-        "Reason": Column(wrap=True),
-        "Model": Column(width=160),
-        "Candidate": Column(width=100),
-        "Took": Column(SECONDS, 90),
-        "Cost": Column(USD, 100),
-    },
     empty=_NO_RUN,
     height=10,
 )
 
 
 def _runs(title: str, description: str, runs: str, empty: str) -> Panel:
-    return table(
-        title,
-        f"{description} The latest {_LISTED}; click one to see its attempts below.",
-        sql.rows(
-            f"""
-            SELECT run_id AS "Run", {sql.key("run_id")} AS run_key,
-                {shared.LOOP_COLUMNS}, ended_at AS "Ended", outcome AS "Outcome",
-                attempts AS "Attempts", {_RUN_USD} AS "Cost"
-            FROM listed ORDER BY ended_at DESC, run_id""",
-            listed=runs,
-        ),
-        {
-            "Run": Column(link=shared.link("rejections", "Show this run", "cause", loop="loop_key", run="run_key")),
-            "run_key": shared.HIDDEN,
-            **shared.loop_column(),
-            "Ended": _TIME,
-            "Outcome": _OUTCOME,
-            "Attempts": Column(width=90),
-            "Cost": Column(USD, 90),
-        },
-        empty=empty,
-    )
+    columns = [
+        *shared.linked(Column("Run", "run_id"), "rejections", "Show this run", loop="loop", run="run_id"),
+        *shared.loop_link(),
+        *(Column("Ended", "ended_at", width=170), _OUTCOME, Column("Attempts", "attempts", width=90), _COST),
+    ]
+    query = sql.rows(columns, "listed ORDER BY ended_at DESC, run_id", listed=runs)
+    return table(title, f"{description} The latest {_LISTED}; click one to see its attempts below.", query, empty=empty)
 
 
 def _run(options: RenderOptions) -> Panel:
     url = options.trace_url and options.trace_url.replace("{trace_id}", "${__value.raw:percentencode}")
-    return table(
-        "The run",
+    link = {"title": "Open the trace", "url": url, "targetBlank": True} if url else None
+    columns = [
+        *(Column("Run", "run_id"), *shared.loop_link(), Column("Task", "task")),
+        *(Column("Started", "started_at", width=170), _OUTCOME, Column("Version", "version"), _COST),
+        Column("Trace id", "trace_id", width=300, link=link),
+    ]
+    description = (
         "The run named in the Run box, or else the latest with a rejection. Any outcome but accepted is bad. The "
-        "trace id finds its prompts in your tracing tool.",
-        sql.rows(
-            f"""
-            SELECT run_id AS "Run", {shared.LOOP_COLUMNS}, task AS "Task", started_at AS "Started",
-                outcome AS "Outcome", version AS "Version", {_RUN_USD} AS "Cost",
-                trace_id AS "Trace id"
-            FROM $db.runs FINAL WHERE {_IS_THE_RUN}""",
-            rejected_runs=_REJECTED_RUNS,
-            the_run=_THE_RUN,
-        ),
-        {
-            **shared.loop_column(),
-            "Started": _TIME,
-            "Outcome": _OUTCOME,
-            "Cost": Column(USD, 100),
-            "Trace id": Column(
-                width=300, link={"title": "Open the trace", "url": url, "targetBlank": True} if url else None
-            ),
-        },
-        empty=_NO_RUN,
-        height=4,
+        "trace id finds its prompts in your tracing tool."
     )
+    query = sql.rows(columns, f"$db.runs FINAL WHERE {_IS_THE_RUN}", rejected_runs=_REJECTED_RUNS, the_run=_THE_RUN)
+    return table("The run", description, query, empty=_NO_RUN, height=4)
 
 
 def dashboard(options: RenderOptions) -> Json:
-    cause = shared.choice(
-        "cause",
-        "The fingerprint of a rejection, most frequent first.",
-        f"SELECT {sql.key('fingerprint')} AS value, leftUTF8({_TEMPLATE}, 90) AS label\n"
-        "FROM reasons_shown GROUP BY fingerprint ORDER BY sum(rejections) DESC, fingerprint",
-        options,
-    )
+    about = "The fingerprint of a rejection, most frequent first."
+    cause = shared.choice("cause", about, "fingerprint", _SHORT_TEMPLATE, f"reasons_shown {_MOST_FREQUENT}", options)
     run = {
         "type": "textbox",
         "name": "run",
@@ -253,18 +183,12 @@ def dashboard(options: RenderOptions) -> Json:
         "query": "",
         "current": {"text": "", "value": ""},
     }
-    rejected = _runs(
-        "Runs with a rejection", "Many that end exhausted are bad.", _REJECTED_RUNS, "No rejections in this range"
-    )
+    rejected = _runs("Runs with a rejection", "Many that end exhausted are bad.", _REJECTED_RUNS, _NO_REJECTIONS)
     stuck = _runs("Runs that were stuck", "Many in one loop are bad.", _STUCK_RUNS, "No stuck runs in this range")
-    return shared.dashboard(
-        "rejections",
-        "Why candidates are rejected, from causes down to one run.",
-        {
-            "": [[*_TILES, shared.stuck_share(options), _STUCK_SPEND], [_OVER_TIME], [_TOP], [_NEW]],
-            "Stuck runs": [[_STUCK_OVER_TIME, _STUCK_COST]],
-            "Runs": [[rejected, stuck], [_run(options)], [_STEPS]],
-        },
-        options,
-        [cause, run],
-    )
+    sections = {
+        "": [[*_TILES, shared.stuck_tile(options), _STUCK_SPEND], [_OVER_TIME], [_TOP], [_NEW]],
+        "Stuck runs": [[STUCK_SHARE, _STUCK_COST]],
+        "Runs": [[rejected, stuck], [_run(options)], [_STEPS]],
+    }
+    description = "Why candidates are rejected, from causes down to one run."
+    return shared.dashboard("rejections", description, sections, options, [cause, run])

@@ -1,15 +1,40 @@
 """What the ClickHouse dashboards have in common: variables, annotations, links and a few panels."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
+from vloop_otel.model.dimensions import DIMENSIONS
 from vloop_otel.monitor.deploy.grafana import board, sql
-from vloop_otel.monitor.deploy.grafana.panels import COUNT, NUMBER, SHARE, USD, Column, Json, Panel, stat, table
+from vloop_otel.monitor.deploy.grafana.panels import Column, Panel, Unit, stat, table
 from vloop_otel.monitor.deploy.options import RenderOptions
+from vloop_otel.monitor.deploy.text import Json
+from vloop_otel.monitor.store import figures
 
-LINKED = ("fleet", "loop", "rejections", "cost", "verifiers")
-SEVERITY = Column(width=90, colors={"page": "red", "ticket": "orange", "unknown": "red"})
-HIDDEN = Column(hidden=True)
+_LINKED = ("fleet", "loop", "rejections", "cost", "verifiers")
+NO_RUNS = "No runs ended in this range"
+NOT_EVALUATED = "Alerts are not being evaluated"
+SEVERITY_COLORS = {"page": "red", "ticket": "orange", "unknown": "red"}
+OUTCOME_COLORS = {
+    "accepted": "green",
+    "exhausted": "red",
+    "escalated": "orange",
+    "unverified": "yellow",
+    "error": "purple",
+    "cancelled": "gray",
+    "paused": "blue",
+    "abandoned": "dark-red",
+}
+PHASE_COLORS = {"generate": "blue", "verify": "orange"}
+ANY_IS_BAD: dict[float, str] = {0: "green", 1: "red"}
+
+RUNS = Column("Runs", figures.RUNS)
+MEAN_ATTEMPTS = Column("Mean attempts", figures.MEAN_ATTEMPTS, Unit.NUMBER, color="blue")
+FIRST_PASS = Column("First pass", figures.FIRST_PASS, Unit.SHARE, color="blue")
+ACCEPTANCE = Column("Acceptance", figures.ACCEPTANCE, Unit.SHARE, color="green")
+STUCK = Column("Stuck", figures.STUCK_SHARE, Unit.SHARE, color="red")
+SPEND = Column("Spend", figures.SPEND, Unit.USD)
+USD_PER_ACCEPTED = Column("Cost per accepted", figures.USD_PER_ACCEPTED, Unit.USD)
+
 _CHOICES = 1000
 # A version that comes back is marked again once this many of the loop's runs have gone without it.
 _ABSENT_RUNS = 100
@@ -17,14 +42,13 @@ _ABSENT_RUNS = 100
 # Grafana's schema asks these of every annotation's target. Only its built-in data source reads them.
 _BUILT_IN_TARGET = {"limit": 100, "matchAny": False, "tags": [], "type": "dashboard"}
 # Grafana reads an annotation's text as HTML.
-_ALERT_MARKS = sql.rows(f"""
+_ALERT_MARKS = sql.target(f"""
     SELECT since AS time, greatest(since, ifNull(resolved_at, toDateTime64(range_to, 3, 'UTC'))) AS timeEnd,
-        name AS title, encodeXMLComponent(summary) AS text,
-        severity AS tags
+        name AS title, encodeXMLComponent(summary) AS text, severity AS tags
     FROM $db.alerts FINAL
     WHERE since <= range_to AND (resolved_at IS NULL OR resolved_at >= range_from) AND {sql.picked("loop")}
     ORDER BY time DESC LIMIT 500""")
-_VERSION_MARKS = sql.rows(
+_VERSION_MARKS = sql.target(
     """
     SELECT time, encodeXMLComponent(concat(loop, ': version ', version)) AS text, 'version' AS tags
     FROM (
@@ -36,12 +60,12 @@ _VERSION_MARKS = sql.rows(
     )
     WHERE time >= range_from AND time > loop_began AND version != ''
     ORDER BY time DESC LIMIT 200""",
-    version_hours=f"""
+    version_hours="""
         SELECT loop, slot, version,
             sum(sum(runs)) OVER (PARTITION BY loop ORDER BY slot) AS runs_through,
             runs_through - sum(sum(runs)) OVER (PARTITION BY loop, slot) AS runs_before
         FROM $db.runs_1h FINAL
-        WHERE slot >= range_from - INTERVAL 30 DAY AND slot < range_to AND {sql.scope("service", "loop")}
+        WHERE slot >= range_from - INTERVAL 30 DAY AND slot < range_to AND in_loops
         GROUP BY loop, slot, version""",
     arrivals=f"""
         SELECT loop, slot, version FROM (
@@ -64,74 +88,46 @@ def dashboard(
             "datasource": datasource,
             "target": {"refId": "A", **target, **_BUILT_IN_TARGET},
         }
-        for title, color, (target,) in (("Alerts", "red", _ALERT_MARKS), ("Versions", "blue", _VERSION_MARKS))
+        for title, color, target in (("Alerts", "red", _ALERT_MARKS), ("Versions", "blue", _VERSION_MARKS))
     ]
-    variables = [*(_dimension(index, options) for index in range(len(sql.DIMENSIONS))), *more_variables]
-    links = [_tab(other) for other in LINKED if other != name]
-    data: Json = _in_database(
-        board.dashboard(name, description, sections, datasource, variables, annotations, links), options
-    )
-    return data
+    variables = [*(_variable(each, options) for each in sql.VARIABLES), *more_variables]
+    return board.dashboard(name, description, sections, datasource, variables, annotations, _LINKED)
 
 
-def choice(name: str, description: str, query: str, options: RenderOptions) -> Json:
-    """A variable over a query that gives each name's key and its label."""
-    return board.choice(name, description, sql.complete(f"{query} LIMIT {_CHOICES}"), sql.datasource(options), sql.ALL)
+def choice(name: str, description: str, column: str, label: str, source: str, options: RenderOptions) -> Json:
+    """A variable over the values of a column. `source` groups by it, and orders the list."""
+    query = f"SELECT {sql.key(column)} AS value, {label} AS label\nFROM {source} LIMIT {_CHOICES}"
+    return board.choice(name, description, sql.complete(query), sql.datasource(options), sql.ALL)
 
 
-def _dimension(index: int, options: RenderOptions) -> Json:
-    name = sql.DIMENSIONS[index]
+def _variable(name: str, options: RenderOptions) -> Json:
+    descriptions = {each.name: each.description for each in DIMENSIONS} | {"loop": "The loop that a run belongs to."}
     # Loops are listed even while silent, since an alert may link to one.
-    source = "$db.runs_1h FINAL" if name == "loop" else "ranged_runs"
+    rollup = "$db.runs_1h FINAL" if name == "loop" else "ranged_runs"
+    narrowed = sql.scope(*sql.VARIABLES[: sql.VARIABLES.index(name)])
     order = "max(slot) DESC, label" if name == "version" else "label"
-    return choice(
-        name,
-        "The model of a run's first generate call." if name == "model" else f"The {name} that a run belongs to.",
-        f"SELECT {sql.key(name)} AS value, {sql.label(name)} AS label FROM {source}\n"
-        f"WHERE {sql.scope(*sql.DIMENSIONS[:index])}\nGROUP BY {name} ORDER BY {order}",
-        options,
-    )
+    source = f"{rollup} WHERE {narrowed}\nGROUP BY {name} ORDER BY {order}"
+    return choice(name, descriptions[name], name, sql.label(name), source, options)
 
 
-def _tab(name: str) -> Json:
-    return {
-        "type": "link",
-        "title": board.TITLES[name],
-        "url": f"/d/{board.uid(name)}",
-        "includeVars": True,
-        "keepTime": True,
-        "asDropdown": False,
-        "icon": "dashboard",
-        "tags": [],
-        "targetBlank": False,
-        "tooltip": "",
-    }
-
-
-def _in_database(data: Any, options: RenderOptions) -> Any:
-    if isinstance(data, dict):
-        return {key: _in_database(value, options) for key, value in data.items()}
-    if isinstance(data, list):
-        return [_in_database(value, options) for value in data]
-    return sql.in_database(data, options) if isinstance(data, str) else data
-
-
-def link(name: str, title: str, *kept: str, **set_from: str) -> Json:
-    """A cell's link to a dashboard. It keeps the range and variables, but for those set from the row's columns."""
+def linked(column: Column, to: str, title: str, **set_from: str) -> list[Column]:
+    """The column as a link to a dashboard, which keeps the range and sets some variables from the row's columns."""
+    kept = (*sql.VARIABLES, "cause") if to == "rejections" else sql.VARIABLES
     query = [
         "${__url_time_range}",
-        *(f"${{{variable}:queryparam}}" for variable in (*sql.DIMENSIONS, *kept) if variable not in set_from),
-        *(f"var-{variable}=${{__data.fields.{column}:percentencode}}" for variable, column in set_from.items()),
+        *(f"${{{variable}:queryparam}}" for variable in kept if variable not in set_from),
+        *(f"var-{variable}=${{__data.fields.{variable}_key:percentencode}}" for variable in set_from),
     ]
-    return {"title": title, "url": f"/d/{board.uid(name)}?{'&'.join(query)}"}
+    keys = (Column(f"{variable}_key", sql.key(expr), hidden=True) for variable, expr in set_from.items())
+    return [replace(column, link={"title": title, "url": f"/d/{board.uid(to)}?{'&'.join(query)}"}), *keys]
 
 
-LOOP_COLUMNS = f'loop AS "Loop", {sql.key("loop")} AS loop_key'
+def loop_link(to: str = "loop") -> list[Column]:
+    return linked(Column("Loop", "loop", width=180), to, "Show this loop", loop="loop")
 
 
-def loop_column(name: str = "loop") -> dict[str, Column]:
-    """For `LOOP_COLUMNS`: the name, as a link to that loop on a dashboard."""
-    return {"Loop": Column(width=180, link=link(name, "Show this loop", loop="loop_key")), "loop_key": HIDDEN}
+def tile(column: Column, description: str, source: str = "runs_shown") -> Panel:
+    return stat(description, sql.total(column, source))
 
 
 def is_evaluated(options: RenderOptions) -> str:
@@ -140,79 +136,59 @@ def is_evaluated(options: RenderOptions) -> str:
     return f"(SELECT count() > 0 FROM $db.evaluations WHERE evaluated_at >= now() - {seconds})"
 
 
-def alerts_table(title: str, description: str, source: str, empty: str, options: RenderOptions) -> Panel:
-    """The alerts of one incident price the same runs, so only its leader gives the extra cost."""
-    return table(
-        title,
-        description,
-        sql.rows(f"""
-            SELECT state AS "State", name AS "Alert", {LOOP_COLUMNS}, since AS "Since",
-                if(follows, replaceRegexpOne(text, '\\nExtra cost:[^\\n]*', ''), text) AS "What changed"
-            FROM (
-                SELECT if(resolved_at IS NULL, severity, 'resolved') AS state, name, loop, since, fired_at,
-                    incident != id AS follows, concat(summary, '\\n', explanation) AS text
-                FROM {source}
-                UNION ALL
-                SELECT 'unknown', '', '', NULL, NULL, 0, 'Alerts are not being evaluated'
-                WHERE NOT {is_evaluated(options)}
-            )
-            ORDER BY state != 'unknown', state = 'resolved', state, follows, fired_at DESC, loop, name LIMIT 200"""),
-        {
-            "State": SEVERITY,
-            "Alert": Column(width=170),
-            **loop_column(),
-            "Since": Column(width=170),
-            "What changed": Column(wrap=True),
-        },
-        empty=empty,
+def alerts_table(title: str, description: str, condition: str, empty: str, options: RenderOptions) -> Panel:
+    columns = [
+        Column("State", "state", width=90, colors=SEVERITY_COLORS),
+        Column("Alert", "name", width=170),
+        *loop_link(),
+        Column("Since", "since", width=170),
+        # The alerts of one incident price the same runs, so only its leader gives the extra cost.
+        Column("What changed", r"if(follows, replaceRegexpOne(text, '\nExtra cost:[^\n]*', ''), text)", wrap=True),
+    ]
+    listed = rf"""
+        SELECT if(resolved_at IS NULL, severity, 'resolved') AS state, name, loop, since, fired_at,
+            incident != id AS follows, concat(summary, '\n', explanation) AS text
+        FROM $db.alerts FINAL WHERE {sql.picked("loop")} AND ({condition})
+        UNION ALL
+        SELECT 'unknown', '', '', NULL, NULL, 0, '{NOT_EVALUATED}' WHERE {is_evaluated(options)} = 0"""
+    order = "state != 'unknown', state = 'resolved', state, follows, fired_at DESC, loop, name"
+    query = sql.rows(columns, f"listed ORDER BY {order} LIMIT 200", listed=listed)
+    return table(title, description, query, empty=empty)
+
+
+RUNS_TILE = tile(
+    RUNS, "Runs that ended in the range. Far fewer than usual means a stopped job, or events that are not arriving."
+)
+ATTEMPTS_TILE = tile(
+    MEAN_ATTEMPTS,
+    "Attempts over runs, those never accepted included. A rise is the first sign of decay, before acceptance falls.",
+)
+ACCEPTANCE_TILE = tile(
+    ACCEPTANCE, "The share of runs that ended with an accepted output. When it falls, callers go without results."
+)
+COST_TILE = tile(
+    USD_PER_ACCEPTED.named("Cost per accepted output"),
+    "All priced spend, that of failed runs too, over accepted runs. A rise is bad; a dash means that it is unknown.",
+)
+
+
+def stuck(options: RenderOptions) -> Column:
+    return replace(STUCK, limits={options.stuck_share: "red"})
+
+
+def stuck_tile(options: RenderOptions) -> Panel:
+    meaning = f"Above {options.stuck_share:.0%}, feedback is not helping."
+    return tile(
+        stuck(options).named("Stuck runs"), f"The share of runs rejected the same way twice in a row. {meaning}"
     )
 
 
-RUNS = stat(
-    "Runs",
-    "Runs that ended in the range. Far fewer than usual means a stopped job, or events that are not arriving.",
-    sql.total(sql.RUNS),
-    COUNT,
-)
-MEAN_ATTEMPTS = stat(
-    "Mean attempts",
-    "Attempts over runs, those never accepted included. A rise is the first sign of decay, long before acceptance "
-    "falls.",
-    sql.total(sql.MEAN_ATTEMPTS),
-    NUMBER,
-)
-ACCEPTANCE = stat(
-    "Acceptance",
-    "The share of runs that ended with an accepted output. When it falls, callers are going without results.",
-    sql.total(sql.ACCEPTANCE),
-    SHARE,
-)
-USD_PER_ACCEPTED = stat(
-    "Cost per accepted output",
-    "All spend, that of failed runs too, over accepted runs. A rise is bad; a dash means that the cost is unknown.",
-    sql.total(sql.USD_PER_ACCEPTED),
-    USD,
-)
-
-
-def stuck_share(options: RenderOptions) -> Panel:
+def evaluation_tile(options: RenderOptions) -> Panel:
+    minutes, age = options.monitor_down_minutes, "dateDiff('second', maxOrNull(evaluated_at), now())"
+    column = Column("Since the last evaluation", age, Unit.SECONDS, limits={0: "green", minutes * 60: "red"})
     return stat(
-        "Stuck runs",
-        f"The share of runs rejected the same way twice in a row. Above {options.stuck_share:.0%}, feedback is not "
-        "helping.",
-        sql.total(sql.STUCK_SHARE),
-        SHARE,
-        limits={options.stuck_share: "red"},
-    )
-
-
-def last_evaluation(options: RenderOptions) -> Panel:
-    return stat(
-        "Since the last evaluation",
-        f"How long ago alerts were last evaluated, whatever the range. Beyond {options.monitor_down_minutes} minutes "
+        f"How long ago alerts were last evaluated, whatever the range. Beyond {minutes} minutes "
         "the monitor is down, and no alert can fire or resolve.",
-        sql.total("dateDiff('second', maxOrNull(evaluated_at), now())", "$db.evaluations"),
-        "s",
-        limits={0: "green", options.monitor_down_minutes * 60: "red"},
+        sql.total(column, "$db.evaluations"),
         no_value="never",
     )

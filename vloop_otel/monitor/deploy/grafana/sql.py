@@ -5,36 +5,25 @@ say FINAL themselves, since they run as a `readonly=1` user. `$db` is the store'
 """
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from textwrap import dedent, indent
-from typing import Any
 
+from vloop_otel.model.dimensions import DIMENSIONS
+from vloop_otel.monitor.deploy.grafana.panels import Column, Query
 from vloop_otel.monitor.deploy.options import RenderOptions
-
-Target = dict[str, Any]
+from vloop_otel.monitor.deploy.text import Json
+from vloop_otel.monitor.store import figures
 
 PLUGIN = "grafana-clickhouse-datasource"
-DIMENSIONS = ("service", "loop", "model", "version")
+# Each variable narrows the lists of those after it. Every event carries the first group; only runs have the rest.
+_OF_EVENTS = (*(each.name for each in DIMENSIONS if each.dashboard_variable and each.scope == "process"), "loop")
+VARIABLES = (*_OF_EVENTS, *(each.name for each in DIMENSIONS if each.dashboard_variable and each.scope != "process"))
 # No Grafana format escapes a backslash, so a variable's value is the percent-encoded name, and its label the name.
 # It has ! in place of %, since Grafana may percent-decode a link several times.
 # No encoded name can be one of these two.
 ALL = "'*'"
 NONE = "'(none)'"
-
-RUNS = "sum(runs)"
-ACCEPTED = "sumIf(runs, outcome = 'accepted')"
-SPEND = "coalesce(sum(generate_usd) + sum(verify_usd), sum(generate_usd), sum(verify_usd))"
-
-
-def ratio(part: str, whole: str) -> str:
-    return f"{part} / nullIf({whole}, 0)"
-
-
-MEAN_ATTEMPTS = ratio("sum(attempts * runs)", RUNS)
-ACCEPTANCE = ratio(ACCEPTED, RUNS)
-FIRST_PASS = ratio("sumIf(runs, outcome = 'accepted' AND attempts <= 1)", RUNS)
-STUCK_SHARE = ratio("sum(stuck_runs)", RUNS)
-# The checks' cost alone would pass for a bargain where it is generation that has no price.
-USD_PER_ACCEPTED = ratio(f"if(sum(generate_usd) IS NULL AND sum(unpriced_steps) > 0, NULL, {SPEND})", ACCEPTED)
 
 
 def key(name: str) -> str:
@@ -50,17 +39,13 @@ def label(name: str) -> str:
     return f"if({name} = '', {NONE}, {name})"
 
 
-def is_all(variable: str) -> str:
-    return f"has([${{{variable}:sqlstring}}], {ALL})"
-
-
 def picked(variable: str, column: str | None = None) -> str:
     """Whether the variable selects the column's value. ClickHouse 25.8 takes no alias after IN."""
-    return f"({is_all(variable)} OR has(picked_{variable}, {column or variable}))"
+    return f"(has([${{{variable}:sqlstring}}], {ALL}) OR has(picked_{variable}, {column or variable}))"
 
 
-def scope(*dimensions: str) -> str:
-    return " AND ".join(picked(name) for name in dimensions) or "1"
+def scope(*variables: str) -> str:
+    return "\n    AND ".join(picked(name) for name in variables) or "1"
 
 
 def start_of_latest(count: int, counted: str, source: str) -> str:
@@ -89,16 +74,17 @@ _VALUES = {
     "hours_to": "if(by_hour, greatest(hours_from, toStartOfHour(range_to, 'UTC')), hours_from)",
     **{
         f"picked_{name}": f"arrayMap(v -> if(v = {NONE}, '', {decoded('v')}), [${{{name}:sqlstring}}])"
-        for name in (*DIMENSIONS, "cause")
+        for name in (*VARIABLES, "cause")
     },
-    "in_scope": "\n    AND ".join(picked(name) for name in DIMENSIONS),
+    "in_scope": scope(*VARIABLES),
+    "in_loops": scope(*_OF_EVENTS),
     "rolled_up_start": """(
     SELECT minOrNull(started) FROM $db.runs_1h FINAL
     WHERE slot >= toStartOfHour(range_from, 'UTC') AND slot < range_to
 )""",
     # `runs` and `events` are ordered by start, so this is what prunes them to the runs that ended in the range.
-    "ended_in_range": """started_at >= ifNull(rolled_up_start, range_to) AND started_at < range_to
-    AND ended_at >= range_from AND ended_at < range_to AND outcome != 'running'""",
+    "ended_in_range": f"""started_at >= ifNull(rolled_up_start, range_to) AND started_at < range_to
+    AND ended_at >= range_from AND ended_at < range_to AND {figures.HAS_ENDED}""",
 }
 _TABLES = {
     **{f"ranged_{name}": _rollup(name) for name in ("runs", "stages", "reasons")},
@@ -112,7 +98,6 @@ _TABLES = {
             WHERE hour >= toStartOfHour(range_from, 'UTC') AND hour < range_to AND {picked("loop")}
         ) AS expected ON shown.loop = expected.of_loop AND toStartOfHour(shown.slot) = expected.hour""",
 }
-BASELINE = ratio("sum(baseline * runs)", "sumIf(runs, baseline IS NOT NULL)")
 
 
 def complete(query: str, *, by_hour: str = "true", **tables: str) -> str:
@@ -131,43 +116,42 @@ def _tidy(sql: str) -> str:
     return dedent(sql).strip()
 
 
-def _target(sql: str, query_type: str, result_format: int) -> Target:
+def target(query: str, *, series: bool = False, **tables: str) -> Json:
     return {
         "editorType": "sql",
         "pluginVersion": "4.20.0",
-        "queryType": query_type,
-        "format": result_format,
-        "rawSql": sql,
+        "queryType": "timeseries" if series else "table",
+        "format": 0 if series else 1,
+        "rawSql": complete(query, by_hour="$__interval_s % 3600 = 0" if series else "true", **tables),
     }
 
 
-def rows(query: str, **tables: str) -> list[Target]:
-    """A query whose result is used as it is."""
-    return [_target(complete(query, **tables), "table", 1)]
+def select(columns: Sequence[Column], source: str) -> str:
+    """`source` is all that follows FROM."""
+    once = {column.title: column for column in columns}.values()  # two links may read the same column
+    listed = (f'{column.expr} AS "{column.title}"' if column.expr else f'"{column.title}"' for column in once)
+    return "SELECT " + ",\n    ".join(listed) + f"\nFROM {_tidy(source)}"
 
 
-def total(value: str, source: str = "runs_shown") -> list[Target]:
-    return rows(f"SELECT {value} AS value FROM {source}")
+def rows(columns: Sequence[Column], source: str, **tables: str) -> Query:
+    return Query(columns, [target(select(columns, source), **tables)])
 
 
-def series(query: str, **tables: str) -> list[Target]:
-    """A query with `time` first and ascending. A text column splits it into several series."""
-    return [_target(complete(query, by_hour="$__interval_s % 3600 = 0", **tables), "timeseries", 0)]
+def total(column: Column, source: str = "runs_shown") -> Query:
+    return Query([column], [target(f"SELECT {column.expr} AS value FROM {source}")])
 
 
-def over_time(values: dict[str, str], source: str = "runs_shown") -> list[Target]:
+def over_time(*columns: Column, source: str = "runs_shown", time: str = "slot", **tables: str) -> Query:
     """One series for each of these aggregates."""
-    columns = ",\n    ".join(f'{value} AS "{name}"' for name, value in values.items())
-    return series(f"SELECT $__timeInterval(slot) AS time,\n    {columns}\nFROM {source} GROUP BY time ORDER BY time")
+    query = select([Column("time", f"$__timeInterval({time})"), *columns], source)
+    return Query(columns, [target(f"{query}\nGROUP BY time ORDER BY time", series=True, **tables)])
 
 
-def over_time_by(name: str, value: str, source: str = "runs_shown", **tables: str) -> list[Target]:
+def over_time_by(name: str, column: Column, source: str = "runs_shown", time: str = "slot", **tables: str) -> Query:
     """One series for each value of `name`. Grafana leaves a column called Value out of the series' names."""
-    return series(
-        f'SELECT $__timeInterval(slot) AS time, {name} AS series, {value} AS "Value"\n'
-        f"FROM {source} GROUP BY time, series ORDER BY time, series",
-        **tables,
-    )
+    value = replace(column, title="Value", color=None)
+    query = select([Column("time", f"$__timeInterval({time})"), Column("series", name), value], source)
+    return Query([value], [target(f"{query}\nGROUP BY time, series ORDER BY time, series", series=True, **tables)])
 
 
 def datasource(options: RenderOptions) -> dict[str, str]:

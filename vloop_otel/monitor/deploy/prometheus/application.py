@@ -96,7 +96,7 @@ def rules(options: RenderOptions) -> list[Rule]:
     day, week, least = _DAY.recent, _DAY.before, options.min_runs
     slow = f"{day.per_run('attempts')} > {options.slow_attempts} and {day('runs')} >= {least}"
     # The allowance for chance takes a run's cost to vary as its attempts do, and by its mean besides.
-    dearer = _all_of(
+    costlier = _all_of(
         f"{day('cost_usd')} / {day('accepted')}\n  / ({week('cost_usd')} / {week('accepted')} > 0)\n"
         f"  > 1 + {options.min_cost_shift} + {options.z_score} * sqrt({_relative_square(day)})\n"
         f"  * {_error('accepted', _DAY)}",
@@ -109,7 +109,7 @@ def rules(options: RenderOptions) -> list[Rule]:
     return [
         *found,
         _rule("SlowConvergence", slow, "{value} attempts a run", _DAY, VALUE),
-        _rule("CostDrift", dearer, "an accepted output cost {value} times the usual", _DAY, VALUE),
+        _rule("CostDrift", costlier, "an accepted output cost {value} times the usual", _DAY, VALUE),
         _rule("VerifierNeverRejects", never, "{stage} rejected nothing", _DAY),
         _rule("FlakyVerifier", crashing, "{stage} crashed in {value} of its checks", _DAY),
         _rule("LoopSilent", silent, "no run ended", _HOUR),

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from vloop_otel.model.catalog.alerts import AlertKind
 from vloop_otel.monitor.deploy.options import RenderOptions
-from vloop_otel.monitor.deploy.runbooks import runbook_annotations
-from vloop_otel.monitor.deploy.text import quoted
+from vloop_otel.monitor.deploy.runbooks import annotations_of
+from vloop_otel.monitor.deploy.text import Json, quoted
 
-Json = dict[str, Any]
 VALUE = '{{ $value | printf "%.2f" }}'
 PERCENT = "{{ $value | humanizePercentage }}"
 
@@ -50,8 +48,7 @@ class Rule:
         return f"({self.expr})\n{'unless' if options.enabled(self.kind.name) else 'and'} on (loop) ({named})"
 
     def _annotations(self, options: RenderOptions, **fields: str) -> dict[str, str]:
-        summary = self.summary.format(**fields)
-        return {"summary": summary, "description": self.kind.description, **runbook_annotations(self.kind, options)}
+        return {"summary": self.summary.format(**fields), **annotations_of(self.kind, options)}
 
 
 @dataclass(frozen=True)
