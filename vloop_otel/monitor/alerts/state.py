@@ -53,13 +53,13 @@ def statuses(store: Store) -> dict[str, str]:
 
 
 def last_evaluated(store: Store) -> float | None:
-    beats = _beats(store, 1)
+    beats = evaluation_times(store, 1)
     return beats[0] if beats else None
 
 
 def monitor_down(store: Store, now: float) -> Alert | None:
     """MonitorDown, if evaluations came at a steady pace and several in a row have now been missed."""
-    beats = _beats(store, _REGULAR_BEATS)
+    beats = evaluation_times(store)
     if len(beats) < _REGULAR_BEATS:
         return None
     gaps = [later - earlier for later, earlier in pairwise(beats)]
@@ -100,7 +100,7 @@ def read_alerts(store: Store, where: str, **params: Any) -> list[Alert]:
     ]
 
 
-def _beats(store: Store, count: int) -> list[float]:
+def evaluation_times(store: Store, count: int = _REGULAR_BEATS) -> list[float]:
     """The times of the latest evaluations, newest first."""
     rows = store.rows(f"SELECT evaluated_at FROM evaluations ORDER BY evaluated_at DESC LIMIT {count}")
     return [row["evaluated_at"].timestamp() for row in rows]

@@ -125,7 +125,12 @@ class _Views:
 
         self._require_store()
         now = self._monitor.clock()
-        return render_page(self._monitor.store, Selection(loop, parse_time(since, now)), now)
+        return render_page(
+            self._monitor.store,
+            Selection(loop, parse_time(since, now)),
+            now,
+            disabled=self._monitor.settings.alerts.disabled,
+        )
 
     def _require_store(self) -> None:
         if not self._monitor.ready:

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from vloop_otel.model.errors import InputError, StoreError, StoreUnavailableError
 from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.alerts.state import evaluation_times
 from vloop_otel.monitor.detect.evaluate import evaluate
+from vloop_otel.monitor.ingest import watermark
 from vloop_otel.monitor.ingest.journal import take_journal
 from vloop_otel.monitor.notify.outage import Outage
 from vloop_otel.monitor.notify.pager import Pager
@@ -49,20 +51,27 @@ class Monitor:
         self.duration_s: float | None = None
         self._directory = directory
         self._outage = Outage(directory, pager)
+        self._serving = share
+        self._watermark: watermark.Watermark | None = None
         self._counting = threading.Lock()
         self._faults: dict[str, str] = {}
         self._firing: dict[str, Alert] = {}
 
-    def catch_up(self) -> None:
-        """Count what has arrived."""
+    def catch_up(self, *, advance: bool = False) -> watermark.Watermark:
+        """Count what has arrived. With `advance`, as in each round, move the watermark first."""
         with self._counting:
             if not self.ready:
                 migrate(self.store)
                 self.ready = True
+            abandon_after = self.settings.abandon_after_s
+            if advance or self._watermark is None:
+                rounds, starting = evaluation_times(self.store), self._serving and self._watermark is None
+                self._watermark = watermark.advance(self.store, self.clock(), abandon_after, rounds, starting=starting)
             with self._contained("take in the journal"):  # what arrives over OTLP is still worth evaluating
                 take_journal(self.store, self._directory)
-            refresh(self.store, self.clock(), abandon_after=self.settings.abandon_after_s)
+            refresh(self.store, self._watermark.complete_until, abandon_after=abandon_after)
             self.updates += 1
+            return self._watermark
 
     def round(self) -> None:
         """Raises if alerts could not be evaluated."""
@@ -105,13 +114,13 @@ class Monitor:
         self.pager.stopping.set()
 
     def _evaluate_and_page(self) -> None:
-        self.catch_up()
+        settled = self.catch_up(advance=True).settled
         with turn(self.store, self._directory, LEASE_S + 10, self.pager.stopping) as held:
             if not held:
                 log.info("Another monitor is evaluating this store, so this round was left to it.")
                 return
             try:
-                self._log_changes(evaluate(self.store, self.settings.alerts_for, self.clock()))
+                self._log_changes(evaluate(self.store, self.settings.alerts_for, self.clock(), judge_silence=settled))
             finally:
                 self.evaluated.set()
                 self.pager.page(self.store, self.clock(), held)
