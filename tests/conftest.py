@@ -5,14 +5,17 @@ import socket
 
 import pytest
 
-pytest_plugins = ["tests.support.stores", "tests.support.delivery_fixtures"]
+pytest_plugins = ["tests.support.stores", "tests.support.paging", "tests.support.delivery_fixtures"]
 
 
 def pytest_configure():
-    """No test reads the developer's settings, and so none ships to the developer's backend."""
+    """No test reads the developer's settings, and so none reaches the developer's backend, pager or proxy."""
     for name in list(os.environ):
         if name.startswith(("VLOOP_", "OTEL_", "PROMETHEUS_")) and not name.startswith("VLOOP_TEST_"):
             del os.environ[name]
+    for name in ("PAGERDUTY_ROUTING_KEY", "SLACK_WEBHOOK_URL"):
+        os.environ.pop(name, None)
+    os.environ["no_proxy"] = ",".join(filter(None, ("127.0.0.1", "localhost", os.environ.get("no_proxy"))))
 
 
 @pytest.fixture(autouse=True)

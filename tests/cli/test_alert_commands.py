@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.commands import vloop, vloop_json
 from tests.support.needs import reference_data
+from tests.support.paging import NOW, alert
 
 START = 1_780_000_020
 SCHEMA_REMOVED = "sql/gpt-3.5-schema", "sql/gpt-3.5"
@@ -45,9 +46,20 @@ def test_a_page_is_backtested_found_by_the_first_check_and_accepted(tmp_path):
     assert "\x1b" not in replay.stdout
     assert "warming up" in replay.stderr
 
-    assert "AttemptsDrift" in [alert["name"] for alert in vloop_json(tmp_path, "check", code=1)["alerts"]]
+    assert "AttemptsDrift" in [each["name"] for each in vloop_json(tmp_path, "check", code=1)["alerts"]]
     assert "Nearest: new" in vloop(tmp_path, "accept", "neu", code=2).stderr
     assert "Resolved AttemptsDrift" in vloop(tmp_path, "accept", loop).stdout
+
+
+@pytest.mark.parametrize(("resolved_at", "badge"), [(None, " PAGE "), (NOW + 120, " RESOLVED ")])
+def test_backtest_calls_an_incident_resolved_only_when_its_last_page_is(tmp_path, monkeypatch, resolved_at, badge):
+    leader = alert(resolved_at=NOW + 60)
+    found = [leader, alert("AcceptanceDrop", follows=leader.id, resolved_at=resolved_at)]
+    monkeypatch.setattr("vloop_otel.monitor.detect.evaluate.backtest", lambda *_, **__: found)
+    write_log(tmp_path / "log.jsonl", {"migration": [[{"attempt": 1, "accepted": True}]]})
+    vloop(tmp_path, "import", "log.jsonl")
+    shown = vloop(tmp_path, "backtest").stdout
+    assert (badge in shown, "to the end" in shown) == (True, resolved_at is None)
 
 
 @pytest.fixture(scope="module")

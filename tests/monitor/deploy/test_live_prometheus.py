@@ -12,9 +12,9 @@ from prometheus_client import CollectorRegistry, start_http_server
 
 import vloop_otel as vloop
 from tests.monitor.server.running import vloop_serve
-from tests.monitor.server.services import free_port
 from tests.support.grafana import ask_grafana
 from tests.support.needs import program
+from tests.support.paging import free_port
 from tests.support.waiting import wait_until
 from vloop_otel.monitor.deploy.prometheus.application import records
 

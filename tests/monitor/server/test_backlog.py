@@ -5,9 +5,9 @@ import shutil
 import pyarrow as pa
 import pytest
 
-from tests.monitor.server.services import NOW, pager
 from tests.monitor.store.histories import Run
 from tests.support.commands import vloop_json
+from tests.support.paging import NOW, pager
 from vloop_otel.model.units import HOUR, MINUTE
 from vloop_otel.monitor.alerts.state import history
 from vloop_otel.monitor.server.monitor import Monitor

@@ -12,10 +12,12 @@ import pytest
 
 import vloop_otel as vloop
 from tests.monitor.server.running import scrape, vloop_serve
-from tests.monitor.server.services import ROUTING_KEY, free_port
 from tests.support.commands import vloop_json
 from tests.support.needs import program
+from tests.support.paging import ROUTING_KEY, free_port
 from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.system
 
 MINUTE = 60
 
@@ -89,7 +91,7 @@ def test_a_drift_pages_once_across_a_kill_and_resolves_after_recovery(alertmanag
         assert "migration" in trigger["payload"]["custom_details"]["firing"]
         (active,) = httpx.get(f"{alertmanager}/api/v2/alerts").json()
         assert httpx.get(active["annotations"]["runbook_url"]).status_code == 200
-        wait_until(lambda: "Told slack" in server.log.read_text())
+        wait_until(lambda: "Notified slack" in server.log.read_text())
 
     with vloop_serve(tmp_path, *options) as server, httpx.Client(base_url=server.url) as client:
         firing = vloop_json(tmp_path, "check", code=1)["alerts"]  # beside the server, on the store that it holds

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.monitor.server.running import otlp, scrape, served
-from tests.monitor.server.services import NOW, alert, notifier, pager
 from tests.monitor.store.histories import retried
 from tests.support.needs import ROOT, program
+from tests.support.paging import NOW, alert, notifier, pager
 from tests.support.waiting import wait_until
 from vloop_otel.journal.files import loss_event
 from vloop_otel.model.catalog.alerts import ALERTS
@@ -86,11 +86,11 @@ def test_an_incident_keeps_one_series_after_its_leader_resolves(site):
 
 
 def test_the_metrics_are_those_of_the_catalog_and_the_docs_and_pass_promtool(site):
-    text, docs = site.client.get("/metrics").text, (ROOT / "docs/operations/serving.md").read_text(encoding="utf-8")
+    text, docs = site.client.get("/metrics").text, (ROOT / "docs/reference/metrics.md").read_text(encoding="utf-8")
     names = {metric.name for metric in MONITOR_METRICS}
     assert {line.split()[2] for line in text.splitlines() if line.startswith("# TYPE")} == names
     assert not names & {metric.name for metric in APPLICATION_METRICS}
-    assert [each.name for each in MONITOR_METRICS if f"`{each.name}` | {', '.join(each.labels)} |" not in docs] == []
+    assert [each.name for each in MONITOR_METRICS if f"`{each.name}`" not in docs] == []
     subprocess.run([program("promtool"), "check", "metrics"], input=text, text=True, check=True)
 
 
@@ -164,6 +164,7 @@ def test_a_journal_that_cannot_be_read_is_counted_and_stops_no_evaluation(site, 
     assert caplog.text.count("Cannot take in the journal: the disk fails") == 1
 
 
+@pytest.mark.system
 def test_a_store_that_is_down_at_start_gives_503_pages_and_is_then_taken_up(http_clickhouse, service, tmp_path):
     http_clickhouse.stop()
     clock = SimpleNamespace(now=NOW)

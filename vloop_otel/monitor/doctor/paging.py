@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import duration, listed
 from vloop_otel.monitor.alerts.incident import Links
+from vloop_otel.monitor.alerts.notifications import read_notifications
 from vloop_otel.monitor.alerts.state import last_evaluated, monitor_down, statuses
 from vloop_otel.monitor.doctor.finding import Finding
-from vloop_otel.monitor.notify.ledger import read_notifications
 from vloop_otel.monitor.notify.services import Alertmanager, build_notifiers
 from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.settings.notifiers import VARIABLE, PagerDutyOptions, SlackOptions

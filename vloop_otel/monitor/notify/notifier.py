@@ -1,10 +1,12 @@
 """What all notifiers share: their secrets, and one HTTP request with its meaning."""
 
+import asyncio
 import base64
 import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import closing, suppress
 from functools import cache
 from typing import ClassVar, Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -16,7 +18,7 @@ from vloop_otel.monitor.alerts.incident import Incident, Links
 from vloop_otel.monitor.settings.notifiers import VARIABLE, NotifierOptions, expand, web_address
 from vloop_otel.otlp.retry_after import retry_after
 
-TIMEOUT_S = 10.0
+TIMEOUT_S = 10.0  # for a whole request, from the name lookup to the reply
 MAX_RETRY_AFTER_S = 3600
 _REFUSALS = (400, 413, 422)  # the same request can never succeed
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+: [ -~]*", re.ASCII)
@@ -37,6 +39,7 @@ class Notifier(ABC):
 
     def __init__(self, name: str, options: NotifierOptions, links: Links) -> None:
         self.name, self.options, self.links = name, options, links
+        self.lease = f"notify-{hashlib.sha256(name.encode()).hexdigest()[:8]}"  # safe as a file name
         self._secrets: set[str] = set()
         try:
             self.url = web_address(self.secret(options.url, "url"))
@@ -71,17 +74,16 @@ class Notifier(ABC):
     def post(self, payload: object) -> Reply:
         """One request. Redirects are not followed, since they would carry the secrets elsewhere."""
         try:
-            with httpx.stream(
-                "POST", self.url, json=payload, headers=self._headers, timeout=TIMEOUT_S, verify=_trusted()
-            ) as response:
-                if response.is_success:
-                    return Reply("sent")
-                said = next(response.iter_bytes(), b"")[:4096].decode(errors="replace")
-        except httpx.TimeoutException:
+            with closing(asyncio.new_event_loop()) as loop:  # asyncio.run would wait for a name lookup that hangs
+                response, said = loop.run_until_complete(self._request(payload))
+                loop.run_until_complete(loop.shutdown_asyncgens())
+        except TimeoutError:
             return Reply("failed", f"{self.host} did not answer within {TIMEOUT_S:g} s")
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, ImportError) as error:
             # All but the first come from a certificate file or a proxy that the environment names.
             return Reply("failed", f"{self.host} cannot be reached: {self._safe(str(error))}", transient=True)
+        if response.is_success:
+            return Reply("sent")
         code = response.status_code
         return Reply(
             "refused" if code in _REFUSALS else "failed",
@@ -89,6 +91,18 @@ class Notifier(ABC):
             transient=code in (408, 429) or code >= 500,
             retry_after=min(retry_after(response.headers.get("retry-after", "")), MAX_RETRY_AFTER_S),
         )
+
+    async def _request(self, payload: object) -> tuple[httpx.Response, str]:
+        """The response and the start of an error's text. httpx's own timeouts begin anew with each byte."""
+        deadline, said = asyncio.get_running_loop().time() + TIMEOUT_S, b""
+        async with httpx.AsyncClient(timeout=None, verify=_trusted()) as client:
+            request = client.build_request("POST", self.url, json=payload, headers=self._headers)
+            async with asyncio.timeout_at(deadline):
+                response = await client.send(request, stream=True)
+            with suppress(TimeoutError, httpx.HTTPError):  # the status is enough
+                async with asyncio.timeout_at(deadline):
+                    said = b"" if response.is_success else await anext(response.aiter_bytes(), b"")
+        return response, said[:4096].decode(errors="replace")
 
     def _safe(self, text: str) -> str:
         for secret in sorted(filter(None, self._secrets), key=len, reverse=True):

@@ -1,16 +1,18 @@
-"""Works out what each notifier is owed, and sends it."""
+"""Works out which notifications are due, and sends them."""
 
 import logging
 import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
+from pathlib import Path
 
 from vloop_otel.monitor.alerts.incident import Incident, read_incidents
-from vloop_otel.monitor.notify.ledger import Action, Notification, read_notifications, write_notifications
+from vloop_otel.monitor.alerts.lease import Held, lease
+from vloop_otel.monitor.alerts.notifications import Action, Notification, read_notifications, write_notifications
 from vloop_otel.monitor.notify.notifier import Notifier, Reply
 from vloop_otel.monitor.store import Store
 
@@ -18,8 +20,9 @@ log = logging.getLogger("vloop_otel")
 
 BACKOFF_S = (0.5, 2.0)  # within a round; after that, each round tries again
 LONGEST_WAIT_S = 5  # a longer Retry-After is left to a later round
-BUDGET_S = 20  # for one notifier in one round, so that a flood of incidents cannot hold up evaluation
+BUDGET_S = 20  # for one notifier in one round, so that `vloop check` ends and a new page can pass a flood of tickets
 
+Latest = Mapping[str, Notification]  # one notifier's latest notification of each incident
 Save = Callable[[list[Notification]], None]
 
 
@@ -29,40 +32,52 @@ class Pager:
         self.counts = Counter({(each.name, result): 0 for each in notifiers for result in ("sent", "failed")})
         self.stopping = threading.Event()
         self._sleep = sleep or self.stopping.wait
+        self._threads = {each: ThreadPoolExecutor(1, "vloop-notify") for each in notifiers}
+        self._jobs: list[Future[None]] = []
 
-    def page(self, store: Store, now: float, allowed: Callable[[], bool] = lambda: True) -> None:
-        """Bring every notifier up to date with the stored alerts. Call it with the turn, and `allowed` says so."""
-        if self.notifiers:
-            names = {notifier.name for notifier in self.notifiers}
-            known = [each for each in read_notifications(store, now) if each.notifier in names]
-            incidents = read_incidents(store, {notification.incident for notification in known})
-            self.tell(incidents, known, partial(write_notifications, store), now, allowed)
+    def start(self, job: Callable[[Notifier], None]) -> None:
+        """Run `job` for each notifier in that notifier's own thread, so that a slow one delays nothing else."""
+        self._jobs = [each for each in self._jobs if not each.cancel()]  # replaces those that have not begun
+        self._jobs += [thread.submit(job, notifier) for notifier, thread in self._threads.items()]
 
-    def tell(
+    def collect(self, *, block: bool) -> BaseException | None:
+        """The first error among the jobs that have ended since the last call."""
+        done, running = wait(self._jobs, None if block else 0)
+        self._jobs = list(running)
+        return next(filter(None, (job.exception() for job in done)), None)
+
+    def notify(self, notifier: Notifier, store: Store, directory: Path, clock: Callable[[], float]) -> None:
+        """Bring a notifier up to date with the stored alerts. Its lease keeps other monitors from doing the same."""
+
+        def read() -> tuple[list[Incident], Latest]:
+            last = {
+                each.incident: each for each in read_notifications(store, clock()) if each.notifier == notifier.name
+            }
+            return read_incidents(store, last), last
+
+        if _due(notifier, *read(), clock()):  # most rounds have nothing to send, and need no lease
+            with lease(store, directory, notifier.lease, self.stopping) as held:
+                if held:
+                    self.deliver(notifier, *read(), partial(write_notifications, store), clock(), held)
+
+    def deliver(
         self,
+        notifier: Notifier,
         incidents: Sequence[Incident],
-        known: Sequence[Notification],
+        last: Latest,
         save: Save,
         now: float,
-        allowed: Callable[[], bool] = lambda: True,
+        held: Held = lambda: True,
     ) -> None:
-        """Each notifier has a thread, so that one that hangs delays no other."""
-
-        def work(notifier: Notifier) -> None:
-            last = {each.incident: each for each in known if each.notifier == notifier.name}
-            if any(each.retry_at > now for each in last.values()):
+        """Send what is due, until something fails or the time for one round is up."""
+        due, deadline = _due(notifier, incidents, last, now), time.monotonic() + BUDGET_S
+        for at in range(0, len(due), notifier.batch):
+            if at and notifier.gap_s:
+                self._sleep(notifier.gap_s)
+            if time.monotonic() > deadline or self.stopping.is_set() or not held():
                 return
-            due, deadline = _due(notifier, incidents, last), time.monotonic() + BUDGET_S
-            for at in range(0, len(due), notifier.batch):
-                if at and notifier.gap_s:
-                    self._sleep(notifier.gap_s)
-                if time.monotonic() > deadline or self.stopping.is_set() or not allowed():
-                    return
-                if self._tell(notifier, due[at : at + notifier.batch], last, save, now).status == "failed":
-                    return
-
-        with ThreadPoolExecutor(len(self.notifiers) or 1, "vloop-notify") as threads:
-            list(threads.map(work, self.notifiers))
+            if self._send_and_record(notifier, due[at : at + notifier.batch], last, save, now).status == "failed":
+                return
 
     def send(self, notifier: Notifier, incidents: Sequence[Incident], now: float) -> Reply:
         """One message, tried again a few times if the service is busy or down."""
@@ -77,27 +92,22 @@ class Pager:
                 break
         return reply
 
-    def _tell(
-        self, notifier: Notifier, batch: list[Incident], last: dict[str, Notification], save: Save, now: float
-    ) -> Reply:
-        # Noted before sending: after a crash in between, the incident may be open there and must still be resolved.
+    def _send_and_record(self, to: Notifier, batch: list[Incident], last: Latest, save: Save, now: float) -> Reply:
+        # Saved before sending: after a crash in between, the incident may be open there and must still be resolved.
+        changed = [incident for incident in batch if not _up_to_date(to, incident, last.get(incident.id))]
         news = {
-            incident.id: last.get(incident.id, Notification(incident.id, notifier.name)).revised(
-                action=_action(incident), status="sending", target=notifier.target, tried_at=int(now)
+            incident.id: last.get(incident.id, Notification(incident.id, to.name)).revised(
+                action=_action(incident), status="sending", target=to.target, tried_at=int(now)
             )
-            for incident in batch
-            if not _told(notifier, incident, last.get(incident.id))
+            for incident in changed
         }
         save(list(news.values()))
-        reply = self.send(notifier, batch, now)
+        reply = self.send(to, batch, now)
         if reply.status == "sent":
             save([each.revised(status="sent", failures=0, error="") for each in news.values()])
-            for incident in batch:
-                if incident.id in news:
-                    state = "firing" if incident.open else "resolved"
-                    log.info(
-                        "Told %s that incident %s (%s) is %s.", notifier.name, incident.id, incident.leader.name, state
-                    )
+            for incident in changed:
+                state = "firing" if incident.open else "resolved"
+                log.info("Notified %s that incident %s (%s) is %s.", to.name, incident.id, incident.leader.name, state)
             return reply
         retry_at = math.ceil(now + reply.retry_after) if reply.retry_after and reply.status == "failed" else 0
         save(
@@ -107,9 +117,9 @@ class Pager:
             ]
         )
         advice = (
-            "It will be tried again." if reply.status == "failed" else "Mend its settings and run `vloop test-page`."
+            "It will be tried again." if reply.status == "failed" else "Fix its settings and run `vloop test-page`."
         )
-        log.warning("The notifier %s failed: %s. %s", notifier.name, reply.error, advice)
+        log.warning("The notifier %s failed: %s. %s", to.name, reply.error, advice)
         return reply
 
 
@@ -117,8 +127,8 @@ def _action(incident: Incident) -> Action:
     return "trigger" if incident.open else "resolve"
 
 
-def _told(notifier: Notifier, incident: Incident, last: Notification | None) -> bool:
-    """Whether nothing is owed: the service has the news, or has refused it under the present settings."""
+def _up_to_date(notifier: Notifier, incident: Incident, last: Notification | None) -> bool:
+    """Whether the service has the incident's state, or has refused it under the present settings."""
     if last is None or last.action != _action(incident):
         return False
     return last.status == "sent" or (
@@ -126,11 +136,11 @@ def _told(notifier: Notifier, incident: Incident, last: Notification | None) -> 
     )
 
 
-def _due(notifier: Notifier, incidents: Sequence[Incident], last: dict[str, Notification]) -> list[Incident]:
+def _due(notifier: Notifier, incidents: Sequence[Incident], last: Latest, now: float) -> list[Incident]:
     """Most urgent first. What keeps failing goes last, so that it cannot block the rest."""
 
     def concerns(incident: Incident) -> bool:
-        # An incident that was over before anyone could be told wakes no one.
+        # An incident that was over before anyone could be notified wakes no one.
         wanted = incident.open and notifier.options.wants(incident.leader.loop, incident.leader.severity)
         return wanted or incident.id in last
 
@@ -138,5 +148,7 @@ def _due(notifier: Notifier, incidents: Sequence[Incident], last: dict[str, Noti
         failures = last[incident.id].failures if incident.id in last else 0
         return failures, not incident.open, incident.leader.severity != "page"
 
-    owed = (each for each in incidents if notifier.repeats or not _told(notifier, each, last.get(each.id)))
-    return sorted(filter(concerns, owed), key=order)
+    if any(each.retry_at > now for each in last.values()):
+        return []
+    pending = (each for each in incidents if notifier.repeats or not _up_to_date(notifier, each, last.get(each.id)))
+    return sorted(filter(concerns, pending), key=order)

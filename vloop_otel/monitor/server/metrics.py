@@ -14,8 +14,8 @@ from vloop_otel.model.catalog.metrics import Metric
 from vloop_otel.model.events import OUTCOMES
 from vloop_otel.model.units import HOUR, MINUTE
 from vloop_otel.monitor.alerts.incident import read_incidents
+from vloop_otel.monitor.alerts.notifications import read_notifications
 from vloop_otel.monitor.alerts.state import firing, last_evaluated, statuses
-from vloop_otel.monitor.notify.ledger import read_notifications
 from vloop_otel.monitor.server.monitor import Monitor
 from vloop_otel.monitor.server.receiver import Receiver
 from vloop_otel.monitor.store import figures as sql

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from vloop_otel.model.errors import InputError, StoreError, StoreUnavailableError
 from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.alerts.lease import EVALUATION, lease
 from vloop_otel.monitor.alerts.state import evaluation_times
 from vloop_otel.monitor.detect.evaluate import evaluate
 from vloop_otel.monitor.ingest import watermark
 from vloop_otel.monitor.ingest.journal import take_journal
+from vloop_otel.monitor.notify.notifier import Notifier
 from vloop_otel.monitor.notify.outage import Outage
 from vloop_otel.monitor.notify.pager import Pager
-from vloop_otel.monitor.notify.turn import LEASE_S, turn
 from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.store import Store, open_store
 from vloop_otel.monitor.store.derive import refresh
@@ -73,23 +74,25 @@ class Monitor:
             self.updates += 1
             return self._watermark
 
-    def round(self) -> None:
-        """Raises if alerts could not be evaluated."""
+    def round(self, *, wait: bool = True) -> None:
+        """Raises if alerts could not be evaluated, or notifications recorded.
+
+        Without `wait` the notifiers go on in the background, and an error of theirs fails the next round.
+        """
         began = time.monotonic()
         try:
-            self._evaluate_and_page()
+            self._evaluate_and_notify()
         except Exception as error:
-            self.error = error
-            self._note_outage(_cause(error))
+            self._start_notifiers(error)
             raise
-        else:
-            self.error = None
-            self._note_outage(None)
         finally:
             self.failures += bool(self.error or self._faults)
             self.updates += 1
             self.duration_s = time.monotonic() - began
             self.evaluated.set()
+            failure = self.pager.collect(block=True) if wait else None
+        if failure:
+            raise failure
 
     def run(self, interval_s: float = INTERVAL_S) -> None:
         """Rounds until `stop`, whatever fails."""
@@ -97,7 +100,7 @@ class Monitor:
         while not self.pager.stopping.is_set():
             began, pause = time.monotonic(), interval_s
             try:
-                self.round()
+                self.round(wait=False)
             except Exception as error:
                 if isinstance(error, StoreUnavailableError):
                     pause = min(pause, RECONNECT_S)
@@ -109,24 +112,27 @@ class Monitor:
                     log.info("Alerts are being evaluated again.")
                 said = None
             self.pager.stopping.wait(max(began + pause - time.monotonic(), pause / 10))
+        self.pager.collect(block=True)
 
     def stop(self) -> None:
         self.pager.stopping.set()
 
-    def _evaluate_and_page(self) -> None:
+    def _evaluate_and_notify(self) -> None:
+        failure = self.pager.collect(block=False)
         settled = self.catch_up(advance=True).settled
-        with turn(self.store, self._directory, LEASE_S + 10, self.pager.stopping) as held:
-            if not held:
-                log.info("Another monitor is evaluating this store, so this round was left to it.")
-                return
-            try:
+        with lease(self.store, self._directory, EVALUATION, self.pager.stopping) as held:
+            if held:
                 self._log_changes(evaluate(self.store, self.settings.alerts_for, self.clock(), judge_silence=settled))
-            finally:
-                self.evaluated.set()
-                self.pager.page(self.store, self.clock(), held)
-            with self._contained("apply retention"):
-                keep = self.settings.retention
-                expire(self.store, self.clock(), events_days=keep.events_days, rollups_days=keep.rollups_days)
+            else:
+                log.info("Another monitor is evaluating this store, so this round was left to it.")
+            if failure:
+                raise failure
+            self._start_notifiers(None)
+            self.evaluated.set()
+            if held:
+                with self._contained("apply retention"):
+                    keep = self.settings.retention
+                    expire(self.store, self.clock(), events_days=keep.events_days, rollups_days=keep.rollups_days)
 
     def _log_changes(self, alerts: list[Alert]) -> None:
         before, self._firing = self._firing, {alert.id: alert for alert in alerts if alert.firing}
@@ -136,9 +142,19 @@ class Monitor:
             elif alert.id not in self._firing:
                 log.info("%s has resolved. %s", alert.name, alert.summary)
 
-    def _note_outage(self, cause: str | None) -> None:
-        if self.pager.notifiers and "MonitorDown" not in self.settings.alerts.disabled:
-            self._outage.note(self.clock(), cause)
+    def _start_notifiers(self, error: Exception | None) -> None:
+        self.error = error
+        reachable = self.ready and not isinstance(error, StoreUnavailableError)
+
+        def job(notifier: Notifier) -> None:
+            self._outage.notify(notifier, self.clock())
+            if reachable:
+                self.pager.notify(notifier, self.store, self._directory, self.clock)
+
+        if self.pager.notifiers:
+            enabled = "MonitorDown" not in self.settings.alerts.disabled
+            self._outage.note(self.clock(), _cause(error) if error and enabled else None)
+            self.pager.start(job)
 
     @contextmanager
     def _contained(self, step: str) -> Iterator[None]:

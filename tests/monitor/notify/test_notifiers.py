@@ -2,17 +2,20 @@
 
 import json
 import logging
+import socket
+import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 from email.utils import formatdate
 
 import pytest
 
-from tests.monitor.server.services import KINDS, NOW, ROUTING_KEY, alert, notifier, pager
+from tests.support.paging import KINDS, NOW, ROUTING_KEY, alert, notifier, pager
 from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.alerts.incident import Incident
 
-FIRING = Incident("abc", alert(explanation="Mostly model gpt-x."), (alert("CostDrift", summary="dearer"),))
+FIRING = Incident("abc", alert(explanation="Mostly model gpt-x."), (alert("CostDrift", summary="costs more"),))
 RESOLVED = Incident("abc", replace(FIRING.leader, resolved_at=NOW + 1800))
 UNRULY = "<!channel> <https://evil.example|click> & @here *b* \x1b[2J " + "é<" * 4000
 
@@ -30,7 +33,7 @@ def test_pagerduty_triggers_and_resolves_under_one_key(service):
     payload = trigger["payload"]
     assert payload["summary"] == "AttemptsDrift in migration: 1.3 to 2.9"
     assert (payload["source"], payload["severity"]) == ("migration", "critical")
-    assert payload["custom_details"]["explanation"] == "Mostly model gpt-x.\nAlso CostDrift: dearer"
+    assert payload["custom_details"]["explanation"] == "Mostly model gpt-x.\nAlso CostDrift: costs more"
     assert [link["href"] for link in trigger["links"]] == [
         "https://vloop.example/runbooks#attemptsdrift",
         "https://vloop.example/?loop=migration",
@@ -47,7 +50,7 @@ def test_pagerduty_is_sent_no_more_than_it_takes(service):
 def test_alertmanager_resolves_with_the_labels_that_fired(service, path):
     send("alertmanager", service.url + path, FIRING, RESOLVED, labels={"team": "data"})
     (firing,), (resolved,) = service.taken
-    assert set(service.paths) == {"/am/api/v2/alerts"}
+    assert {request.path for request in service.requests} == {"/am/api/v2/alerts"}
     assert firing["labels"] == resolved["labels"]
     assert firing["labels"].items() >= {"alertname": "AttemptsDrift", "severity": "page", "team": "data"}.items()
     assert firing["startsAt"] == resolved["startsAt"] < resolved["endsAt"] < firing["endsAt"]
@@ -76,14 +79,15 @@ def test_a_webhook_gets_every_alert_as_it_is_with_headers_from_the_environment(s
     unruly = replace(FIRING, leader=alert(summary=UNRULY))
     send("webhook", service.url, unruly, RESOLVED, headers={"Authorization": "Bearer ${HOOK_TOKEN}"})
     assert [(body["status"], body["incident"]) for body in service.taken] == [("firing", "abc"), ("resolved", "abc")]
-    assert [each["summary"] for each in service.taken[0]["alerts"]] == [UNRULY, "dearer"]
-    assert service.headers[0]["authorization"] == "Bearer t0ken"
+    assert [each["summary"] for each in service.taken[0]["alerts"]] == [UNRULY, "costs more"]
+    assert service.requests[0].headers["authorization"] == "Bearer t0ken"
 
 
 @pytest.mark.parametrize("kind", KINDS)
 class TestAnswers:
     def test_429_and_5xx_are_tried_again_after_the_wait_that_was_asked_for(self, kind, service):
-        service.replies, waits = [(429, {"Retry-After": "3"}, ""), (503, {}, "")], []
+        waits = []
+        service.script += [(429, {"Retry-After": "3"}, ""), (503, {}, "")]
         assert send(kind, service.url, waits=waits)[0].status == "sent"
         assert service.bodies == service.taken * 3
         assert waits == [3, 2]
@@ -105,7 +109,7 @@ class TestAnswers:
         service.usual = (500, {}, f"no {path} for pa55word {ROUTING_KEY * (kind == 'pagerduty')}")
         sender, saved = pager(mine=notifier(kind, "${HOOK}")), []
         with caplog.at_level(logging.DEBUG, "vloop_otel"):
-            sender.tell([FIRING], [], saved.extend, NOW)
+            sender.deliver(sender.notifiers[0], [FIRING], {}, saved.extend, NOW)
         said = f"{caplog.text} {saved} {sender.notifiers[0].options!r}"
         assert "answered 500" in caplog.text
         assert not [secret for secret in ("s3cret", "pa55word", ROUTING_KEY) if secret in said]
@@ -116,6 +120,33 @@ def test_retry_after_is_seconds_or_a_date_and_at_most_an_hour(service, header, s
     header = formatdate(time.time() + 120, usegmt=True) if header == "date" else header
     service.usual = (429, {"Retry-After": header}, "")
     assert send("webhook", service.url)[0].retry_after == pytest.approx(seconds, abs=20)
+
+
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize(
+    ("scheme", "start", "said"),
+    [
+        ("https", b"\x16\x03\x03\x40\x00", "did not answer"),  # a long record of the handshake
+        ("http", b"HTTP/1.1 200 OK\r\nX-Slow: ", "did not answer"),
+        ("http", b"HTTP/1.1 404 No\r\nTransfer-Encoding: chunked\r\n\r\n1;", "answered 404"),
+        ("http", b"HTTP/1.1 404 No\r\n\r\n", "answered 404"),
+        ("http", b"HTTP/1.1 200 OK\r\n\r\n", ""),
+    ],
+    ids=["tls", "headers", "chunk", "endless error", "endless success"],
+)
+def test_a_reply_that_comes_a_byte_at_a_time_is_cut_off(monkeypatch, scheme, start, said):
+    def drip():
+        with suppress(OSError), listener.accept()[0] as caller:
+            caller.recv(65536)
+            caller.sendall(start)
+            while caller.send(b"a"):
+                time.sleep(0.05)
+
+    monkeypatch.setattr("vloop_otel.monitor.notify.notifier.TIMEOUT_S", 3)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=drip, daemon=True).start()
+        (reply,) = send("webhook", f"{scheme}://127.0.0.1:{listener.getsockname()[1]}")
+    assert (reply.status, said in reply.error) == ("failed" if said else "sent", True)
 
 
 def test_a_redirect_is_not_followed(service, new_service):

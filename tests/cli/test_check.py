@@ -7,23 +7,26 @@ import time
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from tests.monitor.server.services import KINDS, ROUTING_KEY
-from tests.monitor.store.histories import Run
+from tests.monitor.store.histories import Run, retried
+from tests.support import commands
 from tests.support.needs import ROOT
-from vloop_otel.cli.app import app
+from tests.support.paging import KINDS, ROUTING_KEY, pager
 from vloop_otel.journal.files import loss_event
-from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.doctor import VARIABLES
+from vloop_otel.monitor.server.monitor import Monitor
+from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.store import open_store
 from vloop_otel.monitor.store.write import write_events
 
 
-def vloop(*args, code=0):
-    result = CliRunner().invoke(app, args, catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+
+def vloop(*args, **options):
+    return commands.vloop(".", *args, **options)
 
 
 def configure(text):
@@ -61,8 +64,7 @@ def test_a_test_page_that_fails_says_why_and_exits_with_1(service, dead_url):
     ],
 )
 def test_a_wrong_option_is_refused_with_what_to_do(args, message):
-    with pytest.raises(InputError, match=message):
-        vloop(*args)
+    assert message in vloop(*args, code=2).stderr
 
 
 def test_check_exits_with_1_while_a_page_fires_and_doctor_shows_what_it_could_not_send(service):
@@ -74,11 +76,11 @@ def test_check_exits_with_1_while_a_page_fires_and_doctor_shows_what_it_could_no
         write_events(store, [event for run in stuck for event in run.end("exhausted")])
         write_events(store, [loss_event("one", "journal_full", 7, int(now * 1e9))])
 
-    service.replies = [(404, {}, "")]
+    service.script += [(404, {}, "")]
     alerts = json.loads(vloop("check", "--json", code=1).stdout)["alerts"]
     assert ("RepeatedRejection", "migration", "page") in [(a["name"], a["loop"], a["severity"]) for a in alerts]
     said = doctor(code=1)
-    assert re.search("problem paging: webhook has not been told .* answered 404", said)
+    assert re.search("problem paging: webhook has not been .* answered 404", said)
     assert "the loop migraton, which has no runs. The nearest loop is migration." in said
     assert "Lost in the last week: 7 events (journal_full). Raise VLOOP_JOURNAL_MAX_BYTES" in said
     assert "no price in migration (own)" in said
@@ -93,6 +95,25 @@ def test_check_on_an_empty_store_passes_and_says_that_it_is_empty():
     result = vloop("check", "--json")
     assert json.loads(result.stdout)["alerts"] == []
     assert "No runs are stored" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["VLOOP_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT"])
+def test_check_does_not_pass_an_empty_store_when_events_go_elsewhere(name, dead_url):
+    result = vloop("check", "--json", env={name: dead_url.replace("//", "//me:s3cret@")}, code=2)
+    assert (result.stdout, "VLOOP_CLICKHOUSE_URL" in result.stderr, "s3cret" in result.stderr) == ("", True, False)
+
+
+def test_check_says_when_the_local_store_may_hold_only_some_runs(dead_url):
+    with open_store(Path(".vloop")) as store:
+        write_events(store, retried("one", at=time.time() - 60))
+    assert "not to this store" in vloop("check", env={"VLOOP_ENDPOINT": dead_url}).stderr
+
+
+def test_check_passes_on_the_empty_store_of_a_new_server_on_this_machine(dead_url):
+    monitor = Monitor(Settings(), pager(), Path(".vloop"), share=True)
+    with monitor.store:
+        monitor.round()
+    assert "not to this store" not in vloop("check", env={"VLOOP_ENDPOINT": dead_url}).stderr
 
 
 @pytest.mark.parametrize(
@@ -111,7 +132,11 @@ def test_doctor_tries_the_endpoint_and_makes_no_store_on_a_machine_that_only_sen
     monkeypatch.setenv("VLOOP_TOKEN", "s3cret")
     service.usual = reply
     said = doctor(code)
-    assert (expected in said, "s3cret" in said, service.headers[0]["authorization"]) == (True, False, "Bearer s3cret")
+    assert (expected in said, "s3cret" in said, service.requests[0].headers["authorization"]) == (
+        True,
+        False,
+        "Bearer s3cret",
+    )
     assert os.listdir() == []
 
 

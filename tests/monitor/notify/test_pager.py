@@ -1,13 +1,15 @@
 """One incident is one page. Each round here has a new pager, as after a restart."""
 
+import json
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from tests.monitor.server.services import KINDS, NOW, alert, notifier, pager
+from tests.support.paging import KINDS, NOW, alert, notifier, page, pager
 from tests.support.waiting import wait_until
-from vloop_otel.monitor.alerts.incident import read_incidents
+from vloop_otel.monitor.alerts.incident import Incident, read_incidents
 from vloop_otel.monitor.alerts.state import save
 from vloop_otel.monitor.notify.outage import GRACE_S, Outage
 
@@ -16,7 +18,8 @@ OVER = replace(DRIFT, resolved_at=NOW + 60)
 
 
 @pytest.fixture
-def store(module_store):
+def store(module_store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # for the notifiers' lock files
     yield module_store
     for table in ("alerts", "notifications"):
         module_store.execute(f"TRUNCATE TABLE {table}")
@@ -24,11 +27,11 @@ def store(module_store):
 
 def rounds(store, *seconds, **notifiers):
     for after in seconds:
-        pager(**notifiers).page(store, NOW + after)
+        page(pager(**notifiers), store, Path(), NOW + after)
 
 
 @pytest.mark.parametrize("kind", ["pagerduty", "slack", "webhook"])
-def test_an_incident_is_told_once_and_resolved_once_when_its_last_alert_ends(store, service, kind):
+def test_an_incident_is_sent_once_and_resolved_once_when_its_last_alert_ends(store, service, kind):
     mine, follower = notifier(kind, service.url), alert("AcceptanceDrop", fired_at=NOW + 60, follows=DRIFT.id)
     save(store, [DRIFT])
     rounds(store, 0, 30, mine=mine)
@@ -63,10 +66,10 @@ def test_alertmanager_hears_every_round_and_for_five_minutes_after_the_end(store
 def test_a_failed_trigger_and_a_failed_resolve_are_sent_by_a_later_round(store, service, kind):
     mine = notifier(kind, service.url)
     save(store, [DRIFT])
-    service.replies = [(500, {}, "")] * 3
+    service.script += [(500, {}, "")] * 3
     rounds(store, 0, 30, mine=mine)
     save(store, [OVER])
-    service.replies = [(429, {"Retry-After": "600"}, "")]
+    service.script += [(429, {"Retry-After": "600"}, "")]
     rounds(store, 60, 659, mine=mine)
     assert (service.statuses(), len(service.bodies)) == (["firing"], 5)
     rounds(store, 660, mine=mine)
@@ -75,7 +78,7 @@ def test_a_failed_trigger_and_a_failed_resolve_are_sent_by_a_later_round(store, 
 
 def test_a_refusal_is_tried_again_only_once_the_settings_change(store, service):
     save(store, [DRIFT])
-    service.replies = [(400, {}, "Invalid routing key")]
+    service.script += [(400, {}, "Invalid routing key")]
     rounds(store, 0, 60, mine=notifier("pagerduty", service.url, routing_key="wrong"))
     assert len(service.bodies) == 1
     rounds(store, 120, mine=notifier("pagerduty", service.url))
@@ -89,7 +92,7 @@ def test_a_page_that_went_out_just_before_a_crash_is_still_resolved(store, servi
     dying.send = lambda *args: send(*args) and 1 / 0
     save(store, [DRIFT])
     with pytest.raises(ZeroDivisionError):
-        dying.page(store, NOW)
+        page(dying, store, Path(), NOW)
     save(store, [OVER])
     rounds(store, 60, mine=mine)
     assert service.statuses() == ["firing", "resolved"]
@@ -105,9 +108,8 @@ def test_notifiers_take_their_own_loops_and_severities_with_pages_first(store, n
     duty, chat, waits = new_service(), new_service(), []
     ticket = alert("CostDrift", loop="etl-daily", severity="ticket", fired_at=NOW - 60)
     save(store, [ticket, DRIFT, alert(loop="etl-hourly")])
-    pager(waits, duty=notifier("pagerduty", duty.url), chat=notifier("slack", chat.url, loops=["etl-*"])).page(
-        store, NOW
-    )
+    both = pager(waits, duty=notifier("pagerduty", duty.url), chat=notifier("slack", chat.url, loops=["etl-*"]))
+    page(both, store, Path(), NOW)
     assert sorted(body["payload"]["source"] for body in duty.taken) == ["etl-hourly", "migration"]
     assert [body["text"].split(":")[0] for body in chat.taken] == [
         "[PAGE] AttemptsDrift in etl-hourly",
@@ -118,7 +120,7 @@ def test_notifiers_take_their_own_loops_and_severities_with_pages_first(store, n
 
 def test_a_message_that_keeps_failing_does_not_block_the_next(store, service):
     save(store, [DRIFT, alert(loop="other", fired_at=NOW + 1)])
-    service.replies = [(500, {}, "")] * 3
+    service.script += [(500, {}, "")] * 3
     rounds(store, 1, 60, mine=notifier("webhook", service.url))
     assert [body["alerts"][0]["loop"] for body in service.taken] == ["other", "migration"]
 
@@ -128,7 +130,7 @@ def test_a_notifier_that_hangs_delays_no_other(store, service, new_service):
     hung.answering.clear()
     save(store, [DRIFT])
     both = pager(hung=notifier("webhook", hung.url), well=notifier("pagerduty", service.url))
-    paging = threading.Thread(target=both.page, args=(store, NOW))
+    paging = threading.Thread(target=page, args=(both, store, Path(), NOW))
     paging.start()
     wait_until(lambda: service.taken and hung.bodies)
     assert paging.is_alive()
@@ -136,22 +138,25 @@ def test_a_notifier_that_hangs_delays_no_other(store, service, new_service):
     paging.join()
 
 
-def test_a_monitor_whose_turn_has_lapsed_sends_nothing(store, service):
-    save(store, [DRIFT])
-    pager(mine=notifier("webhook", service.url)).page(store, NOW, allowed=lambda: False)
+def test_a_monitor_whose_lease_has_lapsed_sends_nothing(service):
+    sender = pager(mine=notifier("webhook", service.url))
+    sender.deliver(sender.notifiers[0], [Incident(DRIFT.id, DRIFT)], {}, [].extend, NOW, held=lambda: False)
     assert service.bodies == []
 
 
 def test_a_long_outage_pages_once_across_restarts_and_a_short_one_never(tmp_path, service):
     def note(after, cause):
-        Outage(tmp_path, pager(mine=notifier("pagerduty", service.url))).note(NOW + after, cause)
+        sender = pager(mine=notifier("pagerduty", service.url))
+        outage = Outage(tmp_path, sender)
+        outage.note(NOW + after, cause)
+        outage.notify(sender.notifiers[0], NOW + after)
 
     for after, cause in ((0, "Down."), (GRACE_S - 2, "Down."), (GRACE_S - 1, None), (GRACE_S, "Down.")):
         note(after, cause)
     assert service.bodies == []
     note(2 * GRACE_S, "Down.")
     note(3 * GRACE_S, "Down.")
-    service.replies = [(500, {}, "")] * 3
+    service.script += [(500, {}, "")] * 3
     for after in (4, 5, 6):
         note(after * GRACE_S, None)
     assert service.statuses() == ["firing", "resolved"]
@@ -160,7 +165,20 @@ def test_a_long_outage_pages_once_across_restarts_and_a_short_one_never(tmp_path
 
 def test_an_outage_pages_even_if_nothing_can_be_written(tmp_path, service):
     (tmp_path / "file").touch()
-    outage = Outage(tmp_path / "file" / "vloop", pager(mine=notifier("webhook", service.url)))
+    sender = pager(mine=notifier("webhook", service.url))
+    outage = Outage(tmp_path / "file" / "vloop", sender)
     for after, cause in ((0, "Full."), (1, "Full."), (2, "Full."), (3, None), (4, None)):
         outage.note(NOW + after * GRACE_S, cause)
+        outage.notify(sender.notifiers[0], NOW + after * GRACE_S)
     assert service.statuses() == ["firing", "resolved"]
+
+
+def test_an_outage_that_the_first_release_paged_is_resolved(tmp_path, service):
+    sent = {"incident": "monitor-down", "notifier": "mine", "action": "trigger", "status": "sent"}
+    (tmp_path / "outage.json").write_text(json.dumps({"since": NOW, "ended_at": None, "told": {"mine": sent}}))
+    sender = pager(mine=notifier("webhook", service.url))
+    outage = Outage(tmp_path, sender)
+    outage.note(NOW + 900, None)
+    outage.notify(sender.notifiers[0], NOW + 900)
+    outage.note(NOW + 960, None)
+    assert (service.statuses(), (tmp_path / "outage.json").exists()) == (["resolved"], False)

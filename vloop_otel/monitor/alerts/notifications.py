@@ -1,4 +1,4 @@
-"""What each notifier has been told. It is stored, so that a restart neither pages again nor forgets."""
+"""What each notifier has been sent. It is stored, so that a restart neither pages again nor forgets."""
 
 import time
 from dataclasses import asdict, dataclass, replace
@@ -40,7 +40,7 @@ class Notification:
 
 
 def read_notifications(store: Store, now: float) -> list[Notification]:
-    """All but those of incidents whose end was told some time ago."""
+    """All but those of incidents whose end was sent some time ago."""
     return [Notification(**row) for row in store.rows(_CURRENT, since=max(int(now) - REPEAT_RESOLVED_S, 0))]
 
 
