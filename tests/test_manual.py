@@ -10,8 +10,8 @@ from typing import get_type_hints
 import pytest
 from typer.main import get_command
 
+from tests.support.cli import app
 from tests.support.needs import ROOT
-from vloop_otel.cli.app import app
 from vloop_otel.model.events import KINDS, Event
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -36,21 +36,17 @@ def _in_subprocess(folder, args, env, stdin):
 
 
 def _in_process(folder, args, env, stdin):
-    from vloop_otel.cli import main
+    from vloop_otel.cli import run
 
     given, out, err = (_stream(text) for text in (stdin or "", "", ""))
     err.reconfigure(errors="backslashreplace")
-    code = 0
     with (
         chdir(folder),
         mock.patch.dict(os.environ, {name: str(value) for name, value in env.items()}),
-        mock.patch.multiple(sys, argv=["vloop", *args], stdin=given, stdout=out, stderr=err),
+        mock.patch.multiple(sys, stdin=given, stdout=out, stderr=err),
         _fresh_logging(),
     ):
-        try:
-            main()
-        except SystemExit as stop:
-            code = stop.code or 0
+        code = run(args)
     texts = (io.TextIOWrapper(io.BytesIO(each.buffer.getvalue()), "utf-8").read() for each in (out, err))
     return subprocess.CompletedProcess(args, code, *texts)
 

@@ -1,19 +1,98 @@
-"""The `vloop` command."""
+"""The `vloop` command: the list of commands, and how they end. Nothing heavy loads until one is chosen."""
 
+import argparse
+import atexit
+import gc
+import os
 import sys
+from contextlib import suppress
+
+# Each command's "module:function" in this package, and its line in `vloop --help`.
+COMMANDS = {
+    "demo": ("demo:demo", "Play a simulated incident."),
+    "report": ("report:report", "Attempts, acceptance, reasons, cost and latency."),
+    "check": ("check:check", "Evaluate alerts once and notify, as from cron."),
+    "backtest": ("alerts:backtest", "The alerts that stored history would have raised."),
+    "accept": ("alerts:accept", "Take a loop's present level as normal."),
+    "serve": ("serve:serve", "Receive events, evaluate alerts and page."),
+    "test-page": ("check:test_page", "Send a test page through each notifier."),
+    "doctor": ("doctor:doctor", "Say what is misconfigured."),
+    "advise": ("advise:advise", "The retry budget, and other advice."),
+    "compare": ("compare:compare", "Set two variants or periods side by side."),
+    "show": ("show:show", "One run, attempt by attempt."),
+    "import": ("importing:import_files", "Load attempt logs or labels."),
+    "export": ("export:export", "Write candidates or attempts to a file."),
+    "sql": ("sql:sql", "Run read-only SQL on the store."),
+    "render": ("render:render", "Write dashboards, alert rules and configuration."),
+    "collector": ("collector:collector", "Feed the store from the Collector's table."),
+}
+
+# Exit code 1 is a command's own verdict, such as "a page fires". No failure may look like it.
+FAILED = 2
+CLOSED_PIPE = 141  # what a shell shows for any program whose reader has left
 
 
 def main() -> None:
-    try:
-        from vloop_otel.cli.app import run
+    # Idle BLAS threads and collecting garbage during imports and at exit cost a short command a sixth of its time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    code = run(sys.argv[1:])
+    if code == CLOSED_PIPE:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush fails again
+    sys.exit(code)
 
-        run()
-    except ModuleNotFoundError as error:
-        if (error.name or "").startswith("vloop_otel"):
-            raise
-        print(
-            f"vloop: this command needs {error.name}, which is not installed. Run: pip install 'vloop-otel[all]'\n"
-            "With a ClickHouse server (VLOOP_CLICKHOUSE_URL), 'vloop-otel[server]' is enough.",
-            file=sys.stderr,
+
+def run(args: list[str]) -> int:
+    """Run a command line, and return its exit code."""
+    try:
+        if args and args[0] in COMMANDS:
+            from vloop_otel.cli.app import invoke
+
+            code = invoke(args[0], COMMANDS[args[0]][0], args[1:])
+        else:
+            code = _without_a_command(args)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BaseException as error:
+        if isinstance(error.__context__ if isinstance(error, SystemExit) else error, BrokenPipeError):
+            return CLOSED_PIPE  # typer and rich answer it with exit(1)
+        _explain(error)
+        return FAILED
+    return code
+
+
+def _without_a_command(args: list[str]) -> int:
+    """By argparse, since importing typer takes several times as long as all of this."""
+    about = "Monitoring for verification loops. New here? Try `vloop demo`."
+    parser = argparse.ArgumentParser("vloop", description=about, epilog="`vloop COMMAND --help` explains its options.")
+    parser.add_argument("--version", action="store_true", help="print the version")
+    listing = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, (_, summary) in COMMANDS.items():
+        listing.add_parser(name, help=summary)
+    try:
+        wants_version = parser.parse_args(args).version
+    except SystemExit as done:
+        return FAILED if done.code else 0
+    if not wants_version:
+        parser.print_help()
+        return FAILED
+    from importlib.metadata import version
+
+    print(version("vloop-otel"))
+    return 0
+
+
+def _explain(error: BaseException) -> None:
+    import traceback
+
+    if isinstance(error, ModuleNotFoundError) and not (error.name or "").startswith("vloop_otel"):
+        message = (
+            f"this command needs {error.name}, which is not installed. Run: pip install 'vloop-otel[all]'\n"
+            "With a ClickHouse server (VLOOP_CLICKHOUSE_URL), 'vloop-otel[server]' is enough."
         )
-        sys.exit(2)
+    else:
+        message = f"this command failed unexpectedly.\n{''.join(traceback.format_exception(error))}"
+    with suppress(OSError):  # standard error may be on a full disk
+        print(f"vloop: {message}", file=sys.stderr)

@@ -1,7 +1,6 @@
 """`vloop backtest` and `vloop accept`, and how alerts look in the terminal."""
 
 import difflib
-import math
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
@@ -59,34 +58,27 @@ def accept(
         _loop_sizes(store, loop)
         normal, ended = evaluate.accept(store, loop, now, start)
         left = [alert for alert in state.firing(store) if alert.loop == loop]
-    out = console()
-    out.print(printable(f"The baseline of {loop} now starts at {when(normal.since)}."), soft_wrap=True)
+    print(printable(f"The baseline of {loop} now starts at {when(normal.since)}."))
     for alert in ended:
-        out.print(printable(f"Resolved {alert.name}: {alert.summary}"), soft_wrap=True)
+        print(printable(f"Resolved {alert.name}: {alert.summary}"))
     for alert in left:
-        note(f"{alert.name} still fires: it rests on a fixed limit. Mend the cause, or disable it in vloop.toml.")
+        note(f"{alert.name} still fires: it rests on a fixed limit. Fix the cause, or disable it in vloop.toml.")
 
 
 def print_alerts(out: Console, alerts: Sequence["Alert"]) -> None:
     """Each incident once, pages first, with the alerts that followed under the one that led."""
-    incidents: dict[str, list[Alert]] = {}
-    for alert in sorted(alerts, key=lambda alert: (alert.severity != "page", not alert.leads, -alert.fired_at)):
-        incidents.setdefault(alert.incident, []).append(alert)
-    for first, *others in incidents.values():
-        colour = "green" if not first.firing else "red" if first.severity == "page" else "yellow"
-        state = first.severity.upper() if first.firing else "RESOLVED"
+    from vloop_otel.monitor.alerts.incident import by_urgency, group_incidents
+
+    for incident in by_urgency(group_incidents(alerts)):
+        first, colour = incident.leader, {"page": "red", "ticket": "yellow", "resolved": "green"}[incident.state]
         out.print(
             Text.assemble(
-                (f" {state} ", f"bold reverse {colour}"),
+                (f" {incident.state.upper()} ", f"bold reverse {colour}"),
                 (f" {first.name}  {printable(first.loop)}", "bold"),
                 (f"  fired {when(first.fired_at)}", "dim"),
             )
         )
-        lines = [
-            first.summary,
-            *first.explanation.splitlines(),
-            *(f"Also {other.name}: {other.summary.removeprefix(f'{other.loop}: ')}" for other in others),
-        ]
+        lines = first.summary, *first.explanation.splitlines(), *incident.also
         out.print(Padding("\n".join(map(printable, lines)), (0, 0, 1, 2), expand=False))
 
 
@@ -105,22 +97,21 @@ def _loop_sizes(store: "Store", loop: str | None) -> dict[str, int]:
 
 
 def _print_backtest(alerts: list["Alert"], loops: int, runs: int) -> None:
-    out = console()
-    leaders = [alert for alert in alerts if alert.leads]
-    if leaders:
+    from vloop_otel.monitor.alerts.incident import group_incidents
+
+    out, incidents = console(), group_incidents(alerts)
+    if incidents:
         grid = table("Fired", "Kind", "Alert", ">Lasted", "Summary")
-        for alert in leaders:
-            members = [other for other in alerts if other.incident == alert.id]
-            end = max(other.resolved_at or math.inf for other in members if other.severity == alert.severity)
-            lasted = "to the end" if end == math.inf else duration(end - alert.fired_at)
-            names = "\n+ ".join(dict.fromkeys(other.name for other in members))
-            grid.add_row(when(alert.fired_at), alert.severity, names, lasted, printable(alert.summary))
+        for incident in incidents:
+            first, end = incident.leader, incident.resolved_at
+            lasted = "to the end" if end is None else duration(end - first.fired_at)
+            names = "\n+ ".join(dict.fromkeys(alert.name for alert in incident.alerts))
+            grid.add_row(when(first.fired_at), first.severity, names, lasted, printable(first.summary))
         out.print(grid)
         out.print()
-    pages = [alert for alert in leaders if alert.severity == "page"]
-    latest = {alert.id for alert in pages[-_EXPLAINED:]}
-    print_alerts(out, [alert for alert in alerts if alert.incident in latest])
-    counts = (len(pages), "page"), (len(leaders) - len(pages), "ticket"), (runs, "run"), (loops, "loop")
+    pages = [incident for incident in incidents if incident.leader.severity == "page"]
+    print_alerts(out, [alert for page in pages[-_EXPLAINED:] for alert in page.alerts])
+    counts = (len(pages), "page"), (len(incidents) - len(pages), "ticket"), (runs, "run"), (loops, "loop")
     out.print("{} and {} from {} of {}.".format(*(counted(*each) for each in counts)))
     if len(pages) > _EXPLAINED:
         note(f"The latest {_EXPLAINED} pages are explained above. For the others, use --loop NAME or --json.")

@@ -1,85 +1,35 @@
-"""The list of commands, and how their errors end."""
+"""Runs one command, whose options typer reads from its function's signature."""
 
 import logging
-import os
-import sys
-from collections.abc import Callable
-from importlib.metadata import version
-from typing import Annotated
+from collections.abc import Mapping
+from importlib import import_module
 
 import typer
 
-from vloop_otel.cli import (
-    advise,
-    alerts,
-    check,
-    collector,
-    compare,
-    demo,
-    doctor,
-    export,
-    importing,
-    rebuild,
-    render,
-    report,
-    serve,
-    show,
-    sql,
-)
 from vloop_otel.cli.context import note
 from vloop_otel.model.errors import InputError, StoreError
 
-app = typer.Typer(
-    name="vloop",
-    help="Monitoring for verification loops. New here? Try `vloop demo`.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
 
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "demo": demo.demo,
-    "report": report.report,
-    "check": check.check,
-    "backtest": alerts.backtest,
-    "accept": alerts.accept,
-    "serve": serve.serve,
-    "test-page": check.test_page,
-    "doctor": doctor.doctor,
-    "advise": advise.advise,
-    "compare": compare.compare,
-    "show": show.show,
-    "import": importing.import_files,
-    "export": export.export,
-    "sql": sql.sql,
-    "rebuild": rebuild.rebuild,
-    "render": render.render,
-    "collector": collector.collector,
-}
-for name, command in _COMMANDS.items():
-    app.command(name)(command)
+def load(commands: Mapping[str, str]) -> typer.Typer:
+    """The parser of these commands, each given as "module:function"."""
+    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    for name, target in commands.items():
+        module, _, function = target.partition(":")
+        app.command(name)(getattr(import_module(f"{__package__}.{module}"), function))
+    return app
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(version("vloop-otel"))
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
+def invoke(name: str, target: str, args: list[str]) -> int:
+    """The exit code. Errors that the user can fix are printed alone; the rest are raised."""
     logging.basicConfig(format="%(message)s")
     for library in ("clickhouse_connect", "urllib3"):  # their errors reach us as exceptions
         logging.getLogger(library).setLevel(logging.CRITICAL)
-
-
-def run() -> None:
     try:
-        app(prog_name="vloop")
+        return typer.main.get_command(load({name: target})).main(args, f"vloop {name}", standalone_mode=False) or 0
     except (InputError, StoreError) as error:
         note(f"vloop: {error}")
-        sys.exit(2)
-    except BrokenPipeError:  # as in `vloop export | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if not hasattr(error, "show"):  # typer's usage errors have no public base class in every version
+            raise
+        error.show()
+    return 2

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
     from vloop_otel.monitor.notify.pager import Pager
     from vloop_otel.monitor.settings import Settings
 
+_ELSEWHERE = (
+    "Events go to the endpoint in VLOOP_ENDPOINT or OTEL_EXPORTER_OTLP_*, not to this store. "
+    "Run `vloop check` beside that server, or set VLOOP_CLICKHOUSE_URL."
+)
+
 AlertmanagerOption = Annotated[
     list[str] | None,
     typer.Option(metavar="URL", help="Notify this Alertmanager. Repeat it for each member of a cluster."),
@@ -49,8 +54,10 @@ def pager_for(settings: "Settings", alertmanagers: list[str] | None, own_url: st
 def check(as_json: JsonOption = False, alertmanager: AlertmanagerOption = None) -> None:
     """Evaluate alerts once and notify, as from cron. Exits with 1 while a page fires."""
     from vloop_otel.monitor.alerts.state import firing, statuses
+    from vloop_otel.monitor.ingest.watermark import complete_until
     from vloop_otel.monitor.server.monitor import Monitor
     from vloop_otel.monitor.settings import load_settings
+    from vloop_otel.otlp.destination import endpoint_from_environment
 
     settings = load_settings()
     monitor = Monitor(settings, pager_for(settings, alertmanager), directory(), store_url())
@@ -58,13 +65,18 @@ def check(as_json: JsonOption = False, alertmanager: AlertmanagerOption = None) 
         with progress("Evaluating alerts"):
             monitor.round()
         alerts, loops = firing(store), statuses(store)
+        # The endpoint may be a server on this very store, which then has a watermark.
+        if store.embedded and endpoint_from_environment() and complete_until(store) is None:
+            if not loops:
+                raise InputError(f"No runs are stored in {store.description}. {_ELSEWHERE}")
+            note(_ELSEWHERE)
     if as_json:
         print_json({"alerts": [alert.to_json() for alert in alerts], "loops": loops})
     elif alerts:
         print_alerts(console(), alerts)
         note(WHERE_RUNBOOKS_ARE)
     else:
-        console().print("No alert is firing.")
+        print("No alert is firing.")
     if not loops:
         note(f"No runs are stored in {store.description}. `vloop doctor` looks for the cause.")
     elif young := [loop for loop, status in loops.items() if status != "watching"]:
@@ -100,7 +112,7 @@ def test_page(
     if not chosen:
         raise InputError(f"No notifier is named {notifier}. There are: {', '.join(n.name for n in pager.notifiers)}.")
 
-    now, name, out = time.time(), f"test-{os.urandom(6).hex()}", console()
+    now, name = time.time(), f"test-{os.urandom(6).hex()}"
     summary = "This is a test from `vloop test-page`. Nothing is wrong."
     alert = Drill(name="TestPage", loop="", severity="page", fired_at=now, since=now, summary=summary)
 
@@ -110,9 +122,7 @@ def test_page(
             to, [Incident(name, replace(alert, severity=severity, resolved_at=resolved_at))], time.time()
         )
         done = "resolved" if resolved_at else f"test {severity} sent"
-        out.print(
-            printable(f"{to.name}: {done if reply.status == 'sent' else f'FAILED: {reply.error}'}"), soft_wrap=True
-        )
+        print(printable(f"{to.name}: {done if reply.status == 'sent' else f'FAILED: {reply.error}'}"), flush=True)
         return reply.status == "sent"
 
     reached = [each for each in chosen if send(each, None)]

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from vloop_otel.cli.text import printable
 
 if TYPE_CHECKING:
     from vloop_otel.monitor.settings import Settings
@@ -31,9 +32,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def note(message: str) -> None:
-    from vloop_otel.cli.text import printable
-
-    console(stderr=True).print(printable(message, lines=True), soft_wrap=True)
+    print(printable(message, lines=True), file=sys.stderr)
 
 
 def print_json(value: Any) -> None:
@@ -52,8 +51,13 @@ def store_url() -> str | None:
 def progress(description: str) -> Iterator[Callable[[float, float], None]]:
     """Yields `advance(done, total)`. The bar shows only on a terminal, and leaves nothing behind."""
     errors = console(stderr=True)
+    if not errors.is_terminal:
+        yield lambda done, total: None
+        return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+    with Progress(*columns, console=errors, transient=True) as bar:
         task = bar.add_task(description, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total or None)
 

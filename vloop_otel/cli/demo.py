@@ -34,7 +34,7 @@ def demo(
         "The verifier (SQLite), the decorators, the store (ClickHouse) and the detectors are real.\n"
         f"  {when(now - story.PROMPT_CHANGE)}  a shorter prompt ships, without the table's constraints\n"
         f"  {when(now - story.COLUMN_RENAME)}  a migration renames orders.total_cents\n"
-        "The detectors are told of neither.\n"
+        "The detectors know of neither.\n"
     )
     with progress("Playing the week"):
         play(folder, now=now)

@@ -45,8 +45,8 @@ def serve(
         monitor = Monitor(settings, pager_for(settings, alertmanager, url), directory(), store_url(), share=True)
         log.info("Listening on %s, with the store at %s.", url, monitor.store.description)
         log.info("Send events with VLOOP_ENDPOINT=%s%s", url, " and the same VLOOP_TOKEN" * bool(token))
-        if told := [notifier.name for notifier in monitor.pager.notifiers]:
-            log.info("Notifying %s. `vloop test-page` tries them.", ", ".join(told))
+        if notifiers := [notifier.name for notifier in monitor.pager.notifiers]:
+            log.info("Notifying %s. `vloop test-page` tries them.", ", ".join(notifiers))
         else:
             log.warning("No notifier is set, so alerts show only in the report and /metrics. Add one to vloop.toml.")
         names = [host, urlsplit(settings.public_url or url).hostname or host]

@@ -1,4 +1,4 @@
-"""Errors that the user can mend. The command line prints their message alone and exits with 2."""
+"""Errors that the user can fix. The command line prints their message alone and exits with 2."""
 
 
 class InputError(Exception):

@@ -9,10 +9,10 @@ import pytest
 import typer.main
 from typer.testing import CliRunner
 
+from tests.support.cli import app
 from tests.support.commands import vloop
 from tests.support.grafana import queries
 from tests.support.needs import ROOT
-from vloop_otel.cli.app import app
 from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.deploy.options import RenderOptions
 from vloop_otel.monitor.deploy.reference import metrics_page

@@ -10,8 +10,8 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from tests.support.cli import app
 from tests.support.needs import program, tool
-from vloop_otel.cli.app import app
 from vloop_otel.model.catalog.alerts import BY_NAME
 from vloop_otel.monitor.deploy.files import write
 from vloop_otel.monitor.deploy.options import RenderOptions

@@ -6,8 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.monitor.ingest.ways import MAP, counted_losses, create_logs, export, stored_checks
+from tests.support.cli import app
 from tests.support.delivery import T0, check, every_field, stored, stored_ids
-from vloop_otel.cli.app import app
 from vloop_otel.journal.files import exit_event, loss_event
 from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.ingest.collector import Backfilled, Feed, backfill, feed_for, install

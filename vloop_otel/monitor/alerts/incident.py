@@ -52,9 +52,13 @@ class Incident:
         return f"{self.leader.name}{f' in {self.leader.loop}' if self.leader.loop else ''}: {_gist(self.leader)}"
 
     @property
+    def also(self) -> list[str]:
+        """A line for each follower."""
+        return [f"Also {alert.name}: {_gist(alert)}" for alert in self.followers]
+
+    @property
     def description(self) -> str:
-        also = (f"Also {alert.name}: {_gist(alert)}" for alert in self.followers)
-        return "\n".join(filter(None, (self.leader.explanation, *also)))
+        return "\n".join(filter(None, (self.leader.explanation, *self.also)))
 
     @property
     def runbook(self) -> str:

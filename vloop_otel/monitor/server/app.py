@@ -87,7 +87,7 @@ class _Views:
         return Response(exposition(self._monitor, self._receiver, stored), media_type=CONTENT_TYPE_LATEST)
 
     async def health(self, _: Request) -> Response:
-        """Open to all, so it tells nothing of loops, addresses or errors."""
+        """Open to all, so it reveals nothing of loops, addresses or errors."""
         try:
             evaluated_at = await self._heartbeat.get(timeout_s=4)
         except (StoreError, TimeoutError):

@@ -68,7 +68,7 @@ def run(app: ASGIApp, listener: socket.socket, monitor: Monitor, interval_s: flo
     try:
         monitor.evaluated.wait(FIRST_ROUND_S)
         if monitor.error and not (monitor.ready or isinstance(monitor.error, StoreUnavailableError)):
-            raise monitor.error  # such as a wrong password or a newer schema, which waiting will not mend
+            raise monitor.error  # such as a wrong password or a newer schema, which waiting will not fix
         server.run([listener])
     finally:
         monitor.stop()
