@@ -80,7 +80,7 @@ def test_check_exits_with_1_while_a_page_fires_and_doctor_shows_what_it_could_no
     alerts = json.loads(vloop("check", "--json", code=1).stdout)["alerts"]
     assert ("RepeatedRejection", "migration", "page") in [(a["name"], a["loop"], a["severity"]) for a in alerts]
     said = doctor(code=1)
-    assert re.search("problem paging: webhook has not been .* answered 404", said)
+    assert re.search("problem paging: webhook has not been notified .* answered 404", said)
     assert "the loop migraton, which has no runs. The nearest loop is migration." in said
     assert "Lost in the last week: 7 events (journal_full). Raise VLOOP_JOURNAL_MAX_BYTES" in said
     assert "no price in migration (own)" in said

@@ -23,6 +23,7 @@ COMMANDS = {
     "import": ("importing:import_files", "Load attempt logs or labels."),
     "export": ("export:export", "Write candidates or attempts to a file."),
     "sql": ("sql:sql", "Run read-only SQL on the store."),
+    "rebuild": ("rebuild:rebuild", "Derive runs and rollups again from the events."),
     "render": ("render:render", "Write dashboards, alert rules and configuration."),
     "collector": ("collector:collector", "Feed the store from the Collector's table."),
 }

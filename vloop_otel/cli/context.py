@@ -74,13 +74,23 @@ def update(store: "Store", settings: "Settings") -> None:
 @contextmanager
 def opened() -> Iterator[tuple["Store", "Settings"]]:
     """The user's store and settings, with the journal taken in and every figure up to date."""
-    from vloop_otel.monitor.ingest.journal import take_journal
+    from vloop_otel.journal.files import journal_folder
     from vloop_otel.monitor.settings import load_settings
     from vloop_otel.monitor.store import open_store
 
     settings = load_settings()
     with open_store(directory(), store_url()) as store:
-        with progress("Reading the journal"):
-            take_journal(store, directory())
+        if _may_hold_files(journal_folder(directory())):  # the reader is slow to import
+            from vloop_otel.monitor.ingest.journal import take_journal
+
+            with progress("Reading the journal"):
+                take_journal(store, directory())
         update(store, settings)
         yield store, settings
+
+
+def _may_hold_files(folder: Path) -> bool:
+    try:
+        return any(folder.iterdir())
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)

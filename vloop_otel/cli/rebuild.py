@@ -8,13 +8,14 @@ from vloop_otel.model.units import counted, listed, when
 
 def rebuild(as_json: JsonOption = False) -> None:
     """Derive runs and rollups again from the stored events, as after damage to the store."""
+    from vloop_otel.monitor.ingest.watermark import complete_until
     from vloop_otel.monitor.settings import load_settings
     from vloop_otel.monitor.store import open_store
     from vloop_otel.monitor.store.rebuild import rebuild
 
     settings = load_settings()
     with open_store(directory(), store_url()) as store, progress("Rebuilding") as advance:
-        done = rebuild(store, None, settings.abandon_after_s, advance)
+        done = rebuild(store, complete_until(store), settings.abandon_after_s, advance)
     if as_json:
         print_json(asdict(done))
     else:

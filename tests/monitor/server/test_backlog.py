@@ -143,6 +143,7 @@ def test_a_network_outage_with_the_server_up_pages_no_one(site):
     assert not [alert for alert in history(site.monitor.store) if alert.firing]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("lag", [0, 20 * MINUTE])
 def test_the_runs_of_a_dead_sender_are_abandoned_while_another_is_heard_even_late(site, lag):
     for site.now in range(CUT + 14 * MINUTE, CUT + 150 * MINUTE, 14 * MINUTE):
@@ -151,6 +152,7 @@ def test_the_runs_of_a_dead_sender_are_abandoned_while_another_is_heard_even_lat
     assert site.abandoned() == 10
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("serving", [True, False], ids=["serve", "check"])
 def test_the_first_round_after_a_store_outage_judges_no_absence(tmp_path, remote_url, serving):
     site = Site(tmp_path, remote_url)

@@ -21,6 +21,7 @@ from vloop_otel.monitor.alerts.state import save
 from vloop_otel.monitor.server.listening import listen
 from vloop_otel.monitor.server.monitor import Monitor
 from vloop_otel.monitor.settings import Settings
+from vloop_otel.monitor.store.engine import StoreDamagedError
 
 LOOP = 'sql "</script>'
 EVENTS = [
@@ -162,6 +163,13 @@ def test_a_journal_that_cannot_be_read_is_counted_and_stops_no_evaluation(site, 
     assert scrape(site.client)["vloop_evaluation_failures_total",] == 1
     assert site.monitor.store.value("SELECT count() FROM evaluations") == beats + 1
     assert caplog.text.count("Cannot take in the journal: the disk fails") == 1
+
+
+def test_a_damaged_store_shows_no_figures(site, monkeypatch):
+    monkeypatch.setattr(site.monitor, "error", StoreDamagedError("A part of runs_1h is broken."))
+    with served(site.monitor) as client:
+        assert (client.get("/").status_code, client.get("/healthz").status_code) == (503, 503)
+        assert scrape(client)["vloop_store_up",] == 0
 
 
 @pytest.mark.system

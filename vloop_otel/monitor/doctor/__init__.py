@@ -9,6 +9,7 @@ from vloop_otel.model.units import counted
 from vloop_otel.monitor.doctor import paging, sending, stored
 from vloop_otel.monitor.doctor.finding import Finding
 from vloop_otel.monitor.ingest.journal import take_journal
+from vloop_otel.monitor.ingest.watermark import complete_until
 from vloop_otel.monitor.settings import Settings, load_settings, settings_path
 from vloop_otel.monitor.settings.file import nearest
 from vloop_otel.monitor.store import Store, damage, health, open_store
@@ -100,7 +101,7 @@ def _store_faults(store: Store, directory: Path, settings: Settings | None, now:
         return
     try:
         take_journal(store, directory)
-        refresh(store, now, abandon_after=settings.abandon_after_s)
+        refresh(store, complete_until(store), abandon_after=settings.abandon_after_s)
     except (StoreError, OSError) as error:
         yield Finding("store", "problem", f"New events cannot be counted. {error}", "`vloop sql` still reads them.")
         return

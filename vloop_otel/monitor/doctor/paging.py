@@ -18,7 +18,7 @@ _STALE_S = 3600
 
 
 def notifiers(settings: Settings) -> Iterator[Finding]:
-    """Only Alertmanager can be tried without telling someone: it takes an empty list of alerts."""
+    """Only Alertmanager can be tried without notifying someone: it takes an empty list of alerts."""
     for name, options in settings.notifiers.items():
         try:
             (notifier,) = build_notifiers({name: options}, Links())
@@ -67,7 +67,7 @@ def deliveries(store: Store, settings: Settings, now: float) -> Iterator[Finding
     for name, last in failed.items():
         # One that is not in the file was given with --alertmanager, or has been removed and has nothing pending.
         if name in settings.notifiers or last.tried_at > now - _STALE_S:
-            message = f"{name} has not been told of incident {last.incident}: {last.error}"
+            message = f"{name} has not been notified of incident {last.incident}: {last.error}"
             yield Finding("paging", "problem", message, "Fix that, and try it with `vloop test-page`.")
     if not settings.notifiers and not known:
         fix = "Add one to vloop.toml, unless `vloop serve` has --alertmanager, or Prometheus or Grafana pages for it."

@@ -23,6 +23,7 @@ from vloop_otel.monitor.server.receiver import Receiver
 from vloop_otel.monitor.server.receiver_wire import RETRY_AFTER_S, RefusalError, refuse
 from vloop_otel.monitor.server.recent import Recent
 from vloop_otel.monitor.server.runbooks import runbooks_page
+from vloop_otel.monitor.store.engine import StoreDamagedError
 from vloop_otel.monitor.store.selection import Selection
 
 log = logging.getLogger("vloop_otel")
@@ -135,3 +136,5 @@ class _Views:
     def _require_store(self) -> None:
         if not self._monitor.ready:
             raise StoreUnavailableError("it has not been reached since this server started.")
+        if isinstance(self._monitor.error, StoreDamagedError):  # its figures would be wrong
+            raise StoreDamagedError(str(self._monitor.error))

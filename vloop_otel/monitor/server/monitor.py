@@ -20,6 +20,7 @@ from vloop_otel.monitor.notify.pager import Pager
 from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.store import Store, open_store
 from vloop_otel.monitor.store.derive import refresh
+from vloop_otel.monitor.store.engine import DiskFullError, StoreDamagedError
 from vloop_otel.monitor.store.migrate import migrate
 from vloop_otel.monitor.store.remote import open_remote
 from vloop_otel.monitor.store.retention import expire
@@ -28,6 +29,11 @@ log = logging.getLogger("vloop_otel")
 
 INTERVAL_S = 60.0
 RECONNECT_S = 5.0
+_CAUSES: dict[type[Exception], str] = {
+    StoreUnavailableError: "The store cannot be reached.",
+    DiskFullError: "The store's disk is full.",
+    StoreDamagedError: "The store is damaged. Run `vloop rebuild`.",
+}
 
 
 class Monitor:
@@ -177,6 +183,4 @@ def _expected(error: Exception) -> bool:
 
 def _cause(error: Exception) -> str:
     """For a page. The error's own words stay in the log, since a driver's may hold an address or a query."""
-    if isinstance(error, StoreUnavailableError):
-        return "The store cannot be reached."
-    return f"Evaluation fails with {type(error).__name__}. The monitor's log has the details."
+    return _CAUSES.get(type(error), f"Evaluation fails with {type(error).__name__}. The monitor's log has the details.")
