@@ -46,8 +46,8 @@ def render(
     from vloop_otel.monitor.settings import load_settings
 
     settings = load_settings()
-    tables = {None: settings.alerts, **settings.loops}
-    disabled = {loop: table.disabled for loop, table in tables.items() if "disabled" in table.model_fields_set}
+    tables = [(None, settings.alerts), *settings.loops.items()]
+    disabled = {loop: table.disabled for loop, table in tables if "disabled" in table.model_fields_set}
     try:
         options = RenderOptions(**given, disabled=disabled)
     except ValidationError as error:

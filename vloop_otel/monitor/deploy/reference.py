@@ -12,7 +12,8 @@ def metrics_page() -> str:
         *(_row(metric, f"<br>`{otel_name(metric)}`") for metric in APPLICATION_METRICS),
         "\n## From `vloop serve`\n",
         "These are at `/metrics`. Those that begin with `vloop_loop_` or `vloop_alert_` are read from the store, so "
-        "every server on one store gives the same values: combine them with `max`, never `sum`.\n",
+        "every server on one store gives the same values: combine them with `max`, never `sum`. The former "
+        "cover the 1,000 loops with the latest runs, and the log says how many are left out.\n",
         "| Name and labels | Type | Meaning |\n|---|---|---|",
         *map(_row, MONITOR_METRICS),
     ]

@@ -23,7 +23,7 @@ def _quantiles(values: Column, description: str) -> Panel:
         SELECT $__timeInterval(ended_at) AS time, quantilesBFloat16Array({levels})({values.expr}) AS q
         FROM $db.runs FINAL WHERE ended_in_range AND in_scope GROUP BY time"""
     query = sql.select([Column("time"), *columns], "found WHERE isFinite(q[1]) ORDER BY time")
-    return lines(values.title, description, Query(columns, [sql.target(query, series=True, found=found)]))
+    return lines(values.title, description, Query(columns, [sql.target(query, "timeseries", found=found)]))
 
 
 def _tokens(side: str) -> Column:

@@ -116,11 +116,12 @@ def _tidy(sql: str) -> str:
     return dedent(sql).strip()
 
 
-def target(query: str, *, series: bool = False, **tables: str) -> Json:
+def target(query: str, shape: str = "table", **tables: str) -> Json:
+    series = shape == "timeseries"
     return {
         "editorType": "sql",
         "pluginVersion": "4.20.0",
-        "queryType": "timeseries" if series else "table",
+        "queryType": shape,
         "format": 0 if series else 1,
         "rawSql": complete(query, by_hour="$__interval_s % 3600 = 0" if series else "true", **tables),
     }
@@ -144,14 +145,14 @@ def total(column: Column, source: str = "runs_shown") -> Query:
 def over_time(*columns: Column, source: str = "runs_shown", time: str = "slot", **tables: str) -> Query:
     """One series for each of these aggregates."""
     query = select([Column("time", f"$__timeInterval({time})"), *columns], source)
-    return Query(columns, [target(f"{query}\nGROUP BY time ORDER BY time", series=True, **tables)])
+    return Query(columns, [target(f"{query}\nGROUP BY time ORDER BY time", "timeseries", **tables)])
 
 
 def over_time_by(name: str, column: Column, source: str = "runs_shown", time: str = "slot", **tables: str) -> Query:
     """One series for each value of `name`. Grafana leaves a column called Value out of the series' names."""
     value = replace(column, title="Value", color=None)
     query = select([Column("time", f"$__timeInterval({time})"), Column("series", name), value], source)
-    return Query([value], [target(f"{query}\nGROUP BY time, series ORDER BY time, series", series=True, **tables)])
+    return Query([value], [target(f"{query}\nGROUP BY time, series ORDER BY time, series", "timeseries", **tables)])
 
 
 def datasource(options: RenderOptions) -> dict[str, str]:

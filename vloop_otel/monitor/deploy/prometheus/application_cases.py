@@ -24,7 +24,7 @@ def rule_file(options: RenderOptions) -> RuleFile:
         **_series("decayed", busy, (healthy, _CHANGE), (decayed, _END - _CHANGE)),
         **_series("steady", busy, (healthy, _END)),
         **_series("stopped", busy, (healthy, _STOP)),
-        # One run in eight hours: the same decay, but too few runs to tell.
+        # One run in eight hours: the same decay, but too few runs to judge.
         **_series("sparse", 1 / (100 * 8 * _STEPS_AN_HOUR), (healthy, _CHANGE), (decayed, _END - _CHANGE)),
     }
     # The day's baseline holds the first two hours of the decay.
