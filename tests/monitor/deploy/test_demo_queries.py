@@ -85,9 +85,8 @@ def oldest(demo, viewer, tmp_path):
         open_store(tmp_path, server.url).close()
         client = clickhouse_connect.get_client(host="127.0.0.1", port=server.port, compress=False)
         assert client.server_version.startswith("25.8.")
-        for table in sorted(
-            set(re.findall(r"FROM (vloop\.\w+)", "".join(each.sql for each in viewer.queries.values())))
-        ):
+        sql = " ".join(each.sql for each in viewer.queries.values())
+        for table in set(re.findall(r"FROM (vloop\.\w+)", sql)):
             if rows := viewer.reader.client.raw_query(f"SELECT * FROM {table}", fmt="Native"):
                 client.raw_insert(table, insert_block=rows, fmt="Native")
         yield Reader(None, timezone="Asia/Kolkata", client=client)
