@@ -171,3 +171,23 @@ def test_a_child_forked_past_a_stuck_shipper_is_shipped_by_its_parent(directory,
     """
     finish(directory, source, backend.url)
     assert ids(backend.events) == ["e1"]
+
+
+@pytest.mark.parametrize("ours", [True, False])
+def test_a_program_with_a_vendors_variables_sends_each_credential_to_its_own_address(
+    directory, backend, dead_url, ours
+):
+    source = """
+        import vloop_otel as vloop
+        vloop.label("run", correct=True)
+        assert vloop.flush(60)
+    """
+    env = {"VLOOP_DIR": str(directory), "VLOOP_TOKEN": "ours", "OTEL_EXPORTER_OTLP_HEADERS": "x-key=theirs"}
+    env |= {"OTEL_EXPORTER_OTLP_ENDPOINT": backend.url, "OTEL_RESOURCE_ATTRIBUTES": "service.name=my%20shop"}
+    if ours:
+        env |= {"VLOOP_ENDPOINT": backend.url, "OTEL_EXPORTER_OTLP_ENDPOINT": dead_url}
+        env |= {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
+    finish(directory, source, **env)
+    sent = {(post.headers["authorization"], post.headers["x-key"]) for post in backend.posts}
+    assert sent == {("Bearer ours", None) if ours else (None, "theirs")}
+    assert backend.events[0]["service"] == "my shop"
