@@ -106,7 +106,7 @@ def test_the_command_prints_backfills_installs_and_removes(empty_store, tmp_path
     export(empty_store, [check(2)])
     vloop("--remove")
     export(empty_store, [check(3)])
-    empty_store.execute(vloop())
+    empty_store.execute(vloop("--database", empty_store.value("SELECT currentDatabase()")))
     export(empty_store, [check(4)])
     assert stored_ids(empty_store) == ["e1", "e2", "e4"]
     with pytest.raises(InputError, match="Add --backfill"):

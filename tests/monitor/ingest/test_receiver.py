@@ -253,6 +253,13 @@ def test_loops_over_the_limit_are_rejected_until_others_have_gone_quiet(door, em
     assert partial(restarted.post([check(1, loop="new")])).rejected_log_records == 0
 
 
+def test_two_running_servers_share_the_limit_on_loops(door, empty_store):
+    other = Door(empty_store)
+    for server, first, count, rejected in (door, 0, 1, 0), (other, 1, MAX_LOOPS - 2, 0), (door, MAX_LOOPS, 5, 4):
+        answer = partial(server.post([check(n, loop=f"loop-{n}") for n in range(first, first + count)]))
+        assert answer.rejected_log_records == rejected
+
+
 def test_values_over_the_limit_are_folded_so_that_totals_stay_exact(door, empty_store):
     events = [check(number, variant=f"request-{number}") for number in range(MAX_VALUES + 30)]
     assert partial(door.post([*events, check(999, loop="calm", variant="b")])).rejected_log_records == 0

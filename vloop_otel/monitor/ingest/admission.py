@@ -145,12 +145,13 @@ class _Names:
         self._unsaved = []
 
     def _take(self, loop: str, field: str, value: str, now: float) -> bool:
-        most = MAX_LOOPS if field == "loop" else MAX_VALUES
-        held = self._places[loop, field]
-        # Other processes take places too, so look again before a batch's first new name.
-        if not self._unsaved and (now >= self._loaded_at + MINUTE or (value not in held and len(held) < most)):
-            self._load(now)
-        held = self._places[loop, field]
+        if now >= self._loaded_at + MINUTE and not self._unsaved:
+            self._places.clear()
+            self._load(since=now - FORGET_AFTER_S)  # a name that was not seen since gives up its place
+            self._loaded_at = now
+        held, most = self._places[loop, field], MAX_LOOPS if field == "loop" else MAX_VALUES
+        if value not in held and len(held) < most and not self._unsaved:
+            self._load(since=self._loaded_at - MINUTE)  # other processes may have taken places meanwhile
         if value not in held and len(held) >= most:
             return False
         if now >= held.get(value, 0) + HOUR:
@@ -158,11 +159,8 @@ class _Names:
             self._unsaved.append({"loop": loop, "field": field, "value": value, "seen_at": int(now)})
         return True
 
-    def _load(self, now: float) -> None:
-        """A name that has not been seen for a day gives up its place."""
-        rows = read_names(self._store, since=now - FORGET_AFTER_S)
-        self._places, self._loaded_at = defaultdict(dict), now
-        for row in rows:
+    def _load(self, since: float) -> None:
+        for row in read_names(self._store, since):
             self._places[row["loop"], row["field"]][row["value"]] = row["at"]
 
 
