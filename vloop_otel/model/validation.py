@@ -21,11 +21,11 @@ _LONG_FIELDS: Final = frozenset({"reason", "template", "context", "content"})
 
 LONGEST: Final = {n: MAX_TEXT if n in _LONG_FIELDS else MAX_NAME for n, kind in FIELD_TYPES.items() if kind is str}
 CHOICES: Final = {name: get_args(kind) for name, kind in FIELD_TYPES.items() if get_args(kind)}
-_LARGEST: Final = {n: MAX_TIME if n in TIME_FIELDS else MAX_COUNT for n, kind in FIELD_TYPES.items() if kind is int}
+LARGEST: Final = {n: MAX_TIME if n in TIME_FIELDS else MAX_COUNT for n, kind in FIELD_TYPES.items() if kind is int}
 _EXPECTED: Final = {
     **dict.fromkeys(LONGEST, "text"),
     **{name: f"one of {', '.join(choices)}" for name, choices in CHOICES.items()},
-    **{name: f"a whole number from 0 to {most}" for name, most in _LARGEST.items()},
+    **{name: f"a whole number from 0 to {most}" for name, most in LARGEST.items()},
     **{name: "a number" for name, kind in FIELD_TYPES.items() if kind is float},
 }
 # Stands for a measure that is out of range. Unlike some of those it fits OTLP, and admission makes it unknown.
@@ -61,7 +61,7 @@ def check(name: str, value: Any) -> object:
             raise MalformedEventError(f"{name} must be at most {MAX_NAME} characters")
         return value[: LONGEST[name]]
     if wanted is int and (given is int or (given is float and value.is_integer())):
-        if 0 <= value <= _LARGEST[name]:
+        if 0 <= value <= LARGEST[name]:
             return int(value)
         if name in MEASURES:
             return _FAR_OUT
@@ -103,7 +103,7 @@ def well_typed(raw: object) -> Event:
         if type(value) is str:
             plain = len(value) <= MAX_NAME if name in LONGEST else value in CHOICES.get(name, ())
         else:
-            plain = type(value) is int and 0 <= value <= _LARGEST.get(name, -1)
+            plain = type(value) is int and 0 <= value <= LARGEST.get(name, -1)
         if plain or (value is not None and name in FIELD_TYPES and (value := check(name, value)) is not None):
             fields[name] = value
     return complete(fields)

@@ -5,6 +5,7 @@ records are counted before any is built, other programs' logs are never parsed, 
 once. Parsed whole, 16 MiB of empty records take 1 GB instead of 0.3, and ordinary events a fifth longer.
 """
 
+import math
 from typing import Any, Final
 
 from google.protobuf import descriptor_pool, message_factory
@@ -14,7 +15,8 @@ from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, LogsData, ResourceLogs, ScopeLogs
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
-from vloop_otel.model.validation import LONGEST, MAX_NAME
+from vloop_otel.model.events import FIELD_TYPES
+from vloop_otel.model.validation import LARGEST, LONGEST, MAX_NAME
 from vloop_otel.otlp import decode
 from vloop_otel.otlp.decode import FIELDS, MAX_ATTRIBUTES, BadRequestError, Decoded, TooLargeError, checked
 
@@ -49,8 +51,13 @@ class _Attributes(dict[bytes, tuple[str, object]]):
         result: tuple[str, object] = decode.NOT_OURS
         if name := FIELDS.get(pair.key):
             value = pair.value
+            # Ids, times and durations seldom repeat, so the plain ones skip the full check.
             if name in LONGEST and 0 < len(text := value.string_value) <= MAX_NAME:
-                result = name, text  # ids, which seldom repeat
+                result = name, text
+            elif name in LARGEST and 0 < (whole := value.int_value) <= LARGEST[name]:
+                result = name, whole
+            elif FIELD_TYPES[name] is float and 0 < (number := value.double_value) < math.inf:
+                result = name, number
             else:
                 which = value.WhichOneof("value")
                 result = checked(name, which and getattr(value, which))

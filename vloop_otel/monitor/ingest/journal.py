@@ -8,11 +8,8 @@ from typing import Final
 from vloop_otel.journal.files import journal_folder
 from vloop_otel.journal.reader import Drain
 from vloop_otel.model.events import Event
-from vloop_otel.model.pricing import price
 from vloop_otel.model.units import counted
-from vloop_otel.monitor.ingest.admission import REFUSALS, Admission, Refusal, describe_adjustment
 from vloop_otel.monitor.store import Store
-from vloop_otel.monitor.store.write import as_table
 
 log = logging.getLogger("vloop_otel")
 
@@ -25,27 +22,31 @@ def take_journal(store: Store, directory: Path) -> int:
 
     Files that are bound for a backend are copied and left for a shipper. If the store fails, the rest still waits.
     """
-    admission, taken = Admission(store), 0
-    refused, adjusted = Counter[Refusal](), Counter[str]()
+    admission, taken = None, 0
+    changes = Counter[tuple[str, str]]()
 
     def deliver(events: list[Event]) -> None:
-        nonlocal taken
+        # Most commands find nothing waiting, and these imports would be a quarter of their time.
+        from vloop_otel.model.pricing import price
+        from vloop_otel.monitor.ingest.admission import REFUSALS, Admission, describe_adjustment
+        from vloop_otel.monitor.store.write import as_table
+
+        nonlocal admission, taken
         for event in events:
             price(event)
-        admitted = admission.write(as_table(events))
-        taken += len(events) - len(admitted.refused)
-        refused.update(admitted.refused.values())
-        adjusted.update(admitted.adjusted.values())
+        admission = admission or Admission(store)
+        refused, adjusted = admission.write(as_table(events))
+        taken += len(events) - len(refused)
+        changes.update(("Refused", REFUSALS[cause]) for cause in refused.values())
+        changes.update(("Changed", describe_adjustment(name)) for name in adjusted.values())
 
     folder = journal_folder(directory)
     try:
         notes = Drain(folder, "stored", deliver, batch_bytes=_BATCH_BYTES).run().notes
     except PermissionError as error:
         notes = {f"{folder} cannot be read ({error.strerror}); run as the user that wrote it"}
-    for cause, count in refused.items():
-        log.warning("Refused %s: %s.", counted(count, "event"), REFUSALS[cause])
-    for name, count in adjusted.items():
-        log.warning("Changed %s: %s.", counted(count, "event"), describe_adjustment(name))
+    for (what, why), count in changes.items():
+        log.warning("%s %s: %s.", what, counted(count, "event"), why)
     for note in sorted(notes - _said):
         log.warning("%s.", note)
     _said.update(notes)
