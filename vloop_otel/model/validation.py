@@ -8,9 +8,7 @@ import math
 from functools import partial
 from typing import Any, Final, cast, get_args
 
-from vloop_otel.model.events import EVENT_VERSION, FIELD_TYPES, KINDS, MEASURES, Event
-from vloop_otel.model.events import MAX_COUNT as MAX_COUNT
-from vloop_otel.model.events import MAX_TIME as MAX_TIME
+from vloop_otel.model.events import EVENT_VERSION, FIELD_TYPES, KINDS, MAX_COUNT, MAX_TIME, MEASURES, Event
 
 MAX_NAME: Final = 1024
 MAX_TEXT: Final = 65_536
