@@ -91,7 +91,7 @@ def find_run(store: Store, wanted: str, loop: str | None = None) -> Run:
     """The run with this id, or else the only one whose id starts so or whose trace has this id."""
     keys = find_keys(store, Selection(loop), wanted, CHOICES_LISTED + 1)
     if len(keys) == 1:
-        return load_runs(store, keys)[0]
+        return load_runs(store, keys)[keys[0]]
     if keys:
         choices = "".join(f"\n  {run_id} in loop {name}" for name, _, run_id in keys[:CHOICES_LISTED])
         more = "\n  and more" if len(keys) > CHOICES_LISTED else ""
@@ -102,10 +102,10 @@ def find_run(store: Store, wanted: str, loop: str | None = None) -> Run:
     )
 
 
-def load_runs(store: Store, keys: list[RunKey], *, content: bool = True) -> list[Run]:
+def load_runs(store: Store, keys: list[RunKey], *, content: bool = True) -> dict[RunKey, Run]:
     """These runs, in this order. Without `content`, captured prompts and candidates stay in the store."""
     if not keys:
-        return []
+        return {}
     steps: defaultdict[RunKey, defaultdict[int, list[Step]]] = defaultdict(lambda: defaultdict(list))
     for row in read_steps(store, keys, content=content):
         key, attempt = tuple(row.pop("key")), row.pop("attempt")
@@ -117,4 +117,4 @@ def load_runs(store: Store, keys: list[RunKey], *, content: bool = True) -> list
         attempts = [Attempt(number, verdict, repeated, steps[key][number]) for number, verdict, repeated in verdicts]
         dimensions = {name: row.pop(name) for name in DIMENSION_NAMES}
         runs[key] = Run(**row, started_at=key[1] / 1e9, dimensions=dimensions, attempts=attempts)
-    return [runs[key] for key in keys if key in runs]
+    return {key: runs[key] for key in keys if key in runs}

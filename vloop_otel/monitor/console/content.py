@@ -143,7 +143,7 @@ def _extra_costs(incidents: list[Incident]) -> dict[str, float | None]:
         estimates = (alert.details.get("extra_usd_a_day") or 0 for alert in one.alerts)
         costs[one.id] = next((usd for usd in estimates if usd > 0), 0)
     found: dict[str, float | None] = {}
-    shown = defaultdict(list)
+    shown: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
     for one in sorted((one for one in incidents if costs[one.id] > 0), key=lambda one: (not one.open, -costs[one.id])):
         start, end, spans = one.leader.since, one.resolved_at or math.inf, shown[one.leader.loop]
         if any(start < until and since < end for since, until in spans):
@@ -158,8 +158,7 @@ def _examples(scope: Scope) -> dict[str, list[tuple[str, Run]]]:
     titles: dict[RunKey, str] = {}
     for keys in scope.examples().values():
         titles.update([(tuple(key), title) for title, key in keys.items() if key[2]][:EXAMPLES_SHOWN])
-    named = {(loop, run_id): title for (loop, _, run_id), title in titles.items()}
     examples = defaultdict(list)
-    for run in load_runs(scope.store, list(titles), content=False):
-        examples[run.loop].append((named[run.loop, run.run_id], run))
+    for key, run in load_runs(scope.store, list(titles), content=False).items():
+        examples[run.loop].append((titles[key], run))
     return examples

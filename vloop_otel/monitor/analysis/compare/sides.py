@@ -2,6 +2,7 @@
 
 import difflib
 from dataclasses import replace
+from operator import itemgetter
 
 from vloop_otel.model.dimensions import DIMENSION_NAMES, DIMENSIONS
 from vloop_otel.model.errors import InputError
@@ -39,11 +40,9 @@ def resolve(store: Store, names: list[str], by: str | None, selection: Selection
 
 def _known(store: Store, selection: Selection) -> dict[str, list[str]]:
     """The values of each column, in the order in which they first ran."""
-    firsts: dict[str, dict[str, int]] = {kind: {} for kind in _KINDS}
-    for row in totals(store, selection, {"first": figures.FIRST_AT}, by=_KINDS):
-        for kind, first in firsts.items():
-            first[row[kind]] = min(row["first"], first.get(row[kind], row["first"]))
-    return {kind: sorted(sorted(first), key=first.__getitem__) for kind, first in firsts.items()}
+    rows = totals(store, selection, {"first": figures.FIRST_AT}, by=_KINDS)
+    ordered = {kind: sorted(rows, key=itemgetter("first", kind)) for kind in _KINDS}
+    return {kind: list(dict.fromkeys(row[kind] for row in ordered[kind])) for kind in _KINDS}
 
 
 def _obvious(known: dict[str, list[str]], by: str | None) -> tuple[str, list[str]]:
