@@ -66,7 +66,10 @@ class MockModel(MockServer):
             return reply, tokens
 
     def respond(self, request):
-        request = request.json()
+        status, headers, body = self._answer(request.json())
+        return status, headers | {"Connection": "close"}, body  # one client serves several event loops
+
+    def _answer(self, request):
         reply, tokens = self.next_reply(json.dumps(request))
         time.sleep(self.delay_s)
         if isinstance(reply, int):

@@ -202,6 +202,7 @@ async def main() -> None:
 """
 
 
+@pytest.mark.system
 def test_a_type_checker_sees_the_original_types(tmp_path):
     (tmp_path / "typed.py").write_text(TYPED)
     # Only the public modules are read, which takes a second where the whole package takes twenty.

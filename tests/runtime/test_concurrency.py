@@ -164,6 +164,7 @@ def test_a_bad_carrier_costs_the_counts_and_not_the_work(carrier, tmp_path, cont
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.system
 def test_a_bound_function_joins_its_run_from_a_pool_process(method, tmp_path, monkeypatch, request):
     monkeypatch.setenv("VLOOP_DIR", str(tmp_path / "vloop"))
     with vloop.run("sql"), multiprocessing.get_context(method).Pool(1) as pool:

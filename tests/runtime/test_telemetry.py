@@ -220,12 +220,50 @@ with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
 """
 
 
+@pytest.mark.system
 def test_multiprocess_mode_adds_up_ten_processes(tmp_path):
     (folder := tmp_path / "prometheus").mkdir()
     subprocess.run([sys.executable, "-c", WORKERS], env=os.environ | {"PROMETHEUS_MULTIPROC_DIR": folder}, check=True)
     MultiProcessCollector(registry := CollectorRegistry(), str(folder))
     samples = scrape(registry)
     assert samples["vloop_runs_total", "sql", "accepted"] == samples["vloop_cost_usd_total", "sql", "generate"] == 10
+
+
+GREEN = """
+import sys
+library, when = sys.argv[1:]
+patch = {"gevent": "from gevent import monkey; monkey.patch_all()", "eventlet": "import eventlet as e;e.monkey_patch()"}
+if when == "before":
+    exec(patch[library])
+import vloop_otel as vloop
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+vloop.configure(meter_provider=MeterProvider([reader := InMemoryMetricReader()]))
+if when == "after":
+    exec(patch[library])
+import threading, time
+@vloop.generate(usage=vloop.Usage(input_tokens=1_000_000, model="gpt-4o"))
+def write():
+    time.sleep(0)
+def work():
+    for _ in range(100):
+        vloop.loop(write, name="sql")()
+    reader.get_metrics_data()
+workers = [threading.Thread(target=work) for _ in range(4)]
+[worker.start() for worker in workers], [worker.join() for worker in workers], vloop.flush(120)
+found = {each.name: each for each in reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics}
+names = [name for name in sorted(found) if "cost" in name or name == "vloop.runs"]
+print(*(round(sum(point.value for point in found[name].data.data_points)) for name in names))
+"""
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("library", ["gevent", "eventlet"])
+def test_greenlets_are_counted_and_priced_whenever_the_program_was_patched(library, when):
+    result = subprocess.run([sys.executable, "-c", GREEN, library, when], capture_output=True, text=True, timeout=200)
+    assert result.stdout == "1000 400\n", result.stderr
+    assert "Traceback" not in result.stderr
 
 
 LATE_PROVIDERS = """

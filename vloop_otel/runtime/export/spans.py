@@ -25,7 +25,6 @@ _RARER = {
     "score": "gen_ai.evaluation.score.value",
 }
 _OF_STEPS = {each.name: each.span_attribute for each in DIMENSIONS if each.scope == "generate"}.items()
-_RARER_FIELDS = frozenset(_RARER)
 _TOKENS = {
     "input_tokens": "gen_ai.usage.input_tokens",
     "output_tokens": "gen_ai.usage.output_tokens",
@@ -71,8 +70,8 @@ def end(span: Any, event: Any, at: int, tokens: bool = False) -> None:
                     attributes["gen_ai.evaluation.explanation"] = explanation
             elif "outcome" in event:
                 attributes["vloop.outcome"] = event["outcome"]
-            if not _RARER_FIELDS.isdisjoint(event):
-                attributes |= {_RARER[field]: event[field] for field in _RARER_FIELDS.intersection(event)}
+            if not event.keys().isdisjoint(_RARER):
+                attributes |= {name: event[field] for field, name in _RARER.items() if field in event}
             if tokens:
                 attributes |= {name: event[field] for field, name in _TOKENS.items() if field in event}
             if "error" in event and "error" in (event.get("verdict"), event.get("outcome")):

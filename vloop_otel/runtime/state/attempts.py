@@ -77,15 +77,13 @@ class Attempts:
         self.earlier: list[Candidate] = []
         self._previous: Attempt | None = None  # if it was rejected
 
-    def for_step(self, *, generating: bool) -> Attempt:
-        if self.over or (generating and self.last.judged and not self.held):
-            if self.last.number:
-                self.close()
-                for candidate in self.last.candidates:
-                    candidate.stand_in = ()
-                self.earlier = (self.earlier + self.last.candidates)[-_MOST_EARLIER:]
-            self.last, self.over = Attempt(self.last.number + 1), False
-        return self.last
+    def open(self) -> None:
+        if self.last.number:
+            self.close()
+            for candidate in self.last.candidates:
+                candidate.stand_in = ()  # the user's objects, of no more use to us
+            self.earlier = (self.earlier + self.last.candidates)[-_MOST_EARLIER:]
+        self.last, self.over = Attempt(self.last.number + 1), False
 
     def close(self) -> StepVerdict:
         """Compare the last attempt with the one before it, and say how it stands."""

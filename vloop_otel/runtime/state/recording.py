@@ -46,13 +46,11 @@ def new_id() -> str:
 
 
 class Recording(Scope["Recording"]):
-    ts = 0  # of the latest event
+    _span: Span | None = None
     marked: Outcome | None = None
     ends = True  # false for a part of a run that another process will end
-    ended = False
     enclosing: "Scope[Recording] | None" = None  # the step or watch of another run that this one is inside
     handle: Any = None  # a weak reference to the user's `Run`, once they have asked for it
-    _span: Span | None = None
     _failures: tuple[tuple[object, StepVerdict], ...] = ()
     _last_item: object = NOTHING
     _counted_stuck = False
@@ -68,6 +66,8 @@ class Recording(Scope["Recording"]):
             "loop": options.name,
             "run_id": os.urandom(16).hex(),
         }
+        self.ts = 0  # of the latest event
+        self.ended = False
         self._details: Event = {}
         self._process = _process
 
@@ -123,8 +123,9 @@ class Recording(Scope["Recording"]):
     def emit(self, event: Event, now: int, counted: Event | None = None) -> None:
         """Record an event. Once it has its `ts` it is recorded, whatever interrupts this."""
         try:
-            with self.lock:  # the store orders steps by their time, so it rises even if the clock does not
-                self.ts = event["ts"] = now if now > self.ts else self.ts + 1
+            # The store orders steps by their time, so it rises even if the clock does not. With no call in this line,
+            # no other thread or signal can come between its parts.
+            self.ts = event["ts"] = now if now > self.ts else self.ts + 1
             self.telemetry.record(event, counted)
         except BaseException:
             if "ts" in event:
@@ -142,10 +143,12 @@ class Recording(Scope["Recording"]):
             self.base["resumed"] = True
 
     def attempt_for_step(self, *, generating: bool) -> Attempt:
-        attempt = self.attempts.for_step(generating=generating)
-        if self.attempts.stuck:
-            self._count_stuck()
-        return attempt
+        attempts = self.attempts
+        if attempts.over or (generating and attempts.last.judged and not attempts.held):
+            attempts.open()
+            if attempts.stuck:
+                self._count_stuck()
+        return attempts.last
 
     def classify(self, error: BaseException) -> StepVerdict:
         """What an exception that is no rejection means: an error, a cancellation or a pause."""
@@ -169,7 +172,7 @@ class Recording(Scope["Recording"]):
         try:
             self.notice_fork()
             with self.lock:
-                if self.ended or not self.ts:  # or it was interrupted before its start
+                if self.ended or not self.ts:  # which means that an interrupt came before its start
                     return
                 now, event = self.telemetry.now(), self.base | self._details
                 event["kind"], event["id"] = "end", new_id()
