@@ -291,6 +291,7 @@ for error in (None, Late("time is up")):
 """
 
 
+@pytest.mark.system
 def test_gevents_timeout_reaches_the_program_with_its_own_exception_or_the_users():
     result = subprocess.run([sys.executable, "-c", GEVENT], capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("Timeout None\nLate None\n", "")

@@ -71,7 +71,7 @@ def _from_signal_handler(traceback: TracebackType) -> bool:
         arguments = [*map(values.get, names), *(extra if type(extra) is tuple else ())]
         if any(second is interrupted and type(first) in (int, signal.Signals) for first, second in pairwise(arguments)):
             return True
-        if not values.keys() >= {*names, *filter(None, [rest])}:  # `del signum, frame`
+        if any(name and name not in values for name in (*names, rest)):  # `del signum, frame`
             handlers = map(signal.getsignal, signal.valid_signals())
             if any(getattr(handler, "__code__", None) is frame.f_code for handler in handlers):
                 return True

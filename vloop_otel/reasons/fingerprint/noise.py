@@ -1,7 +1,10 @@
 """Removes what differs between two runs of a verifier on the same fault, and nothing else."""
 
+from operator import itemgetter
+
 from vloop_otel.reasons.patterns import pattern
 
+_FIRST_GROUP = itemgetter(1)  # several times faster than the template r"\1"
 _TEMP_FOLDER = pattern(
     r"(?:/private)?(?:/var/folders/[^/\s]++/[^/\s]++/T|(?:/var)?/tmp|\\+Te?mp)[/\\]++"
     r"(?:pytest-of-[^/\\\s]++[/\\]++pytest-\d++|[\w.-]++)((?:[/\\]++[\w.-]++)*+)"
@@ -47,12 +50,12 @@ def without_noise(text: str) -> str:
     if "0x" in text:
         text = _ADDRESS.sub("0x", text)
     if "line" in lower or "col" in lower or "char" in lower or "json at" in lower or "pid" in lower or "seed" in lower:
-        text = _PLACE.sub(r"\1", text)
+        text = _PLACE.sub(_FIRST_GROUP, text)
     if "request" in lower or "job" in lower or " id" in lower or "_id" in lower or "-id" in lower:
-        text = _REQUEST.sub(r"\1", text)
+        text = _REQUEST.sub(_FIRST_GROUP, text)
     text = _TIME.sub("<time>", text)
     if "\n" in text:
         text = _THREAD.sub("", _GUTTER.sub("|", text))
     if ":" in text:
-        text = _FILE_PLACE.sub(r"\1", text)
+        text = _FILE_PLACE.sub(_FIRST_GROUP, text)
     return " ".join(text.split())

@@ -10,7 +10,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Histogram, MeterProvider, Observation
 
 from vloop_otel.model import pricing
@@ -30,7 +29,6 @@ OVERFLOW = "_other"
 _BATCH = 512  # events that wait for a meter before a thread takes them in
 _MOST_WAITING = 16_384
 _PAUSE_S = 0.2
-_NO_SPAN = Context()  # the thread that records a value is not in the span that it came from
 
 Labels = tuple[str, ...]
 
@@ -139,7 +137,7 @@ class MeterMetrics(Metrics):
             sums[labels] = sums.get(labels, 0) + amount
 
     def observe(self, metric: Metric, labels: Labels, value: float) -> None:
-        self._histograms[metric.name].record(value, dict(zip(metric.labels, labels, strict=True)), _NO_SPAN)
+        self._histograms[metric.name].record(value, dict(zip(metric.labels, labels, strict=True)))
 
     def take(self, event: Event) -> None:
         if "input_tokens" in event or "output_tokens" in event:
