@@ -3,6 +3,7 @@
 Run as `python -m tests.support.http_front FOLDER PORT`. It prints its port once it listens.
 """
 
+import email.parser
 import re
 import sys
 import tempfile
@@ -45,7 +46,8 @@ def answer(folder, options, body):
             return b""
         sql = NEEDS_KEEPER.sub("", text.decode())
         named = FORMAT.search(sql)
-        return connection.query(FORMAT.sub("", sql), named[1] if named else "TabSeparated", params=params).bytes()
+        given = {"params": params} if params else {}  # which the oldest chdb does not take
+        return connection.query(FORMAT.sub("", sql), named[1] if named else "TabSeparated", **given).bytes()
     finally:
         connection.close()
 
@@ -59,8 +61,14 @@ class Front(MockServer):
         self.requests.clear()  # no one reads them, and a session makes very many
         self.accepted.clear()
         options = dict(parse_qsl(urlsplit(request.path).query, keep_blank_values=True))
+        body, kind = request.body, request.headers.get("content-type", "")
+        if kind.startswith("multipart/"):  # how large parameters come
+            form = email.parser.BytesParser().parsebytes(f"content-type: {kind}\n\n".encode() + body)
+            for field in form.get_payload():
+                options[field.get_param("name", header="content-disposition")] = field.get_payload(decode=True).decode()
+            body = b""
         try:
-            return 200, {}, answer(self.folder, options, request.body)
+            return 200, {}, answer(self.folder, options, body)
         except Exception as error:
             code = re.search(r"Code: (\d+)", str(error))
             return 500, {"X-ClickHouse-Exception-Code": code[1]} if code else {}, str(error)

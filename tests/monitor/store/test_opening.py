@@ -121,3 +121,7 @@ def test_the_same_insert_twice_is_never_dropped(any_store):
     for _ in range(2):
         any_store.insert("evaluations", [{"loops": 1}])
     assert any_store.value("SELECT count() FROM evaluations") == 2
+
+
+def test_a_large_parameter_reaches_the_store(any_store):
+    assert any_store.value("SELECT length({text:String})", text="é\n" * 100_000) == 300_000

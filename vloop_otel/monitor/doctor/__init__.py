@@ -12,9 +12,10 @@ from vloop_otel.monitor.ingest.journal import take_journal
 from vloop_otel.monitor.ingest.watermark import complete_until
 from vloop_otel.monitor.settings import Settings, load_settings, settings_path
 from vloop_otel.monitor.settings.file import nearest
-from vloop_otel.monitor.store import Store, damage, health, open_store
+from vloop_otel.monitor.store import Store, damage, open_store
 from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.monitor.store.engine import DiskFullError
+from vloop_otel.monitor.store.queries import health
 from vloop_otel.otlp.destination import endpoint_from_environment
 
 __all__ = ["Finding", "diagnose"]

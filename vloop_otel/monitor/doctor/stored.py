@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from vloop_otel.model.events import MEASURES
 from vloop_otel.model.units import counted, duration, listed
 from vloop_otel.monitor.doctor.finding import Finding
-from vloop_otel.monitor.server.metrics import lost_events
 from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.settings.file import nearest
-from vloop_otel.monitor.store import Store, health
+from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.queries import health
+from vloop_otel.monitor.store.queries.loops import last_runs, lost_events
 
 _SKEW_S = 300
 
@@ -44,7 +45,7 @@ def events(store: Store, settings: Settings, now: float) -> Iterator[Finding]:
         yield Finding("events", "warning", "No finished run is stored.", fix)
         return
     names = [row["loop"] for row in loops]
-    age = now - health.latest_end(store)
+    age = now - max(last_runs(store).values())
     if age < -_SKEW_S:
         fix = "Set the clock of the machine that sent it, or the time zone of an import. Alerts ignore the future."
         yield Finding("events", "warning", f"A run ended {duration(-age)} in the future.", fix)

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Self
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, Any, Self
 
 from vloop_otel.monitor.store.engine import Engine, Row
+
+if TYPE_CHECKING:  # with numpy it takes 0.3 s to load, and a report needs neither
+    import pyarrow as pa
 
 
 @dataclass
@@ -37,16 +38,18 @@ class Store:
         rows = self.rows(sql, **params)
         return next(iter(rows[0].values())) if rows else None
 
-    def table(self, sql: str, /, **params: Any) -> pa.Table:
+    def table(self, sql: str, /, **params: Any) -> "pa.Table":
         """The result as Arrow, for many rows. Servers differ on `DateTime`, so select times as numbers."""
         return self.engine.table(sql, params)
 
     def execute(self, sql: str, /, **params: Any) -> None:
         self.engine.execute(sql, params)
 
-    def insert(self, name: str, rows: pa.Table | list[Row]) -> None:
+    def insert(self, name: str, rows: "pa.Table | list[Row]") -> None:
         """Append rows to a table, on disk before this returns. Columns left out take their defaults."""
         if len(rows):
+            import pyarrow as pa
+
             self.engine.insert(name, pa.Table.from_pylist(rows) if isinstance(rows, list) else rows)
 
     def read_only(self, sql: str, output_format: str) -> bytes:

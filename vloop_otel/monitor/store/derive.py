@@ -8,7 +8,7 @@ hours. So replay, late events and a crash half way all end in the same figures.
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from importlib.resources import files
 from string import Template
@@ -33,6 +33,9 @@ _WORKERS = 2
 _BATCH_EVENTS = 150_000
 _BATCH_STRETCHES = 100
 _LISTED_LOOPS = 200
+
+# Safe, since ClickHouse moves only conditions on the sort key ahead of FINAL.
+_FILTER_FIRST = "SETTINGS optimize_move_to_prewhere_if_final = 1"
 
 _MARKS = """
 SELECT toString(id) AS mark, max(first) AS first, max(last) AS last, argMax(loops, events) AS names,
@@ -69,18 +72,19 @@ class _Batch:
 
     def add(self, start: int, end: int, marks: list[Row], events: int) -> None:
         if self.stretches and start <= self.stretches[-1][1] + 10 * MINUTE:
-            self.stretches[-1] = (self.stretches[-1][0], max(end, self.stretches[-1][1]))
-        else:
-            self.stretches.append((start, end))
+            start = self.stretches.pop()[0]
+        self.stretches.append((start, end))
         self.loops.update(name for mark in marks for name in mark["names"])
         self.whole |= any(mark["whole"] for mark in marks)
         self.events += events
 
     def scope(self, column: str, grain: int = MINUTE) -> str:
-        times = " OR ".join(
-            f"{column} >= toDateTime({start - start % grain}) AND {column} < toDateTime({end + -end % grain})"
-            for start, end in self.stretches
-        )
+        joined: list[list[int]] = []
+        for start, end in self.stretches:
+            if not joined or start - start % grain > joined[-1][1]:
+                joined.append([start - start % grain, 0])
+            joined[-1][1] = end + -end % grain
+        times = " OR ".join(f"{column} >= toDateTime({a}) AND {column} < toDateTime({b})" for a, b in joined)
         return f"({times})" + (" AND loop IN {loops:Array(String)}" if len(self.loops) <= _LISTED_LOOPS else "")
 
     def rollup_scope(self, grain: int) -> str:
@@ -144,19 +148,21 @@ def _batches(work: list[Row], earliest: int) -> Iterator[_Batch]:
 
 def _derive_minutes(store: Store, limits: dict[str, int], overdue: list[int], batch: _Batch) -> None:
     params = {**limits, **_params(store, batch)}
-    runs = minutes = batch.scope("started_at")
-    own = "1"
-    if not batch.whole and not _mostly_new(store, batch, params):
+    if batch.whole or _mostly_new(store, batch, params):
+        runs = minutes = batch.scope("started_at")
+        own = "1"
+    else:
         starts = _touched(store, batch, overdue)
         listed = ", ".join(map(str, sorted({start // 10**9 // MINUTE * MINUTE for start in starts})))
-        runs += f" AND started_at IN (SELECT fromUnixTimestamp64Nano(arrayJoin({starts}), 'UTC'))"
-        minutes += f" AND toStartOfMinute(started_at) IN ({listed})"
-        own = f"started IN ({listed})"
+        batch = replace(batch, stretches=[(batch.stretches[0][0], batch.stretches[-1][1])])  # the lists are exact
+        span, own = batch.scope("started_at"), f"started IN ({listed})"
+        runs = f"{span} AND started_at IN (SELECT fromUnixTimestamp64Nano(arrayJoin({starts}), 'UTC'))"
+        minutes = f"{span} AND toStartOfMinute(started_at) IN ({listed})"
     if store.value(f"SELECT count() FROM events WHERE {runs} AND resumed", **params):
         store.execute(_statement("renumber").substitute(scope=runs), **params)
     store.execute(_statement("runs").substitute(scope=runs), **params)
     for rollup in BY_MINUTE:
-        store.execute(rollup.rewrite(minutes, f"{batch.rollup_scope(MINUTE)} AND {own}"), **params)
+        store.execute(rollup.rewrite(minutes, f"{batch.rollup_scope(MINUTE)} AND {own}") + _FILTER_FIRST, **params)
     store.execute(OPEN_RUNS.rewrite(minutes, f"{batch.scope('started')} AND {own}"), **params)
 
 

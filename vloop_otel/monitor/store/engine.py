@@ -5,13 +5,15 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 
 from vloop_otel.model.errors import StoreError, StoreUnavailableError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Params = dict[str, Any]
 Row = dict[str, Any]
@@ -60,16 +62,7 @@ def prepared(client: Client, database: str, cluster: str | None = None) -> Clien
     return client
 
 
-class Engine(Protocol):
-    def rows(self, sql: str, params: Params) -> list[Row]: ...
-    def table(self, sql: str, params: Params) -> pa.Table: ...
-    def execute(self, sql: str, params: Params) -> None: ...
-    def insert(self, name: str, table: pa.Table) -> None: ...
-    def read_only(self, sql: str, output_format: str) -> bytes: ...
-    def close(self) -> None: ...
-
-
-class ClientEngine:
+class Engine:
     def __init__(self, connect: Callable[[], Client]) -> None:
         self._connect = connect
         self._idle: queue.SimpleQueue[Client] = queue.SimpleQueue()
@@ -79,7 +72,9 @@ class ClientEngine:
             rows = client.query(sql, params or None, tz_mode="aware").named_results()
             return [{k: v.astimezone(UTC) if isinstance(v, datetime) else v for k, v in row.items()} for row in rows]
 
-    def table(self, sql: str, params: Params) -> pa.Table:
+    def table(self, sql: str, params: Params) -> "pa.Table":
+        import pyarrow as pa
+
         with self._client() as client:
             data = client.raw_query(sql, params or None, fmt="ArrowStream")
         return pa.ipc.open_stream(data).read_all() if data else pa.table({})
@@ -88,7 +83,9 @@ class ClientEngine:
         with self._client() as client:
             client.command(sql, params or None)
 
-    def insert(self, name: str, table: pa.Table) -> None:
+    def insert(self, name: str, table: "pa.Table") -> None:
+        import pyarrow as pa
+
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)

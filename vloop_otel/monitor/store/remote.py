@@ -9,7 +9,7 @@ import clickhouse_connect
 
 from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.store.connection import Store
-from vloop_otel.monitor.store.engine import SETTINGS, ClientEngine, prepared
+from vloop_otel.monitor.store.engine import SETTINGS, Engine, prepared
 
 EXAMPLE = "https://user:password@host:8443/vloop"
 OPTIONS = ("ca_cert", "cluster", "compress")
@@ -51,7 +51,7 @@ def open_remote(url: str) -> Store:
     )
 
     return Store(
-        ClientEngine(lambda: prepared(connect(), database, cluster)),
+        Engine(lambda: prepared(connect(), database, cluster)),
         description=f"{parts.scheme}://{parts.hostname}:{port}/{database}",
         embedded=False,
         cluster=cluster,

@@ -1,7 +1,7 @@
 """The embedded store: chdb in a folder that one process holds at a time."""
 
-import importlib.util
 import logging
+import sys
 import time
 from contextlib import ExitStack
 from functools import partial
@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from vloop_otel.model.errors import InputError, StoreUnavailableError
 from vloop_otel.monitor.store.connection import Store
 from vloop_otel.monitor.store.embedded import relay
-from vloop_otel.monitor.store.engine import SETTINGS, ClientEngine, prepared
+from vloop_otel.monitor.store.engine import SETTINGS, Engine, prepared
 
 DATABASE = "vloop"
 SHARED_SETTLE_S = 5
@@ -45,15 +45,14 @@ def open_embedded(directory: Path, *, share: bool) -> Store:
         return opened(holder, settle_s=SHARED_SETTLE_S)
     with ExitStack() as held:
         held.callback(lock.release)
-        if importlib.util.find_spec("chdb") is None:
-            raise ModuleNotFoundError(name="chdb")
-        engine = ClientEngine(partial(_connect, folder))
+        _import_chdb()
+        engine = Engine(partial(_connect, folder))
         if share:
             held.callback(relay.offer(engine, address))
         return opened(engine, settle_s=SHARED_SETTLE_S if share else 0, release=held.pop_all().close)
 
 
-def _take_or_join(lock: FileLock, address: Path, *, join: bool) -> relay.RelayEngine | None:
+def _take_or_join(lock: FileLock, address: Path, *, join: bool) -> Engine | None:
     """Take the folder, or return the way to a server that holds it. Another command is waited for."""
     waited, deadline = 0, time.monotonic() + SERVER_WAIT_S
     while True:
@@ -79,6 +78,16 @@ def _take_or_join(lock: FileLock, address: Path, *, join: bool) -> relay.RelayEn
         if waited == 30:
             log.warning("Waiting for another vloop command to finish with %s", address.parent)
         time.sleep(0.1)
+
+
+def _import_chdb() -> None:
+    """chdb loads pyarrow and numpy if it can, for formats that we do not use. That is a fifth of a small report."""
+    hidden = sys.modules.setdefault("pyarrow", None) is None  # type: ignore[arg-type]
+    try:
+        import chdb  # noqa: F401
+    finally:
+        if hidden:
+            del sys.modules["pyarrow"]
 
 
 def _connect(folder: Path) -> Client:

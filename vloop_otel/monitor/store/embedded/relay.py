@@ -13,38 +13,27 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Connection, answer_challenge, deliver_challenge
 from pathlib import Path
-from typing import Any
-
-import pyarrow as pa
+from typing import Any, cast
 
 from vloop_otel.model.errors import StoreError, StoreUnavailableError
-from vloop_otel.monitor.store.engine import Engine, Params, Row
+from vloop_otel.monitor.store.engine import Engine
 
 _CHECK_EVERY_S = 0.2
 
 
-class RelayEngine:
+class _Proxy:
+    """Stands for the server's `Engine`: each call is made there."""
+
     def __init__(self, connection: "Connection[Any, Any]") -> None:
         self._connection = connection
         self._lock = threading.Lock()
 
-    def rows(self, sql: str, params: Params) -> list[Row]:
-        return list(self._call("rows", sql, params))
-
-    def table(self, sql: str, params: Params) -> pa.Table:
-        return self._call("table", sql, params)
-
-    def execute(self, sql: str, params: Params) -> None:
-        self._call("execute", sql, params)
-
-    def insert(self, name: str, table: pa.Table) -> None:
-        self._call("insert", name, table)
-
-    def read_only(self, sql: str, output_format: str) -> bytes:
-        return bytes(self._call("read_only", sql, output_format))
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._call, method)
 
     def close(self) -> None:
         self._connection.close()
@@ -63,7 +52,7 @@ class RelayEngine:
         return result
 
 
-def reach(address: Path, timeout_s: float) -> RelayEngine | None:
+def reach(address: Path, timeout_s: float) -> Engine | None:
     """The engine of the server that wrote `address`, if it answers."""
     with suppress(OSError, EOFError, ValueError, AuthenticationError):
         where = json.loads(address.read_text())
@@ -71,7 +60,7 @@ def reach(address: Path, timeout_s: float) -> RelayEngine | None:
         if connection.poll(timeout_s):  # a suspended server still takes connections
             answer_challenge(connection, key)
             deliver_challenge(connection, key)
-            return RelayEngine(connection)
+            return cast(Engine, _Proxy(connection))
     return None
 
 

@@ -40,10 +40,6 @@ def recent_loops(store: Store) -> list[Row]:
     return store.rows(_LOOPS)
 
 
-def latest_end(store: Store) -> int:
-    return int(store.value("SELECT toUnixTimestamp(max(slot)) FROM runs_1m FINAL"))
-
-
 def adjusted_events(store: Store) -> dict[str, int]:
     """For each field, how many of the last week's events were stored without the value that they came with."""
     return {row["adjusted"]: row["events"] for row in store.rows(_ADJUSTED)}
