@@ -95,6 +95,7 @@ def oldest(demo, viewer, tmp_path):
 
 
 @pytest.mark.system
+@pytest.mark.timeout(900)  # every query, four times
 def test_the_oldest_clickhouse_shows_the_same_figures(viewer, oldest, grafana_rules):
     def rows_of(viewer):
         shown = viewer.everything() | {title: viewer.instances(rule) for title, rule in grafana_rules.items()}
