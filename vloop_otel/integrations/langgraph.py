@@ -267,7 +267,7 @@ def _handler() -> object:
     return VloopHandler()
 
 
-def _usages(response: Any) -> Iterator["vloop.Usage"]:
+def _usages(response: Any) -> Iterator[object]:
     for choices in response.generations:
         message = getattr(choices[0], "message", None) if choices else None  # each choice repeats the call's usage
         if message is None or not (counts := getattr(message, "usage_metadata", None)):
@@ -275,12 +275,5 @@ def _usages(response: Any) -> Iterator["vloop.Usage"]:
         model = message.response_metadata.get("model_name") or message.response_metadata.get("model")
         if counts.get("total_cost") == 0:  # how LangChain marks a hit in its cache
             yield vloop.Usage(input_tokens=0, output_tokens=0, usd=0.0, model=model)
-            continue
-        details = counts.get("input_token_details") or {}
-        yield vloop.Usage(
-            input_tokens=counts.get("input_tokens"),
-            output_tokens=counts.get("output_tokens"),
-            cached_tokens=details.get("cache_read"),
-            cache_write_tokens=details.get("cache_creation"),
-            model=model,
-        )
+        else:
+            yield {"model": model, "usage": counts}

@@ -102,8 +102,7 @@ class _Round:
 
     def answered(self, response: Any) -> None:
         self.response = response
-        with contained:
-            self.stretch.watched.read(_usage(response))
+        self.stretch.watched.read(response)
 
     def close(self) -> None:
         self.stretch.spent(self.model)  # whatever no attempt has taken
@@ -176,16 +175,3 @@ class _Rounds:
         elif isinstance(error, self._exceptions.OutputTokenLimitExceeded):
             self._round.reject(error)
         self._round.close()
-
-
-def _usage(response: Any) -> "vloop.Usage | None":
-    counts = response.usage
-    if not counts.input_tokens and not counts.output_tokens:  # its way of saying unknown
-        return None
-    return vloop.Usage(
-        input_tokens=counts.input_tokens,
-        output_tokens=counts.output_tokens,
-        cached_tokens=counts.cache_read_tokens or None,
-        cache_write_tokens=counts.cache_write_tokens or None,
-        model=response.model_name,
-    )
