@@ -19,7 +19,7 @@ def doctor(as_json: JsonOption = False) -> None:
     with progress("Looking"):
         findings = list(diagnose(directory(), store_url(), time.time()))
     if as_json:
-        keys = ("area", "status", "message", "mend")
+        keys = ("area", "status", "message", "mend")  # as released
         print_json({"findings": [dict(zip(keys, finding, strict=True)) for finding in findings]})
     else:
         grid = Table.grid(Column(no_wrap=True), Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))

@@ -81,10 +81,10 @@ def _take_or_join(lock: FileLock, address: Path, *, join: bool) -> Engine | None
 
 
 def _import_chdb() -> None:
-    """chdb loads pyarrow and numpy if it can, for formats that we do not use. That is a fifth of a small report."""
+    """chdb loads pyarrow and numpy if it can, for formats that we do not use. That takes 0.3 s."""
     hidden = sys.modules.setdefault("pyarrow", None) is None  # type: ignore[arg-type]
     try:
-        import chdb  # noqa: F401
+        import chdb.state  # noqa: F401
     finally:
         if hidden:
             del sys.modules["pyarrow"]

@@ -92,7 +92,7 @@ def offer(engine: Engine, address: Path) -> Callable[[], None]:
 def _listen(address: Path, key: bytes) -> socket.socket:
     os.makedirs(tempfile.gettempdir(), exist_ok=True)
     path = os.path.join(tempfile.mkdtemp(prefix="vloop-"), "store")  # the store's own path may be too long for a socket
-    listener = socket.create_server(path, family=socket.AF_UNIX, backlog=64)  # type: ignore[arg-type]
+    listener = socket.create_server(path, family=socket.AF_UNIX, backlog=64)
     listener.settimeout(_CHECK_EVERY_S)
     try:
         address.touch(mode=0o600)
