@@ -84,8 +84,11 @@ def print_alerts(out: Console, alerts: Sequence["Alert"]) -> None:
 
 def _loop_sizes(store: "Store", loop: str | None) -> dict[str, int]:
     """The runs of each loop, or of the one named, which must exist."""
-    rows = store.rows("SELECT loop, sum(runs) AS total FROM runs_1h FINAL GROUP BY loop ORDER BY loop")
-    sizes = {row["loop"]: row["total"] for row in rows}
+    from vloop_otel.monitor.store.figures import RUNS
+    from vloop_otel.monitor.store.queries import totals
+    from vloop_otel.monitor.store.selection import Selection
+
+    sizes = {row["loop"]: row["total"] for row in totals(store, Selection(), {"total": RUNS})}
     if loop is None:
         return sizes
     if loop not in sizes:

@@ -62,8 +62,11 @@ def check(as_json: JsonOption = False, alertmanager: AlertmanagerOption = None) 
     settings = load_settings()
     monitor = Monitor(settings, pager_for(settings, alertmanager), directory(), store_url())
     with monitor.store as store:
-        with progress("Evaluating alerts"):
-            monitor.round()
+        try:
+            with progress("Evaluating alerts"):
+                monitor.round()
+        finally:
+            monitor.stop()  # so that Ctrl-C ends the notifiers' retries too
         alerts, loops = firing(store), statuses(store)
         # The endpoint may be a server on this very store, which then has a watermark.
         if store.embedded and endpoint_from_environment() and complete_until(store) is None:

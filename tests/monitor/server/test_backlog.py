@@ -1,18 +1,23 @@
 """Absence is not judged over time in which events could not arrive, and a real fault is still reported."""
 
 import shutil
+import time
 
+import httpx
 import pyarrow as pa
 import pytest
 
+from tests.monitor.server.running import otlp, scrape, vloop_serve
 from tests.monitor.store.histories import Run
 from tests.support.commands import vloop_json
 from tests.support.paging import NOW, pager
+from tests.support.waiting import wait_until
 from vloop_otel.model.units import HOUR, MINUTE
 from vloop_otel.monitor.alerts.state import history
 from vloop_otel.monitor.server.monitor import Monitor
 from vloop_otel.monitor.settings import Settings
-from vloop_otel.monitor.store.write import SCHEMA, write_table
+from vloop_otel.monitor.store import open_store
+from vloop_otel.monitor.store.write import SCHEMA, write_events, write_table
 
 CUT, BACK = NOW, NOW + 3 * HOUR
 SETTINGS = Settings.model_validate({"alerts": {"disabled": ["VerifierNeverRejects"]}})
@@ -163,3 +168,23 @@ def test_the_first_round_after_a_store_outage_judges_no_absence(tmp_path, remote
         site.rounds(now)
         assert (site.alerts(), site.abandoned()) == (expected, 0)
     site.monitor.store.close()
+
+
+@pytest.mark.system
+def test_the_real_server_notifies_no_one_before_or_after_the_backlog(tmp_path, service):
+    now = int(time.time())
+    events, cut = healthy("a", now - 29 * HOUR, now - 21 * MINUTE), (now - 3 * HOUR) * 1e9
+    with open_store(tmp_path / ".vloop") as store:
+        write_events(store, [event for event in events if event["ts"] <= cut])
+    settings = f'[alerts]\ndisabled = ["VerifierNeverRejects"]\n[notifiers.webhook]\nurl = "{service.url}"'
+    (tmp_path / "vloop.toml").write_text(settings)
+    with vloop_serve(tmp_path, "--interval", "2s") as server, httpx.Client(base_url=server.url, timeout=60) as client:
+
+        def evaluated_after(moment):
+            wait_until(lambda: scrape(client).get(("vloop_last_evaluation_timestamp_seconds",), 0) > moment, 120)
+
+        evaluated_after(now)
+        client.post("/v1/logs", json=otlp([event for event in events if event["ts"] > cut])).raise_for_status()
+        evaluated_after(time.time())
+        assert vloop_json(tmp_path, "check")["alerts"] == []
+    assert service.requests == []

@@ -93,7 +93,7 @@ def test_a_drift_pages_once_across_a_kill_and_resolves_after_recovery(alertmanag
         assert httpx.get(active["annotations"]["runbook_url"]).status_code == 200
         wait_until(lambda: "Notified slack" in server.log.read_text())
 
-    with vloop_serve(tmp_path, *options) as server, httpx.Client(base_url=server.url) as client:
+    with vloop_serve(tmp_path, *options) as server, httpx.Client(base_url=server.url, timeout=60) as client:
         firing = vloop_json(tmp_path, "check", code=1)["alerts"]  # beside the server, on the store that it holds
         assert "AttemptsDrift" in [alert["name"] for alert in firing]
         work(server.url, tmp_path / "app", began, (200, 300), rejected=0.15)
