@@ -27,7 +27,9 @@ def import_files(
     ] = None,
     mapping: Annotated[
         list[str] | None,
-        typer.Option("--map", metavar="FIELD=COLUMN", help="Read a field from this column, or with FIELD= from none."),
+        typer.Option(
+            "--map", metavar="FIELD=COLUMN", help="Read a field from a column or a path (a.b). FIELD= reads none."
+        ),
     ] = None,
     loop: Annotated[str | None, typer.Option("--loop", metavar="NAME", help="Put every row in this loop.")] = None,
     id_prefix: Annotated[

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
+from itertools import chain
 from typing import IO, Any, Self, TextIO
 
 import orjson
@@ -21,6 +22,7 @@ FILLER = re.compile(r"(?:[\s,\ufeff\x1a\x1e]++|(?://|#|```)[^\r\n]*+|/\*.*?\*/)*
 _LINES_NAME = re.compile(r"\.(?:ndjson|jsonl)(?:\.gz)?$", re.IGNORECASE)
 # Half a surrogate pair, which Python and JavaScript write and rapidjson refuses.
 _HALF_PAIR = re.compile(r"\\u(?<!\\\\u)(?:d[89ab]..(?=[^\\]|\\[^u])|(?<=.{8})(?<!\\ud[89ab]..\\u)d[c-f]..)")
+_NOT_JSON = re.compile(r"\n(?:(?:```|#|\x1a).*|\ufeff)")
 _EXACT = rapidjson.NM_DECIMAL | rapidjson.NM_NAN  # a Decimal keeps the version 1.10 apart from 1.1
 _LENIENT = rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
 _MOST_NAMES = 1000
@@ -127,40 +129,39 @@ class _Document(rapidjson.Decoder):
         return super().__new__(cls, number_mode=_EXACT, parse_mode=_LENIENT)  # type: ignore[return-value]
 
     def __init__(self, source: Source, text: TextIO, copy: IO[str], is_array: bool) -> None:
-        self._source, self._text, self._copy, self._is_array = source, text, copy, is_array
+        self._source, self._pieces, self._copy, self._is_array = source, _pieces(text, is_array), copy, is_array
         self._open: list[tuple[dict[str, Any], int]] = []  # the objects that have begun, with their lines
-        self._key = ""  # of the rows in `{"attempts": [...]}`
-        self._line, self._size, self._chunk, self._ended = 0, 0, "\n", False
+        self._line, self._piece = 1, b" "
 
     def rewrite(self) -> None:
-        while self._chunk:  # one value may follow another
-            self._key, self._ended, self._size = "", False, 0
+        while self._piece:  # one value may follow another
+            self._key, self._ended = "", False  # the key is that of the rows in `{"attempts": [...]}`
+            self._offset = self._last_row_at = 0
             try:
                 value = self(self)  # type: ignore[arg-type]
             except (ValueError, ArithmeticError, RecursionError) as error:
-                if "document is empty" in str(error) and not self._chunk:
+                if "document is empty" in str(error) and not self._piece:
                     return
+                unread = self._offset - int(re.findall(r"offset (\d+)|$", str(error))[0] or self._offset)
+                line = self._line - self._piece.count(b"\n", len(self._piece) - unread)
                 raise InputError(
-                    f"{self._source.name}, line {self._line}: {_cause(error, cut=not self._chunk)}\nNothing was "
-                    "stored. Fix it there: --skip-bad cannot step over broken JSON, unless it is JSON Lines."
+                    f"{self._source.name}, line {line}: {_cause(error, cut=not self._piece)}\nNothing was stored. "
+                    "Fix it there: --skip-bad cannot step over broken JSON, unless it is JSON Lines."
                 ) from None
             held = value[self._key] if self._key else _held_rows(value, self._source.options.mapping)
             for row in [value] if held is None else held:
                 if row is not ...:
                     self._write(row, self._start if held is None else 0)
 
-    def read(self, size: int) -> str:
-        """At most a line, so that the place of each row and fault is known."""
+    def read(self, _: int) -> bytes:
         if self._ended:
-            return ""
-        new_line, self._chunk = self._chunk[-1:] in "\r\n", self._text.readline(size)
-        self._line += bool(new_line and self._chunk)
-        self._size += len(self._chunk)
-        if self._size > MAX_ROW_CHARS:
+            return b""
+        self._piece = next(self._pieces, b"")
+        self._line += self._piece.count(b"\n")
+        self._offset += len(self._piece)
+        if self._offset - self._last_row_at > MAX_ROW_CHARS:
             raise self._source.too_long(self._line)
-        if new_line and self._chunk.startswith(("```", "#", "\x1a")):
-            return "\n"
-        return _HALF_PAIR.sub("?", self._chunk.lstrip("\ufeff") if new_line else self._chunk)
+        return self._piece
 
     def start_object(self) -> dict[str, Any]:
         self._open.append(({}, self._line))
@@ -191,7 +192,15 @@ class _Document(rapidjson.Decoder):
 
     def _write(self, row: Any, line: int) -> None:
         self._copy.write(f"{line} {rapidjson.dumps(row, number_mode=_EXACT)}\n")
-        self._size = 0
+        self._last_row_at = self._offset
+
+
+def _pieces(text: TextIO, is_array: bool) -> Iterator[bytes]:
+    """The text, cut wherever an object may begin, to know its line, and wherever the outer value may end."""
+    cut = re.compile(rb"[^{\]]+.?|." if is_array else rb"[^{}]+.?|.", re.DOTALL)
+    blocks = iter(lambda: text.read(2**16) + text.readline(2**16), "")
+    for block in chain([FILLER.sub(lambda filler: "\n" * filler[0].count("\n"), next(blocks, ""), count=1)], blocks):
+        yield from cut.findall(_HALF_PAIR.sub("?", _NOT_JSON.sub("\n", block)).encode())
 
 
 def _held_rows(value: Any, mapping: Mapping[str, str]) -> list[Any] | None:

@@ -114,7 +114,8 @@ class Settler:
         return part if keep.all() else part.filter(keep)
 
     def _without_repeats(self, part: pa.Table, run: Numbers) -> Mask:
-        original = first_match(part, part, ATTEMPT)
+        attempts = pa.array(run << 32 | numbers_of(part["attempt"]))  # far cheaper to match than ids
+        original = numbers_of(pc.index_in(attempts, attempts))
         if "own_loop" in part.column_names:  # --loop must not join two runs just because their attempts differ
             original = np.where(_differ("own_loop", part["own_loop"], part["own_loop"].take(run)), run, original)
         first: Mask = original == np.arange(len(part))
