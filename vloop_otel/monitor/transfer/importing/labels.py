@@ -4,19 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.queries.imports import stored_labels, stored_runs
 from vloop_otel.monitor.transfer.importing.ledger import shown
 from vloop_otel.monitor.transfer.importing.settle import Settler
-from vloop_otel.monitor.transfer.importing.spool import RUN, among, column, first_match, numbers_of, with_columns
+from vloop_otel.monitor.transfer.importing.spool import RUN, column, first_match, numbers_of, with_columns
 
 LABEL_COLUMNS = ("loop", "run_id", "old_id", "correct", "ts", "attempt", "file", "line", "row")
-_STORED = """
-SELECT toString(loop) AS loop, run_id, toUInt8(correct) AS correct, toUnixTimestamp64Nano(ts) AS at
-FROM labels FINAL WHERE $ids
-"""
-# A label may name no loop.
-_RUNS = """
-SELECT DISTINCT arrayJoin([toString(e.loop), '']) AS loop, run_id FROM events AS e WHERE kind != 'label' AND $ids
-"""
 
 
 def new_labels(settler: Settler, part: pa.Table, now: int) -> pa.Table:
@@ -35,7 +28,7 @@ def new_labels(settler: Settler, part: pa.Table, now: int) -> pa.Table:
         ),
     )
     keep = latest == np.arange(len(part))
-    stored = settler.store.table(_STORED.replace("$ids", among(part["run_id"])))
+    stored = stored_labels(settler.store, part["run_id"])
     at = first_match(part, stored, RUN)
     if (again := keep & (at >= 0)).any():
         before = stored.take(at[again])
@@ -49,4 +42,4 @@ def new_labels(settler: Settler, part: pa.Table, now: int) -> pa.Table:
 
 def count_unmatched(store: Store, labels: pa.Table) -> int:
     """How many name a run that the store does not have."""
-    return int((first_match(labels, store.table(_RUNS.replace("$ids", among(labels["run_id"]))), RUN) < 0).sum())
+    return int((first_match(labels, stored_runs(store, labels["run_id"]), RUN) < 0).sum())

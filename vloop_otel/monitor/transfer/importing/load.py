@@ -16,6 +16,7 @@ from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import HOUR
 from vloop_otel.monitor.ingest.admission import Admission
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.queries.imports import last_imported_starts
 from vloop_otel.monitor.store.retention import horizon
 from vloop_otel.monitor.transfer.importing.checks import Causes
 from vloop_otel.monitor.transfer.importing.columns import listed
@@ -29,11 +30,6 @@ from vloop_otel.monitor.transfer.importing.times import SECOND
 from vloop_otel.monitor.transfer.importing.write import Layout, priced, timeless_runs, write_attempts, write_labels
 
 _CLOCK_SKEW = HOUR * SECOND
-_STORED_LOOPS = """
-SELECT loop, toUnixTimestamp64Nano(maxIf(started_at,
-    startsWith(id, 'row-') AND toUnixTimestamp64Nano(started_at) < {now:Int64})) AS latest
-FROM events WHERE loop IN {loops:Array(String)} AND kind != 'label' GROUP BY loop
-"""
 
 Progress = Callable[[float, float], None]
 
@@ -78,7 +74,7 @@ class Import:
     def save(self, store: Store, now: float, progress: Progress = lambda done, total: None) -> Ledger:
         """Write what the store lacks, unless a row conflicts. The caller then derives the figures."""
         ledger, loops, now_ns = self._ledger, list(self._attempts.loops), round(now * 10**6) * 1000
-        latest = {row["loop"]: row["latest"] for row in store.rows(_STORED_LOOPS, loops=loops, now=now_ns)}
+        latest = last_imported_starts(store, loops, now_ns)
         settler = Settler(store, ledger, self._place, set(latest), horizon(store) * SECOND, self._options.price)
         attempts, timeless, done = [], [np.zeros(0, np.int64)], 0
         for part in self._attempts.parts():

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from vloop_otel.model.events import NULLABLE
 from vloop_otel.model.units import when
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.queries.imports import stored_attempts, stored_runs
 from vloop_otel.monitor.transfer.importing.columns import EVENT_NAME, MEASURES, NAMES
 from vloop_otel.monitor.transfer.importing.ledger import Ledger, shown
 from vloop_otel.monitor.transfer.importing.spool import (
@@ -19,7 +20,6 @@ from vloop_otel.monitor.transfer.importing.spool import (
     RUN,
     Mask,
     Numbers,
-    among,
     column,
     first_match,
     numbers_of,
@@ -39,22 +39,6 @@ _IN_THE_STORE = (*_TEXTS, "listed", "ts", *_NUMBERS)
 _IN_FILES = ("own_loop", *(name for name in EVENT_NAME.values() if name not in (*ATTEMPT, "correct")))
 _FIELD = {name: field for field, name in EVENT_NAME.items()} | {"own_loop": "loop", "listed": "vloop_checks"}
 _TOLERANCE = {"ts": 10**6, "started_at": 10**6, "usd": 1e-12}  # formats differ in precision
-# Each imported attempt, and one row with attempt -1 for a run that vloop itself recorded.
-_STORED = f"""
-SELECT toString(loop) AS loop, run_id, if(startsWith(id, 'row-'), toInt64(e.attempt), -1) AS attempt,
-    toUnixTimestamp64Nano(started_at) AS start, toUnixTimestamp64Nano(e.ts) AS ts,
-    {", ".join(f"toString({name}) AS {name}" for name in (*_TEXTS, "process"))},
-    if(kind = 'attempt', '', signature) AS listed, {", ".join(_NUMBERS)}
-FROM events AS e FINAL
-PREWHERE e.loop IN {{loops:Array(String)}} AND $ids
-WHERE kind != 'label' AND (id = concat('row-', toString(e.attempt)) OR NOT startsWith(id, 'row-'))
-LIMIT 1 BY loop, run_id, attempt
-"""
-# A label may name no loop.
-_STORED_BY_FIRST_RELEASE = """
-SELECT DISTINCT arrayJoin([toString(e.loop), '']) AS loop, run_id FROM events AS e
-WHERE startsWith(id, 'row-') AND process = '' AND $ids
-"""
 
 
 def under_stored_ids(store: Store, part: pa.Table) -> pa.Table:
@@ -62,7 +46,7 @@ def under_stored_ids(store: Store, part: pa.Table) -> pa.Table:
     if "old_id" not in part.column_names:
         return with_columns(part, process=pa.repeat(PROCESS, len(part)))
     old = with_columns(part, run_id=pc.coalesce(part["old_id"], part["run_id"]))
-    found = first_match(old, store.table(_STORED_BY_FIRST_RELEASE.replace("$ids", among(old["run_id"]))), RUN) >= 0
+    found = first_match(old, stored_runs(store, old["run_id"], by_first_release=True), RUN) >= 0
     ids, process = pc.if_else(found, old["run_id"], part["run_id"]), pc.if_else(found, "", PROCESS)
     return with_columns(part.drop_columns("old_id"), run_id=ids, process=process)
 
@@ -89,7 +73,7 @@ class Settler:
 
         earlier = np.zeros((2, 0), np.int64)  # the run and number of each stored attempt
         if loops := sorted(self.stored_loops.intersection(pc.unique(part["loop"]).to_pylist())):
-            stored = self.store.table(_STORED.replace("$ids", among(part["run_id"])), loops=loops)
+            stored = stored_attempts(self.store, loops, part["run_id"], _TEXTS, _NUMBERS)
             stored_run = first_match(stored, part, RUN)
             if (ours := stored_run >= 0).any():
                 stored = stored.filter(ours)

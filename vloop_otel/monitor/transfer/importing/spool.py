@@ -36,7 +36,8 @@ class Spool:
         loops = pc.dictionary_encode(table["loop"].combine_chunks())
         numbers = np.array([self.loops.setdefault(name, len(self.loops)) for name in loops.dictionary.to_pylist()])
         # Without the zeros and points at their ends, so that the ids that release 0.1 merged share a part.
-        keys = numbers[numbers_of(loops.indices)] << 32 | _checksums(pc.ascii_rtrim(table["run_id"], "0."))
+        ids = pc.ascii_rtrim(table["run_id"], "0.").cast(pa.binary()).to_pylist()
+        keys = numbers[numbers_of(loops.indices)] << 32 | np.fromiter(map(zlib.crc32, ids), np.int64, len(ids))
         path = self._folder / str(len(self._files))
         feather.write_feather(table.append_column("key", pa.array(keys)), path, "uncompressed", chunksize=len(table))
         self._files[path] = np.append(np.sort(keys)[::_SAMPLE_EVERY], keys.max())
@@ -67,15 +68,6 @@ def _decoded(table: pa.Table) -> pa.Table:
     return table.cast(
         pa.schema(f.with_type(pa.string()) if pa.types.is_dictionary(f.type) else f for f in table.schema)
     )
-
-
-def _checksums(ids: pa.ChunkedArray) -> Numbers:
-    return np.fromiter(map(zlib.crc32, ids.cast(pa.binary()).to_pylist()), np.int64, len(ids))
-
-
-def among(ids: pa.ChunkedArray) -> str:
-    """SQL that holds for these run ids and few others. Checksums are far shorter than ids, and are not users' text."""
-    return f"CRC32(run_id) IN {_checksums(pa.chunked_array([pc.unique(ids)])).tolist()}"
 
 
 def first_match(rows: pa.Table, others: pa.Table, names: Sequence[str]) -> Numbers:

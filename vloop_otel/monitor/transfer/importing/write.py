@@ -24,7 +24,7 @@ _ORDER_BITS = 40
 def timeless_runs(part: pa.Table) -> Numbers:
     """For each row without a start, a number that sorts its run by loop and then in file order."""
     runs = numbers_of(part["key"]) >> 32 << _ORDER_BITS | numbers_of(part["first"])
-    return runs[np.asarray(pc.is_null(part["started_at"]))]
+    return np.compress(np.asarray(pc.is_null(part["started_at"])), runs)
 
 
 class Layout:
