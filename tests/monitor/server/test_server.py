@@ -91,7 +91,8 @@ def test_the_metrics_are_those_of_the_catalog_and_the_docs_and_pass_promtool(sit
     names = {metric.name for metric in MONITOR_METRICS}
     assert {line.split()[2] for line in text.splitlines() if line.startswith("# TYPE")} == names
     assert not names & {metric.name for metric in APPLICATION_METRICS}
-    assert [each.name for each in MONITOR_METRICS if f"`{each.name}`" not in docs] == []
+    labelled = (each.name + f"{{{','.join(each.labels)}}}" * bool(each.labels) for each in MONITOR_METRICS)
+    assert [name for name in labelled if f"`{name}`" not in docs] == []
     subprocess.run([program("promtool"), "check", "metrics"], input=text, text=True, check=True)
 
 
