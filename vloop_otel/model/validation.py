@@ -5,7 +5,6 @@ user's process, hence no pydantic: importing it takes 0.3 s, and its TypeAdapter
 """
 
 import math
-from functools import partial
 from typing import Any, Final, cast, get_args
 
 from vloop_otel.model.events import EVENT_VERSION, FIELD_TYPES, KINDS, MAX_COUNT, MAX_TIME, MEASURES, Event
@@ -72,9 +71,6 @@ def check(name: str, value: Any) -> object:
     elif name in CHOICES and value == "":
         return None
     raise MalformedEventError(f"{name} must be {_EXPECTED.get(name, 'true or false')}")
-
-
-CHECKS: Final = {name: partial(check, name) for name in FIELD_TYPES}
 
 
 def refuse_newer(version: object) -> None:

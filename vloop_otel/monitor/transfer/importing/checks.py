@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from vloop_otel.model.dimensions import DIMENSIONS
 from vloop_otel.model.events import MEASURES, Event
-from vloop_otel.model.validation import CHECKS
+from vloop_otel.model.validation import check as check_field
 from vloop_otel.monitor.store.write import SCHEMA
 from vloop_otel.monitor.transfer.importing.columns import DEFAULT_STAGE
 from vloop_otel.monitor.transfer.importing.values import NOTHING, each_distinct, is_text, tidy
@@ -98,7 +98,9 @@ def _parse(text: str, causes: Causes) -> list[dict[str, Any]]:
         raise ValueError("it is not a JSON list of objects")
     checks = []
     for raw in listed:
-        check: dict[str, Any] = {name: CHECKS[name](raw[name]) for name in CHECK_FIELDS if raw.get(name) is not None}
+        check: dict[str, Any] = {
+            name: check_field(name, raw[name]) for name in CHECK_FIELDS if raw.get(name) is not None
+        }
         check = {name: value for name, value in check.items() if value not in (None, "")}
         check.setdefault("stage", DEFAULT_STAGE)
         if raw.get("kind") == "usage":  # a check's spend on a second model
