@@ -20,6 +20,7 @@ class Dimension(NamedTuple):
 
 # From the broadest to the narrowest.
 DIMENSIONS: Final = (
+    Dimension("environment", "Where the run happened, such as production or staging.", "process"),
     Dimension("service", "The program that ran the loop.", "process"),
     Dimension("model", "The model of the run's first generate call.", "generate", "gen_ai.request.model"),
     Dimension("version", "The version of the loop's prompt or code.", "run", "vloop.version"),

@@ -36,6 +36,7 @@ class Event(TypedDict, total=False):
     id: str  # unique within its run; a second delivery has the same id
     ts: int  # nanoseconds since the epoch; for a step, when it ended
     service: str
+    environment: str
 
     # Every event of a run. A label needs only `run_id`.
     loop: str
@@ -49,6 +50,7 @@ class Event(TypedDict, total=False):
     task: str
     version: str
     variant: str
+    attributes: str  # the user's own: a JSON object of texts, with sorted keys. Those of the latest event count.
     max_attempts: int
     parent_run_id: str
 

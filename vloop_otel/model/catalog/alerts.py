@@ -112,6 +112,56 @@ ALERTS: Final[tuple[AlertKind, ...]] = (
         ),
     ),
     AlertKind(
+        "LoopFailing",
+        "page",
+        "Nearly all of a loop's recent runs end in errors. It needs no baseline.",
+        (
+            "The type of exception that the alert names, and an example run: `vloop show RUN_ID`.",
+            "Whether other loops that use the same provider, key or verifier fail too.",
+        ),
+        (
+            "If it began with a deploy, roll that back. Otherwise check the provider's status, the key and its quota.",
+            "If the exception means that a candidate was refused, name it in `rejects=`, so that it counts as one.",
+        ),
+    ),
+    AlertKind(
+        "ObjectiveMissed",
+        "page",
+        "A limit that you set on acceptance, attempts or cost is passed by more than chance.",
+        (
+            "Which limit the alert names, and the other alerts of its incident, which say what changed.",
+            "Where the figure comes from: `vloop report --loop LOOP --since 24h --by model`, or by any attribute.",
+        ),
+        (
+            "Roll back the change, or stop the traffic that costs most.",
+            "If the limit no longer fits the work, change it in `vloop.toml`. `vloop accept` does not lift a limit.",
+        ),
+    ),
+    AlertKind(
+        "VerifierStoppedRejecting",
+        "page",
+        "A gating stage that used to reject suddenly passes everything, so wrong output may be reaching users.",
+        (
+            "What was deployed when it began: a swallowed exception, an empty test selection or a changed threshold.",
+            "Whether an example run's output is really right: `vloop show RUN_ID`.",
+        ),
+        (
+            "Give the verifier a candidate that is known to be wrong. If it passes, roll back, and check again what "
+            "was accepted since the alert's start.",
+            _ACCEPT,
+        ),
+    ),
+    AlertKind(
+        "LatencyDrift",
+        "ticket",
+        "Generating, or checking in one stage, takes at least twice as long as it did.",
+        (
+            "The model, version or stage that the alert names, and the provider's status.",
+            "Tokens for each attempt: a longer prompt or answer takes longer.",
+        ),
+        ("Roll back the named change, or look at the slow step in an example run's trace.", _ACCEPT),
+    ),
+    AlertKind(
         "VerifierNeverRejects",
         "ticket",
         "A stage that used to reject has stopped, or never has over many checks.",

@@ -21,6 +21,8 @@ class Alert:
     since: float  # when the change is estimated to have begun
     summary: str  # one line
     explanation: str = ""  # a few lines of plain text
+    environment: str = ""
+    segment: Mapping[str, str] | None = field(default=None, hash=False)  # where the fault is confined to one
     subject: str = ""  # a stage or a fingerprint, where a loop can have several such alerts at once
     resolved_at: float | None = None
     details: Mapping[str, Any] = field(default_factory=dict, hash=False)
@@ -29,7 +31,9 @@ class Alert:
     @property
     def id(self) -> str:
         """The same for every evaluator that sees the alert begin in the same minute of data."""
-        key = json.dumps([self.name, self.loop, self.subject, int(-(-self.fired_at // 60))])
+        key = json.dumps(
+            [self.name, self.loop, self.subject, int(-(-self.fired_at // 60)), *filter(None, [self.environment])]
+        )
         return hashlib.sha256(key.encode()).hexdigest()[:16]
 
     @property
@@ -54,6 +58,8 @@ class Alert:
             "id": self.id,
             "name": self.name,
             "loop": self.loop,
+            "environment": self.environment,
+            "segment": self.segment and dict(self.segment),
             "subject": self.subject,
             "severity": self.severity,
             "fired_at": _iso(self.fired_at),

@@ -38,6 +38,7 @@ def save(store: Store, alerts: Iterable[Alert]) -> None:
             "fired_at": moment(alert.fired_at),
             "since": moment(alert.since),
             "details": json.dumps(alert.details),
+            "segment": json.dumps(alert.segment) if alert.segment else "",
             "incident": alert.incident,
             **({} if alert.resolved_at is None else {"resolved_at": moment(alert.resolved_at)}),
         }
@@ -82,7 +83,7 @@ def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(round(seconds, 3), UTC)
 
 
-_TEXTS = ("name", "loop", "subject", "severity", "summary", "explanation")
+_TEXTS = ("name", "loop", "environment", "subject", "severity", "summary", "explanation")
 
 
 def read_alerts(store: Store, where: str, **params: Any) -> list[Alert]:
@@ -94,6 +95,7 @@ def read_alerts(store: Store, where: str, **params: Any) -> list[Alert]:
             since=row["since"].timestamp(),
             resolved_at=row["resolved_at"] and row["resolved_at"].timestamp(),
             details=json.loads(row["details"] or "{}"),
+            segment=json.loads(row["segment"] or "null"),
             follows="" if row["incident"] == row["id"] else row["incident"],
         )
         for row in rows

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
@@ -11,11 +11,13 @@ from vloop_otel.model.units import DAY, HOUR, MINUTE
 from vloop_otel.monitor.alerts import state
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import down
+from vloop_otel.monitor.detect.data.scope import Scope, find_scopes
 from vloop_otel.monitor.detect.data.source import History, Source
 from vloop_otel.monitor.detect.judge.schedule import LOOKBACK_S, Normal
 from vloop_otel.monitor.detect.replay import Replay, acceptable
 from vloop_otel.monitor.settings.alerts import OptionsFor
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.selection import Selection
 
 # History that is new to the detectors is replayed for at most this long, shared among the loops that have some.
@@ -26,7 +28,7 @@ _BATCH_LOOPS, _BATCH_HOURS = 125, 6000  # what is read at once: loops, and hours
 
 @dataclass(frozen=True)
 class _Work:
-    loop: str
+    scope: Scope
     since: float
     hours: float  # how many active hours are to be replayed, at most
     seen: int = 0
@@ -40,14 +42,17 @@ def evaluate(store: Store, options_for: OptionsFor, now: float, *, judge_silence
     began, now = time.monotonic(), round(now, 3)
     previous, firing = state.last_evaluated(store), state.firing(store)
     known = state.history(store, min([now, *(alert.since for alert in firing)]) - 2 * LOOKBACK_S)
-    work = _due(store, now, {alert.loop for alert in firing})
+    work = _due(store, now, {(alert.loop, alert.environment) for alert in firing})
     changed, baselines, statuses = [], [], []
     unchanged = set(known)
     for item, replay in _replays(store, now, work, options_for, known):
         replay.run(item.since, judge_silence=judge_silence)
         changed += [alert for alert in replay.alerts if alert not in unchanged]
         baselines += [
-            {"loop": item.loop, "hour": int(hour), "mean_attempts": mean} for hour, mean in replay.baselines.items()
+            {"loop": item.scope.loop, "environment": environment, "hour": int(hour), "mean_attempts": mean}
+            for hour, mean in replay.baselines.items()
+            for environment in {"", item.scope.environment}
+            if item.scope.holds(environment, hour)
         ]
         if replay.baseline_runs is not None:
             statuses.append((item, replay.baseline_runs))
@@ -60,7 +65,7 @@ def evaluate(store: Store, options_for: OptionsFor, now: float, *, judge_silence
         "loop_status",
         [
             {
-                "loop": item.loop,
+                **item.scope.params,
                 "evaluated_at": state.moment(now),
                 "status": "watching" if runs else "warming up",
                 "baseline_runs": int(runs),
@@ -82,6 +87,7 @@ def backtest(
     options_for: OptionsFor,
     *,
     loop: str | None = None,
+    environment: str | None = None,
     since: float | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> list[Alert]:
@@ -95,14 +101,19 @@ def backtest(
     )
     selection = Selection(loop)
     rows = store.rows(
-        f"SELECT loop, toUInt32(min(slot)) AS since, uniqExact(slot) AS hours {selection.rollup('runs')} "
-        "GROUP BY loop ORDER BY loop",
+        f"SELECT loop, environment, toUInt32(min(slot)) AS since, uniqExact(slot) AS hours {selection.rollup('runs')} "
+        "GROUP BY loop, environment",
         **selection.params,
     )
     # When the monitor itself was down is a matter of record, not of replay.
     alerts = state.history(store, since, "") if loop is None and _watches_itself(options_for) else []
-    work = [_Work(row["loop"], max(row["since"], (since or 0) - LOOKBACK_S), row["hours"]) for row in rows]
-    for done, (item, replay) in enumerate(_replays(store, (last or 0) + MINUTE, work, options_for, []), 1):
+    end = (last or 0) + MINUTE
+    work = [
+        _Work(scope, max(min(row["since"] for row in own), (since or 0) - LOOKBACK_S), sum(row["hours"] for row in own))
+        for scope, own in _by_scope(store, rows, (), end)
+        if environment in (None, scope.environment)
+    ]
+    for done, (item, replay) in enumerate(_replays(store, end, work, options_for, []), 1):
         replay.run(item.since)
         alerts += [a for a in replay.alerts if since is None or a.resolved_at is None or a.resolved_at >= since]
         if progress:
@@ -110,43 +121,73 @@ def backtest(
     return _in_order(alerts)
 
 
-def accept(store: Store, loop: str, now: float, since: float | None = None) -> tuple[Normal, list[Alert]]:
+def accept(
+    store: Store, loop: str, now: float, since: float | None = None, environment: str | None = None
+) -> tuple[Normal, list[Alert]]:
     """Make a loop's runs after `since` its baseline, and resolve the alerts that compared it with the old one.
 
-    By default the new baseline starts where the latest firing change began, but at most a day ago.
+    By default the new baseline starts where the latest firing change began, but at most a day ago. Without an
+    `environment` it concerns those in which such an alert fires or, if none does, all.
     """
     now = round(now, 3)
     ended = [a for a in state.firing(store) if a.loop == loop and a.fired_at <= now and acceptable(a)]
+    present = store.rows("SELECT DISTINCT environment FROM runs_1h WHERE loop = {loop:String}", loop=loop)
+    scopes = find_scopes(store, [(loop, row["environment"]) for row in present], now)
+    if environment is None:
+        scopes = [scope for scope in scopes if any(scope.holds(a.environment, a.fired_at) for a in ended)] or scopes
+    else:
+        scopes = [scope for scope in scopes if scope.environment == environment]
+    ended = [a for a in ended if any(scope.holds(a.environment, a.fired_at) for scope in scopes)]
     if since is None:
         since = max([now - DAY, *(alert.since for alert in ended if alert.leads)])
-    store.insert("normals", [{"loop": loop, "accepted_at": state.moment(now), "since": state.moment(since)}])
+    store.insert(
+        "normals", [{**s.params, "accepted_at": state.moment(now), "since": state.moment(since)} for s in scopes]
+    )
     ended = [replace(alert, resolved_at=now) for alert in ended]
     state.save(store, ended)
     return Normal(now, since), ended
 
 
-def _due(store: Store, now: float, alerting: set[str]) -> list[_Work]:
-    """The loops that have something to judge, and from when: their last evaluation, or the oldest late event."""
+def _due(store: Store, now: float, alerting: Collection[tuple[str, str]]) -> list[_Work]:
+    """The scopes that have something to judge, and from when: their last evaluation, or the oldest late event."""
     rows = store.rows(
         f"""
-        SELECT loop, max(revision) AS newest, toUInt32(max(slot)) AS latest, toUInt32(any(evaluated_at)) AS evaluated,
-               toUInt32(minIf(slot, revision > seen)) AS changed
+        SELECT loop, environment, max(revision) AS newest, toUInt32(max(slot)) AS latest,
+               toUInt32(any(evaluated_at)) AS evaluated, toUInt32(minIf(slot, revision > seen)) AS changed
         FROM (
-            SELECT toString(loop) AS loop, slot, revision FROM runs_1h
-            WHERE slot >= {max(down(now, DAY) - LOOKBACK_S, 0):.0f} AND slot < {now:.3f}
+            SELECT toString(loop) AS loop, toString(environment) AS environment, slot, max(revision) AS revision
+            FROM runs_1h WHERE slot >= {max(down(now, DAY) - LOOKBACK_S, 0):.0f} AND slot < {now:.3f} GROUP BY ALL
         ) AS hours
-        LEFT JOIN (SELECT toString(loop) AS loop, evaluated_at, seen FROM loop_status FINAL) AS status USING loop
-        GROUP BY loop ORDER BY loop
+        LEFT JOIN (
+            SELECT toString(loop) AS loop, toString(environment) AS environment, evaluated_at, seen
+            FROM loop_status FINAL
+        ) AS status USING (loop, environment)
+        GROUP BY loop, environment
         """
     )
     behind = sum(0 < row["changed"] < now - _LEAST_CATCH_UP_S for row in rows)
     oldest = now - max(_CATCH_UP_S / max(behind, 1), _LEAST_CATCH_UP_S)
-    work = []
-    for row in rows:
+
+    def since(row: Row) -> float:
         evaluated = min(row["evaluated"] or now, now)
-        since = min(evaluated, max(row["changed"], min(oldest, row["latest"]))) if row["changed"] else evaluated
-        work.append(_Work(row["loop"], down(since, HOUR), max(row["latest"] - since, 0) / HOUR + 2, row["newest"]))
-    return work + [_Work(loop, now, 0) for loop in sorted(alerting - {row["loop"] for row in rows})]
+        return float(min(evaluated, max(row["changed"], min(oldest, row["latest"]))) if row["changed"] else evaluated)
+
+    work = []
+    for scope, own in _by_scope(store, rows, alerting, now):
+        start, latest = min(map(since, own), default=now), max((row["latest"] for row in own), default=0)
+        seen = max((row["newest"] for row in own if row["environment"] == scope.environment), default=0)
+        work.append(_Work(scope, down(start, HOUR), max(latest - start, 0) / HOUR + 2, seen))
+    return work
+
+
+def _by_scope(
+    store: Store, rows: list[Row], also: Collection[tuple[str, str]], now: float
+) -> Iterator[tuple[Scope, list[Row]]]:
+    """Each scope with the rows, one for each loop and environment, that may hold its runs."""
+    found = {(row["loop"], row["environment"]): row for row in rows}
+    for scope in find_scopes(store, {*found, *also}, now):
+        keys = {(scope.loop, scope.environment), (scope.loop, "" if scope.handover else scope.environment)}
+        yield scope, [found[key] for key in keys if key in found]
 
 
 def _replays(
@@ -156,11 +197,21 @@ def _replays(
     for alert in known:
         alerts[alert.loop].append(alert)
     for row in store.rows("SELECT * FROM normals FINAL"):
-        normals[row["loop"]].append(Normal(row["accepted_at"].timestamp(), row["since"].timestamp()))
+        normals[row["loop"]].append(
+            (row["environment"], Normal(row["accepted_at"].timestamp(), row["since"].timestamp()))
+        )
+
+    def replay_of(scope: Scope, source: Source) -> Replay:
+        return Replay(
+            History(source, scope),
+            options_for(scope.loop),
+            [alert for alert in alerts[scope.loop] if scope.holds(alert.environment, alert.fired_at)],
+            [normal for environment, normal in normals[scope.loop] if scope.holds(environment, normal.accepted_at)],
+        )
 
     def read(batch: list[_Work]) -> list[tuple[_Work, Replay]]:
         source = Source(store, now)
-        replays = [Replay(History(source, w.loop), options_for(w.loop), alerts[w.loop], normals[w.loop]) for w in batch]
+        replays = [replay_of(item.scope, source) for item in batch]
         oldest = down(min(item.since for item in batch), DAY) - LOOKBACK_S
         source.read_ahead([replay.history for replay in replays], HOUR, oldest)
         needs: dict[float, list[History]] = defaultdict(list)
@@ -194,4 +245,7 @@ def _watches_itself(options_for: OptionsFor) -> bool:
 
 
 def _in_order(alerts: Sequence[Alert]) -> list[Alert]:
-    return sorted(alerts, key=lambda alert: (alert.fired_at, alert.loop, not alert.leads, alert.name, alert.subject))
+    return sorted(
+        alerts,
+        key=lambda alert: (alert.fired_at, alert.loop, alert.environment, not alert.leads, alert.name, alert.subject),
+    )

@@ -1,4 +1,4 @@
-"""Steps through one loop's history, firing and resolving alerts. Live evaluation and backtests both run this."""
+"""Steps through one scope's history, firing and resolving alerts. Live evaluation and backtests both run this."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,15 +7,16 @@ import numpy as np
 
 from vloop_otel.model.units import DAY, HOUR
 from vloop_otel.monitor.alerts.alert import Alert
-from vloop_otel.monitor.detect.data.frame import Array, Bins, down
+from vloop_otel.monitor.detect.data.frame import Bins, Frame, down
 from vloop_otel.monitor.detect.data.source import History
 from vloop_otel.monitor.detect.explain.story import explain
 from vloop_otel.monitor.detect.judge import silence
+from vloop_otel.monitor.detect.judge.bursts import without_bursts
 from vloop_otel.monitor.detect.judge.confirm import Sample
-from vloop_otel.monitor.detect.judge.firing import Suspect, Trip, as_mean_attempts, trips
+from vloop_otel.monitor.detect.judge.firing import Suspect, Trip, as_shown, trips
 from vloop_otel.monitor.detect.judge.incidents import incident_of
 from vloop_otel.monitor.detect.judge.recovery import recoveries
-from vloop_otel.monitor.detect.judge.rules import BY_ID, RETRIED, RULES, UNACCEPTED, Rise, Rule
+from vloop_otel.monitor.detect.judge.rules import UNACCEPTED, Rise, rule_of
 from vloop_otel.monitor.detect.judge.schedule import INSTANT, LOOKBACK_S, Normal, Schedule
 from vloop_otel.monitor.detect.judge.watch import Watch
 from vloop_otel.monitor.detect.stats.caps import Attempts, freed_by_higher_cap, lost_to_lower_cap
@@ -47,7 +48,7 @@ class Replay:
             time = self._step(time)
         if judge_silence and silence.NAME not in self.options.disabled:
             known = {(alert.name, alert.since) for alert in self.alerts}
-            found = silence.silences(self.history.loop, hours, since, now)
+            found = silence.silences(self.history.scope, hours, since, now)
             self.alerts += [alert for alert in found if (alert.name, alert.since) not in known]
         self._close(hours, now)
 
@@ -71,16 +72,16 @@ class Replay:
         schedule, now = Schedule(time, self.alerts, self.normals), self.history.source.now
         young = schedule.is_young(self.history.hours(schedule.start))
         frame = self.history.frame(schedule.start, schedule.start if young else minutes_from(time), schedule.until)
-        pool = schedule.pool(frame)
-        stop = schedule.until
-        if not ((frame.end > time) & (frame.start < stop)).any():
-            return stop
-        watch = Watch(frame, schedule, pool, young, time, self.options)
-        ends = frame.end[watch.windows.ticks]
-        for tick, event in sorted(self._events(watch, ends > time), key=lambda found: found[0]):
-            if self._apply(watch, event, round(float(min(ends[tick], now)), 3)):
-                stop = float(min(ends[tick], now)) - INSTANT  # others may fire on the same runs
+        if not ((frame.end > time) & (frame.start < schedule.until)).any():
+            schedule.pool(frame)
+            return schedule.until
+        watches = self._watches(frame, schedule, time)
+        stop, events = schedule.until, (event for watch in watches for event in self._events(watch, time))
+        for end, event in sorted(events, key=lambda found: found[0]):
+            if self._apply(event, round(min(end, now), 3)):
+                stop = min(end, now) - INSTANT  # others may fire on the same runs
                 break
+        watch = watches[0]
         self.baseline_runs = 0 if watch.warming_up else watch.before.total
         if not watch.warming_up:
             starts = frame.start[watch.windows.ticks]
@@ -89,57 +90,67 @@ class Replay:
             self.baselines.update(zip(hours.tolist(), means.tolist(), strict=True))
         return stop
 
-    def _events(self, watch: Watch, due: Array) -> Iterator[tuple[int, Alert | Trip]]:
-        """Each recovery and each trip, with its tick."""
+    def _watches(self, frame: Frame, schedule: Schedule, time: float) -> list[Watch]:
+        """The usual work and, if a burst has runs to judge, all of the work, of which less is then expected."""
+        if any(alert.firing and alert.details.get("test", {}).get("in_burst") for alert in self.alerts):
+            return [Watch(frame, schedule, time, self.options)]  # the burst holds a real fault, which has yet to end
+        usual, until = without_bursts(frame, time)
+        schedule.until = min(schedule.until, until)
+        in_burst = frame.runs @ (frame.end > time) > usual.runs @ (usual.end > time)
+        watches = [Watch(usual, schedule, time, self.options)]
+        return [*watches, Watch(frame, schedule, time, self.options, in_burst=True)] if in_burst else watches
+
+    def _events(self, watch: Watch, time: float) -> Iterator[tuple[float, Alert | Trip]]:
+        """Each recovery and each trip after this time, with the end of its bin."""
+        ticks = watch.windows.ticks
+        ends, due = (
+            watch.frame.end[ticks],
+            (watch.frame.end[ticks] > time) & (watch.frame.start[ticks] < watch.schedule.until),
+        )
+        if not due.any():
+            return
         for alert in self.alerts:
-            if alert.firing and alert.name != silence.NAME:
-                recovered = np.flatnonzero(recoveries(watch, alert, self.alerts) & due)
-                yield from ((int(tick), alert) for tick in recovered[:1])
-        for rule in RULES:
-            taken = {alert.subject for alert in self.alerts if alert.firing and alert.name == rule.name}
-            # An alert that names the cause says more than one about stuck runs in general.
-            if rule.name not in self.options.disabled and not (rule.key is None and taken - {"standing"}):
-                found = trips(watch, rule, self._floor(watch, rule), taken)
-                yield from ((trip.tick, trip) for trip in found if due[trip.tick])
+            if alert.firing and alert.name != silence.NAME and not watch.in_burst:
+                yield from ((float(end), alert) for end in ends[recoveries(watch, alert, self.alerts) & due][:1])
+        for rule in watch.rules():
+            if rule.name not in self.options.disabled:
+                yield from (
+                    (float(ends[trip.tick]), trip) for trip in trips(watch, rule, self.alerts) if due[trip.tick]
+                )
 
-    def _floor(self, watch: Watch, rule: Rule) -> float:
-        """Runs before this time were a part of something that is over, and count for nothing new."""
-        relative = isinstance(rule.test, Rise)
-        over = (a for a in watch.schedule.alerts if a.name == rule.name or (relative and a.severity == "page"))
-        return max([-np.inf, *(alert.resolved_at for alert in over if alert.resolved_at is not None)])
-
-    def _apply(self, watch: Watch, event: Alert | Trip, time: float) -> bool:
+    def _apply(self, event: Alert | Trip, time: float) -> bool:
         if isinstance(event, Alert):
             self.alerts[self.alerts.index(event)] = replace(event, resolved_at=time)
             return True
-        suspect = event.suspect(watch)
+        watch, suspect = event.test.watch, event.test.suspect(event.tick)
         if _due_to_cap(watch, suspect):
             return False
         runs = Sample(self.history, watch, suspect)
         if not runs.confirms():
             return False
-        shown = as_mean_attempts(watch, suspect) if suspect.signal.rule is RETRIED else suspect
-        alert = explain(self.history, watch, shown, runs.examples, time)
+        follows = incident_of(watch, suspect, self.alerts, further=event.test.incident_at is not None)
+        alert = explain(self.history, watch, as_shown(event, suspect), runs.examples, time, follows)
         if any(alert.id == known.id for known in self.alerts):
             return False
-        self.alerts.append(replace(alert, follows=incident_of(watch, suspect, self.alerts)))
+        self.alerts.append(alert)
         return True
 
 
 def acceptable(alert: Alert) -> bool:
     """Whether a new baseline ends this alert. One that rests on a fixed limit would only fire again."""
-    rule = BY_ID.get(alert.details.get("test", {}).get("rule"))
-    return rule is None or isinstance(rule.test, Rise)
+    rule = rule_of(alert)
+    return alert.name == silence.NAME or (rule is not None and isinstance(rule.test, Rise))
 
 
 def _due_to_cap(watch: Watch, suspect: Suspect) -> bool:
     """Whether a changed `max_attempts` is enough to explain a rise. Attempts themselves are counted to a ceiling."""
     rule = suspect.signal.rule
-    if not isinstance(rule.test, Rise) or not (rule is UNACCEPTED or rule.count == "stuck" or rule.table == "reasons"):
+    unaccepted = rule.count == UNACCEPTED.count
+    if not isinstance(rule.test, Rise) or not (unaccepted or rule.count == "stuck" or rule.table == "reasons"):
         return False
     bins = np.arange(len(watch.frame))
     after = Attempts(watch.frame, (bins >= suspect.first) & (bins <= suspect.last))
-    allowance = (lost_to_lower_cap if rule is UNACCEPTED else freed_by_higher_cap)(watch.before, after)
+    allowance = (lost_to_lower_cap if unaccepted else freed_by_higher_cap)(watch.before, after)
     if not allowance:
         return False
     evidence = suspect.baseline.above(np.array(suspect.seen), np.array(suspect.size), suspect.expected + allowance)

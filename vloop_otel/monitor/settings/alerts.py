@@ -25,6 +25,11 @@ class AlertOptions(BaseModel):
     stuck_share: float = Field(
         default=0.3, gt=0, le=1, description="A standing share of stuck runs above this is a ticket."
     )
+    min_acceptance: float | None = Field(
+        default=None, gt=0, lt=1, description="ObjectiveMissed pages when fewer runs than this share are accepted."
+    )
+    max_mean_attempts: float | None = Field(default=None, ge=1, description="The same for mean attempts.")
+    max_usd_per_accepted: float | None = Field(default=None, gt=0, description="The same for cost per accepted output.")
     disabled: tuple[str, ...] = Field(default=(), description="Names of alerts that never fire.")
 
     @field_validator("*", mode="before")

@@ -10,6 +10,7 @@ _RUN_KEYS = {
     "slot": "toStartOfMinute(ended_at)",
     "started": "toStartOfMinute(started_at)",
     **{name: name for name in DIMENSION_NAMES},
+    "attributes": "attributes",
 }
 
 
@@ -35,6 +36,17 @@ class Rollup:
             SELECT {", ".join(columns)}, toUInt64({{revision:UInt64}} - 1), 1
             FROM {self.table} FINAL WHERE {own_scope}
         """
+
+    def select(self, where: str, **more_keys: str) -> str:
+        """A subquery with this rollup's columns, taken from its source, with further or different keys."""
+        keys = self.keys | more_keys
+        columns = keys | self.measures
+        return f"""(
+            SELECT {", ".join(f"_{name}_ AS {name}" for name in columns)} FROM (
+                SELECT {", ".join(f"{sql} AS _{name}_" for name, sql in columns.items())} FROM {self.source}
+                WHERE ({where}) AND {self.where} GROUP BY {", ".join(keys.values())}
+            )
+        )"""
 
     def hourly(self) -> "Rollup":
         return Rollup(

@@ -1,22 +1,30 @@
 """A loop's rollups as arrays."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vloop_otel.model.dimensions import DIMENSIONS
+
 Array = NDArray[Any]
 Rows = dict[str, Array]  # columns of equal length, in order of "start"; texts are codes of a `Names`
 
+# The dimensions that say what does the work, the likeliest to have changed first. Attributes say what the work is.
+DEPLOYED = tuple(d.name for d in sorted(DIMENSIONS, key=lambda d: d.scope == "process") if d.name != "environment")
+ATTRIBUTE = "attributes."  # before an attribute's name, in that of its column
+
 
 class Names:
-    """Numbers the texts of one column, so that rows read at different times agree."""
+    """Numbers the texts of one column, so that rows read at different times agree. The empty text is zero."""
 
     def __init__(self) -> None:
-        self.texts: list[str] = []
-        self._codes: dict[str, int] = {}
+        self.texts = [""]
+        self._codes = {"": 0}
 
     def code(self, text: str) -> int:
         if text not in self._codes:
@@ -31,16 +39,26 @@ class Facts:
 
     tables: dict[str, Rows]
 
-    def between(self, start: float, end: float) -> "Facts":
+    @property
+    def runs(self) -> float:
+        return float(self.tables["runs"]["runs"].sum(dtype=float))
+
+    def between(self, start: float, end: float = np.inf) -> "Facts":
         cut = {name: slice(*rows["start"].searchsorted((start, end))) for name, rows in self.tables.items()}
         return Facts({name: {k: v[cut[name]] for k, v in rows.items()} for name, rows in self.tables.items()})
 
     @classmethod
     def joined(cls, parts: Sequence["Facts"]) -> Self:
+        """A key that some parts lack is empty there."""
+        keys = dict.fromkeys(key for part in parts for key in part.tables["runs"] if _is_work(key))
+
+        def column(rows: Rows, name: str) -> Array:
+            return rows[name] if name in rows else np.zeros(len(rows["start"]), np.int32)
+
         return cls(
             {
-                name: {column: np.concatenate([part.tables[name][column] for part in parts]) for column in rows}
-                for name, rows in parts[0].tables.items()
+                table: {name: np.concatenate([column(p.tables[table], name) for p in parts]) for name in rows | keys}
+                for table, rows in parts[0].tables.items()
             }
         )
 
@@ -73,12 +91,44 @@ class Frame(Bins):
         self.tables, self.names = facts.tables, names
         self.bin_of = {table: self._bins_of(rows["start"]) for table, rows in self.tables.items()}
 
+    @property
+    def attributes(self) -> list[str]:
+        return [key for key in self.kinds_of_work if key != "task"]
+
+    @cached_property
+    def kinds_of_work(self) -> list[str]:
+        """The keys that tell one kind of work from another: attributes, and the task where it was read."""
+        return self._varying(sorted(filter(_is_work, self.tables["runs"])))
+
+    @cached_property
+    def dimensions(self) -> list[str]:
+        """The keys by which these runs fall into segments."""
+        return [*self._varying(DEPLOYED), *self.attributes]
+
+    def only(self, kept: dict[str, Array]) -> "Frame":
+        """The marked rows of each table."""
+        tables = {table: {k: v[kept[table]] for k, v in rows.items()} for table, rows in self.tables.items()}
+        return Frame(Facts(tables), self.names)
+
+    def segment(self, key: str, value: str) -> "Frame":
+        """The rows with this value, in the same bins, of which some are then empty."""
+        part, code = copy(self), self.names[key].code(value)
+        kept = {table: rows[key] == code for table, rows in self.tables.items()}
+        part.tables, part.bin_of = self.only(kept).tables, {name: self.bin_of[name][kept[name]] for name in kept}
+        part.runs = part.sums("runs", "runs")
+        return part
+
+    def _varying(self, keys: Sequence[str]) -> list[str]:
+        rows = self.tables["runs"]
+        return [key for key in keys if (rows[key] != rows[key][:1]).any()]
+
     def _bins_of(self, start: Array) -> Array:
         edges = np.concatenate(([0], start.searchsorted(self.start[1:]), [len(start)]))
         return np.arange(len(edges) - 1).repeat(edges[1:] - edges[:-1])
 
-    def sums(self, table: str, column: str) -> Array:
-        return np.bincount(self.bin_of[table], self.tables[table][column], len(self))
+    def sums(self, table: str, column: str | Array) -> Array:
+        """The sum by bin of a column, or of one value for each row."""
+        return np.bincount(self.bin_of[table], self._values(table, column), len(self))
 
     def sums_by(self, table: str, column: str, key: str, codes: Array) -> Array:
         """A row of sums by bin for each of these values of `key`."""
@@ -88,10 +138,17 @@ class Frame(Bins):
         sums = np.bincount(cells, self.tables[table][column], (len(codes) + 1) * len(self))
         return sums.reshape(-1, len(self))[:-1]
 
-    def totals_by(self, table: str, column: str, key: str, bins: Array) -> Array:
+    def totals_by(self, table: str, column: str | Array, key: str, bins: Array) -> Array:
         """The sum over the marked bins for every value of `key`, by its code."""
-        rows = self.tables[table]
-        return np.bincount(rows[key], rows[column] * bins[self.bin_of[table]], len(self.names[key].texts))
+        values = self._values(table, column) * bins[self.bin_of[table]]
+        return np.bincount(self.tables[table][key], values, len(self.names[key].texts))
+
+    def _values(self, table: str, column: str | Array) -> Array:
+        return self.tables[table][column] if isinstance(column, str) else column
+
+
+def _is_work(key: str) -> bool:
+    return key == "task" or key.startswith(ATTRIBUTE)
 
 
 def down(time: float, unit: int) -> float:

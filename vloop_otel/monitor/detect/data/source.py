@@ -4,45 +4,33 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.model.units import DAY, HOUR, MINUTE
-from vloop_otel.monitor.detect.data.frame import Array, Bins, Facts, Frame, Names, Rows, down
+from vloop_otel.monitor.detect.data.columns import KEYS, read_facts
+from vloop_otel.monitor.detect.data.frame import Bins, Facts, Frame, Names, down
+from vloop_otel.monitor.detect.data.scope import Scope
 from vloop_otel.monitor.store import Store
-from vloop_otel.monitor.store.figures import IS_PRICED, ROW_USD_OR_ZERO
-from vloop_otel.monitor.store.rollups import BY_MINUTE, Rollup
+from vloop_otel.monitor.store.rollups import BY_MINUTE
 
-_KEYS = {"runs": (*DIMENSION_NAMES, "outcome"), "reasons": ("fingerprint",), "stages": ("stage",)}
-_MEASURES = {
-    "runs": {
-        "runs": "runs",
-        "attempts": "attempts",
-        "stuck": "stuck_runs",
-        "returned_rejected": "returned_rejected_runs",
-        "usd": ROW_USD_OR_ZERO,
-        # The share of the row's runs whose cost is known. Where all have an unpriced step, a priced generation serves.
-        "known": f"""multiIf(NOT {IS_PRICED}, 0, unpriced_steps >= greatest(attempts, 1) * runs, 1,
-            1 - unpriced_steps / greatest(attempts, 1) / runs)""",
-    },
-    "reasons": {"runs": "runs", "stuck": "stuck_runs"},
-    "stages": {
-        **{name: name for name in ("checks", "rejected", "errors", "stale", "rechecks", "flips")},
-        "passed": "accepted",
-    },
-}
 # A newcomer's first runs, healthy and broken, may all fall in one minute. Such minutes are read run by run.
 _FIRST_MINUTES, _FIRST_RUNS, _CROWDED, _TOO_CROWDED = 10, 3000, 20, 30_000
 LONGEST_RUN_S = 7 * DAY  # `runs` is ordered by start, so a search by end needs a bound
+# Rollups hold no tasks, so a loop that repeats its tasks is read from its runs. A busier one has evidence enough.
+_REPEATS, _MOST_PAIRED_A_DAY = 3, 500
+
+_REPEATING = """
+SELECT DISTINCT loop FROM runs WHERE has({loops:Array(String)}, loop) AND started_at >= {start:UInt32} AND task != ''
+GROUP BY loop, environment HAVING uniq(task) BETWEEN 2 AND count() / {repeats:UInt8}
+"""
 
 
 class History:
-    """One loop's rollups up to the source's time. What was not read ahead is read when it is first needed."""
+    """One scope's rollups up to the source's time. What was not read ahead is read when it is first needed."""
 
-    def __init__(self, source: "Source", loop: str) -> None:
-        self.source, self.loop = source, loop
+    def __init__(self, source: "Source", scope: Scope) -> None:
+        self.source, self.scope = source, scope
         self.read: dict[int, tuple[float, Facts]] = {}  # by grain: from when, and what
+        self.repeats_tasks = False
 
     def facts(self, grain: int, start: float, end: float = np.inf) -> Facts:
         self.source.read_ahead([self], grain, start)
@@ -51,23 +39,32 @@ class History:
     def hours(self, start: float, end: float = np.inf) -> Bins:
         return Bins(self.facts(HOUR, start, end).tables["runs"])
 
-    def templates(self, fingerprints: list[str], start: float, end: float) -> dict[str, str]:
-        """The text of each cause, or else its fingerprint."""
-        rows = any(fingerprints) and self.source.store.rows(
-            "SELECT fingerprint, min(template) AS text FROM reasons_1h WHERE loop = {loop:String} "
-            f"AND slot >= {down(start, HOUR):.0f} AND slot < {np.ceil(end):.0f} "
-            "AND fingerprint IN {fingerprints:Array(String)} AND template != '' GROUP BY fingerprint",
-            loop=self.loop,
-            fingerprints=fingerprints,
-        )
-        return {name: name for name in fingerprints} | {row["fingerprint"]: row["text"] for row in rows or ()}
-
     def frame(self, start: float, minutes_from: float, end: float) -> Frame:
         """The runs from `start` to `end`: by the hour before `minutes_from`, and by the minute after."""
         parts = [self.facts(HOUR, start, min(minutes_from, end))]
         if minutes_from < end:
             parts.append(self.facts(MINUTE, max(start, minutes_from), end))
         return Frame(Facts.joined(parts), self.source.names)
+
+    def templates(self, fingerprints: list[str], start: float, end: float) -> dict[str, str]:
+        """The text of each cause, or else its fingerprint."""
+        rows = any(fingerprints) and self.source.store.rows(
+            "SELECT fingerprint, min(template) AS text FROM reasons_1h WHERE loop = {loop:String} "
+            f"AND slot >= {down(start, HOUR):.0f} AND slot < {np.ceil(end):.0f} "
+            "AND fingerprint IN {fingerprints:Array(String)} AND template != '' GROUP BY fingerprint",
+            loop=self.scope.loop,
+            fingerprints=fingerprints,
+        )
+        return {name: name for name in fingerprints} | {row["fingerprint"]: row["text"] for row in rows or ()}
+
+    def commonest_error(self, start: float, end: float) -> str:
+        """The type of exception that ended most of the runs between two times, if any did."""
+        error = self.source.store.value(
+            f"SELECT error FROM events FINAL WHERE {self.scope.where('ts')} AND kind = 'end' AND error != '' "
+            f"AND {_ended_between(start, end, 'ts')} GROUP BY error ORDER BY count() DESC, error LIMIT 1",
+            **self.scope.params,
+        )
+        return str(error or "")
 
 
 class Source:
@@ -79,75 +76,57 @@ class Source:
 
     def read_ahead(self, histories: Sequence[History], grain: int, start: float) -> None:
         start = max(down(start, grain), 0)
-        wanted = {h.loop: h for h in histories if grain not in h.read or h.read[grain][0] > start}
+        wanted = {h.scope: h for h in histories if grain not in h.read or h.read[grain][0] > start}
         if not wanted:
             return
         where = f"loop IN {{loops:Array(String)}} AND slot >= {start:.0f} AND slot < {np.ceil(self.now):.0f}"
-        sources = {name: f"{name}_{'1h' if grain == HOUR else '1m'} FINAL WHERE {where}" for name in _KEYS}
-        found = self._read(list(wanted), sources, "toUInt32(slot)", grain)
+        sources = {name: f"{name}_{'1h' if grain == HOUR else '1m'} FINAL WHERE {where}" for name in KEYS}
+        found = read_facts(self.store, list(wanted), sources, grain, self.names)
+        if grain == HOUR:
+            for scope in self._repeating(found, start):
+                wanted[scope].repeats_tasks = True
+        end = down(self.now, grain) + grain if self.now % grain else self.now
+        self._reread(found, {scope: (start, end) for scope, h in wanted.items() if h.repeats_tasks}, grain)
         if grain == MINUTE:
-            self._split_first_minutes(found, {name: h for name, h in wanted.items() if _begins_after(h, start)})
-        for loop, history in wanted.items():
-            history.read[grain] = start, found[loop]
+            newcomers = (scope for scope, history in wanted.items() if _begins_after(history, start))
+            crowded = {scope: _crowded(Bins(found[scope].tables["runs"])) for scope in newcomers}
+            self._reread(found, {scope: stretch for scope, stretch in crowded.items() if stretch}, 0.001)
+        for scope, history in wanted.items():
+            history.read[grain] = start, found[scope]
 
-    def _split_first_minutes(self, found: dict[str, Facts], newcomers: dict[str, History]) -> None:
-        stretches = {loop: stretch for loop in newcomers if (stretch := _crowded(Bins(found[loop].tables["runs"])))}
+    def _repeating(self, found: dict[Scope, Facts], start: float) -> list[Scope]:
+        most = _MOST_PAIRED_A_DAY * (self.now - start) / DAY
+        small = [scope for scope, facts in found.items() if 0 < facts.runs <= most]
+        loops = [scope.loop for scope in small]
+        rows = self.store.rows(_REPEATING, loops=loops, start=int(start), repeats=_REPEATS) if small else []
+        return [scope for scope in small if {"loop": scope.loop} in rows]
+
+    def _reread(self, found: dict[Scope, Facts], stretches: dict[Scope, tuple[float, float]], width: float) -> None:
+        """Replace these stretches by the same sums taken from `runs`: by task, and in bins of any width."""
         if not stretches:
             return
         where = " OR ".join(
-            f"loop = {{loops:Array(String)}}[{place}] AND started_at >= {max(start - LONGEST_RUN_S, 0):.0f} "
-            f"AND started_at < {end:.0f} AND ended_at >= {start:.0f} AND ended_at < {end:.0f}"
+            f"loop = {{loops:Array(String)}}[{place}] AND {_ended_between(start, end, 'ended_at')}"
             for place, (start, end) in enumerate(stretches.values(), 1)
         )
-        sources = {rollup.table.removesuffix("_1m"): _by_instant(rollup, where) for rollup in BY_MINUTE}
-        exact = self._read(list(stretches), sources, "slot / 1000", 0.001)
-        for loop, (start, end) in stretches.items():
-            whole = found[loop]
-            # Retention may have removed the runs and left their rollups.
-            if exact[loop].tables["runs"]["runs"].sum() >= whole.between(start, end).tables["runs"]["runs"].sum():
-                parts = whole.between(0, start), exact[loop].between(0, self.now), whole.between(end, np.inf)
-                found[loop] = Facts.joined(parts)
+        slot = f"intDiv(toUnixTimestamp64Milli(ended_at), {width * 1000:.0f}) * {width * 1000:.0f} / 1000"
+        sources = {each.table.removesuffix("_1m"): each.select(where, slot=slot, task="task") for each in BY_MINUTE}
+        exact = read_facts(self.store, list(stretches), sources, width, self.names, "task")
+        for scope, (start, end) in stretches.items():
+            whole, part = found[scope], exact[scope].between(start, end)
+            if part.runs >= whole.between(start, end).runs:  # retention may have removed the runs and left rollups
+                found[scope] = Facts.joined((whole.between(0, start), part.between(0, self.now), whole.between(end)))
 
-    def _read(self, loops: list[str], sources: dict[str, str], start: str, width: float) -> dict[str, Facts]:
-        found = {loop: Facts({}) for loop in loops}
-        for name, source in sources.items():
-            measures = (f"toFloat32({sql}) AS _{column}" for column, sql in _MEASURES[name].items())
-            table = self.store.table(
-                f"SELECT loop, {start} AS start, {', '.join((*_KEYS[name], *measures))} FROM {source} "
-                "SETTINGS output_format_arrow_low_cardinality_as_dictionary = 1",
-                loops=loops,
-            )
-            owner, time = _codes(table, "loop", self.names["loop"]), _numbers(table, "start")
-            order = np.argsort(owner * 2.0**32 + time, kind="stable")
-            rows = {"start": time[order].astype(float)}
-            rows |= {key: _codes(table, key, self.names[key])[order] for key in _KEYS[name]}
-            rows |= {column: _numbers(table, f"_{column}")[order] for column in _MEASURES[name]}
-            if name == "runs":
-                rows |= {"end": np.round(rows["start"] + width, 3), **_by_outcome(rows, self.names["outcome"])}
-            elif name == "stages":
-                rows["judged"] = rows["passed"] + rows["rejected"]
-            owner = owner[order]
-            for loop in loops:
-                code = self.names["loop"].code(loop)
-                own = slice(*owner.searchsorted(np.array((code, code + 1), owner.dtype)))
-                found[loop].tables[name] = {column: values[own] for column, values in rows.items()}
-        return found
+
+def _ended_between(start: float, end: float, column: str) -> str:
+    return (
+        f"started_at >= {max(start - LONGEST_RUN_S, 0):.0f} AND started_at < {np.ceil(end):.0f} "
+        f"AND {column} >= {start:.0f} AND {column} < {np.ceil(end):.0f}"
+    )
 
 
 def _begins_after(history: History, start: float) -> bool:
-    return HOUR in history.read and not len(history.read[HOUR][1].between(0, start).tables["runs"]["start"])
-
-
-def _by_instant(rollup: Rollup, where: str) -> str:
-    """A subquery with a rollup's own columns, whose slot is the millisecond."""
-    keys = {**rollup.keys, "slot": "toUnixTimestamp64Milli(ended_at)"}
-    columns = {**keys, **rollup.measures}
-    return f"""(
-        SELECT {", ".join(f"_{name}_ AS {name}" for name in columns)} FROM (
-            SELECT {", ".join(f"{sql} AS _{name}_" for name, sql in columns.items())} FROM {rollup.source}
-            WHERE ({where}) AND {rollup.where} GROUP BY {", ".join(keys.values())}
-        )
-    )"""
+    return HOUR in history.read and not history.read[HOUR][1].between(0, start).runs
 
 
 def _crowded(minutes: Bins) -> tuple[float, float] | None:
@@ -155,33 +134,3 @@ def _crowded(minutes: Bins) -> tuple[float, float] | None:
     total = runs.cumsum()
     crowded = np.flatnonzero((runs >= _CROWDED) & (total - runs < _FIRST_RUNS) & (total < _TOO_CROWDED))
     return (minutes.start[crowded[0]], minutes.end[crowded[-1]]) if len(crowded) else None
-
-
-def _by_outcome(rows: Rows, outcomes: Names) -> Rows:
-    def runs(outcome: str) -> Array:
-        return np.asarray(rows["runs"] * (rows["outcome"] == outcomes.code(outcome)))
-
-    accepted, settled = runs("accepted"), rows["runs"] - runs("cancelled") - runs("paused")
-    return {
-        "accepted": accepted,
-        "retried": rows["runs"] * (rows["attempts"] > 1),
-        "gave_up": runs("exhausted") + runs("escalated") > 0,
-        "settled": settled,
-        "unaccepted": settled - accepted,
-        "unchecked": np.maximum(runs("unverified"), rows.pop("returned_rejected")),
-        "attempts_to_pass": accepted * rows["attempts"],
-        "priced": accepted * rows["known"] * (rows["usd"] > 0),  # an unknown cost is not a cost of zero
-        "priced_runs": rows["runs"] * rows.pop("known"),
-    }
-
-
-def _numbers(table: pa.Table, column: str) -> Array:
-    return np.from_dlpack(table[column].combine_chunks()) if table.num_rows else np.zeros(0)
-
-
-def _codes(table: pa.Table, column: str, names: Names) -> Array:
-    if not table.num_rows:
-        return np.zeros(0, np.int32)
-    encoded = pc.dictionary_encode(table[column]).combine_chunks()
-    codes = np.array([names.code(text) for text in encoded.dictionary.to_pylist()], np.int32)
-    return codes.take(np.asarray(np.from_dlpack(encoded.indices), np.int64))

@@ -1,13 +1,13 @@
-"""Which model, version, variant, stage or reason accounts for a change. Each is named only on clear evidence."""
+"""Which segment, stage or reason accounts for a change. Each is named only on clear evidence."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from vloop_otel.monitor.detect.data.frame import Array, Frame
+from vloop_otel.monitor.detect.data.frame import ATTRIBUTE, DEPLOYED, Array, Frame
 from vloop_otel.monitor.detect.judge.firing import Suspect
-from vloop_otel.monitor.detect.judge.rules import SEGMENTS
+from vloop_otel.monitor.detect.judge.signals import UNNAMED, Terms
 from vloop_otel.monitor.detect.judge.watch import Watch
 from vloop_otel.monitor.detect.stats.baseline import Family
 
@@ -16,17 +16,28 @@ _MOST = 0.7  # the share of the change that a culprit must account for
 _LEAST_RUNS = 5  # fewer say nothing of a segment
 _REASONS = 3  # what fits in a notification
 _MINOR = 15  # a reason that grew this many times less than the first is left out
-_NEW_SHARE, _TOOK_OVER, _RECENT_RUNS = 0.01, 0.25, 20  # what counts as absent before, as gone after, and as just now
+_ARRIVED = 4  # a segment has arrived when its share of runs is this many times what it was
+_RECENT_RUNS = 20  # so few runs before the change may be a part of it
+_ABSENT_RUNS = 100  # a segment that missed so many runs in a row had been withdrawn
 # That something changed is already known, so a reason needs less evidence than an accusation does.
 _GREW, _LEAST_COUNT = 6, 3
 
 
+# "rose": it got worse and the rest did not. "new": it came with the change. "back": it returned with the change.
+# "mix": it was always worse, and grew.
+Role = Literal["rose", "new", "back", "mix"]
+
+
 @dataclass(frozen=True)
 class Culprit:
-    dimension: str
+    key: str
     value: str
-    # "rose": it got worse and the rest did not. "new": it came with the change. "mix": it was always worse, and grew.
-    how: Literal["rose", "new", "mix"]
+    how: Role
+    alone: bool = True  # other runs go on beside it, without the fault
+
+    @property
+    def dimension(self) -> str:
+        return self.key.removeprefix(ATTRIBUTE)
 
 
 @dataclass(frozen=True)
@@ -38,59 +49,84 @@ class Growth:
     after: float
 
 
+class _Part(NamedTuple):
+    size: float
+    total: float
+
+    @property
+    def mean(self) -> float:
+        return self.total / max(self.size, 1e-9)
+
+
 def culprits(watch: Watch, suspect: Suspect, before: Array, after: Array) -> list[Culprit]:
+    """For each dimension, the segment that accounts for the change, if one does. What arrived with it comes first."""
     frame, rule = watch.frame, suspect.signal.rule
-    # Reasons and stages are not read by model, so they are attributed through the runs that they affect.
-    rule = rule if rule.table == "runs" else replace(rule, count="stuck" if rule.count == "stuck" else "retries")
-    per = rule.per if rule.table == "runs" and rule.per else "runs"
-    earlier = np.arange(len(frame)) < suspect.first
-    found = []
-    for dimension in SEGMENTS:
-        n0, y0, n1, y1 = (
-            frame.totals_by("runs", column, dimension, bins) for bins in (before, after) for column in (per, rule.count)
-        )
+    terms = Terms(frame, rule.whole, "") if rule.whole else Terms(frame, rule, suspect.signal.value)
+    earlier, found = np.arange(len(frame)) < suspect.first, []
+    for key in frame.dimensions:
+        (n0, y0), (n1, y1), (older, older_total) = (terms.by(key, bins) for bins in (before, after, earlier))
         if not n0.sum() or not n1.sum():
             continue
-        mean = (y0.sum() + y1.sum()) / (n0.sum() + n1.sum())
-        variance = watch.family(rule).variance(max(mean, y1.sum() / n1.sum() / 2))
-        variance *= float(suspect.baseline.noise.dispersion(n1.sum())) ** 0.5
-        older = frame.totals_by("runs", per, dimension, earlier)
+        usual, fired = y0.sum() / n0.sum(), bool(rule.whole) and key == rule.key
         # The largest contribution to the rise is the only one that can be most of it.
-        code = int((y1 - n1 * y0.sum() / n0.sum() - (y0 - n0 * y0.sum() / n0.sum()) * n1.sum() / n0.sum()).argmax())
-        own, rest = (np.array([v[code] if mine else v.sum() - v[code] for v in (n0, y0, n1, y1)]) for mine in (1, 0))
-        value = frame.names[dimension].texts[code]
-        if value and (how := _role(own, rest, older[code], variance)):
-            found.append(Culprit(dimension, value, how))
-    return found
+        rise = y1 - n1 * usual - (y0 - n0 * usual) * n1.sum() / n0.sum()
+        code = frame.names[key].code(suspect.signal.value) if fired else int(rise.argmax())
+        own = _Part(n0[code], y0[code]), _Part(n1[code], y1[code])
+        rest = _Part(n0.sum() - n0[code], y0.sum() - y0[code]), _Part(n1.sum() - n1[code], y1.sum() - y1[code])
+        variance = watch.family(rule).variance((usual + y1.sum() / n1.sum()) / 2)
+        variance *= float(suspect.baseline.noise.dispersion(n1.sum())) ** 0.5
+        if key in DEPLOYED and _came_with_it(*own, *rest, _Part(older[code], older_total[code])):
+            how: Role | None = "back" if _was_withdrawn(frame, key, code, suspect.first) else "new"
+        else:
+            how = _role(*own, *rest, variance) or (("new" if n0[code] < _LEAST_RUNS else "rose") if fired else None)
+        if how and (value := frame.names[key].texts[code]) not in UNNAMED:
+            found.append(Culprit(key, value, how, fired or (how != "mix" and rest[1].size >= own[1].size)))
+    return sorted(found, key=lambda culprit: culprit.how not in ("new", "back"))
 
 
-def _role(own: Array, rest: Array, older: float, variance: float) -> Literal["rose", "new", "mix"] | None:
-    """`own` and `rest` hold the size and the count before, then the size and the count after."""
-    (n0, y0, n1, y1), (m0, z0, m1, z1) = own, rest
-    if n1 < _LEAST_RUNS or m0 < _LEAST_RUNS:
+def _came_with_it(own0: _Part, own1: _Part, rest0: _Part, rest1: _Part, earlier: _Part) -> bool:
+    """Whether a model or version arrived, holds most of the rise, and has not already been seen to do well.
+
+    When it takes over there is nothing beside it to compare with, so only its timing can speak.
+    """
+    share0, share1 = own0.size / (own0.size + rest0.size), own1.size / (own1.size + rest1.size)
+    if own1.size < _LEAST_RUNS or rest0.size < _LEAST_RUNS or share1 < _ARRIVED * share0:
+        return False
+    rise, rest_rise = own1.mean - rest0.mean, rest1.mean - rest0.mean
+    did_well = earlier.size > max(own1.size, _RECENT_RUNS) and earlier.mean - rest0.mean < rise * (1 - _MOST)
+    return not did_well and rise * own1.size > max(rest_rise * rest1.size, 0)
+
+
+def _was_withdrawn(frame: Frame, key: str, code: int, first: int) -> bool:
+    own = frame.sums_by("runs", "runs", key, np.array([code]))[0]
+    present = np.flatnonzero(own)
+    gaps = np.diff((frame.runs - own).cumsum()[present])[present[:-1] < first]
+    return bool(len(gaps) and gaps.max() >= max(_ABSENT_RUNS, _RECENT_RUNS * gaps.mean()))
+
+
+def _role(own0: _Part, own1: _Part, rest0: _Part, rest1: _Part, variance: float) -> Role | None:
+    """A segment against the rest, before (0) and after (1), where the difference is too large for chance."""
+    if own1.size < _LEAST_RUNS or rest0.size < _LEAST_RUNS:
         return None
-    new = n0 < max(_LEAST_RUNS, m0 * _NEW_SHARE)
-    if new and m1 < max(_LEAST_RUNS, n1 * _TOOK_OVER):
-        # It took over, so there is nothing beside it to compare with, and only its timing speaks.
-        return "new" if older <= max(n1, _RECENT_RUNS) else None
-    if m1 < _LEAST_RUNS and not new:
-        own_rise, rest_rise, error = y1 / n1 - y0 / n0, 0, np.inf
-    else:
-        own_rise, rest_rise = y1 / n1 - (z0 / m0 if new else y0 / n0), z1 / m1 - z0 / m0
-        error = np.sqrt(variance * (1 / n1 + 1 / m1 + 1 / m0 + (0 if new else 1 / n0)))
-    if own_rise - rest_rise >= _CLEAR * error and rest_rise <= own_rise * (1 - _MOST):
+
+    def clear(difference: float, *parts: _Part) -> bool:
+        return bool(difference >= _CLEAR * np.sqrt(variance * sum(1 / part.size for part in parts)))
+
+    new = own0.size < _LEAST_RUNS
+    reference = rest0 if new else own0
+    own_rise, rest_rise = own1.mean - reference.mean, rest1.mean - rest0.mean
+    apart = rest1.size >= _LEAST_RUNS and clear(own_rise - rest_rise, own1, rest1, rest0, reference)
+    if apart and rest_rise <= own_rise * (1 - _MOST):
         return "new" if new else "rose"
-    if new:
-        return None
-    rise = (y1 + z1) / (n1 + m1) - (y0 + z0) / (n0 + m0)
-    gain, gap = n1 / (n1 + m1) - n0 / (n0 + m0), y0 / n0 - z0 / m0
-    always_worse = gap >= _CLEAR * np.sqrt(variance * (1 / n0 + 1 / m0))
-    return "mix" if always_worse and gain * gap >= _MOST * rise else None
+    size0, size1 = own0.size + rest0.size, own1.size + rest1.size
+    rise = (own1.total + rest1.total) / size1 - (own0.total + rest0.total) / size0
+    gain, gap = own1.size / size1 - own0.size / size0, own0.mean - rest0.mean
+    return "mix" if not new and clear(gap, own0, rest0) and gain * gap >= _MOST * rise else None
 
 
 def grown(frame: Frame, table: str, column: str, key: str, before: Array, after: Array) -> list[Growth]:
     """The values of `key` whose count for each run clearly grew, the largest growth first."""
-    n0, n1 = frame.runs @ before, frame.runs @ after
+    n0, n1 = max(frame.runs @ before, 1), frame.runs @ after
     y0, y1 = (frame.totals_by(table, column, key, bins) for bins in (before, after))
     scale = max(y0.max(initial=0) / n0, y1.max(initial=0) / n1, 1)
     evidence = Family().excess(y1 / n1 / scale, n1, y0 / n0 / scale, n0)
@@ -102,7 +138,7 @@ def grown(frame: Frame, table: str, column: str, key: str, before: Array, after:
 
 def unseen_reasons(frame: Frame, before: Array, after: Array) -> list[Growth]:
     """The reasons that the baseline never met, commonest first, if together they are clearly more than usual."""
-    n0, n1 = frame.runs @ before, frame.runs @ after
+    n0, n1 = max(frame.runs @ before, 1), frame.runs @ after
     y0, y1 = (frame.totals_by("reasons", "runs", "fingerprint", bins) for bins in (before, after))
     codes = np.flatnonzero((y0 == 0) & (y1 > 0))
     # A reason that the baseline met only once was unseen at the time, which gives the usual rate.
@@ -120,5 +156,5 @@ def leading_stage(frame: Frame, before: Array, after: Array) -> Growth | None:
     stages = grown(frame, "stages", "rejected", "stage", before, after)
     growth = [stage.after - stage.before for stage in stages]
     rejected = frame.sums("stages", "rejected")
-    extra = rejected @ after / (frame.runs @ after) - rejected @ before / (frame.runs @ before)
+    extra = rejected @ after / (frame.runs @ after) - rejected @ before / max(frame.runs @ before, 1)
     return stages[0] if stages and growth[0] >= _MOST * max(extra, sum(growth)) else None

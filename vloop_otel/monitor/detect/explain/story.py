@@ -5,29 +5,38 @@ from typing import Any
 
 import numpy as np
 
-from vloop_otel.model.units import DAY, HOUR, percent, usd, when
+from vloop_otel.model.units import DAY, HOUR, duration, percent, usd, when
 from vloop_otel.monitor.alerts.alert import Alert
-from vloop_otel.monitor.detect.data.frame import Array
+from vloop_otel.monitor.detect.data.frame import ATTRIBUTE, Array, Frame, up
 from vloop_otel.monitor.detect.data.source import History
 from vloop_otel.monitor.detect.explain.attribution import Culprit, culprits, grown, leading_stage, unseen_reasons
-from vloop_otel.monitor.detect.judge.firing import Suspect
-from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, SEGMENTS, UNACCEPTED, Limit, Rule
-from vloop_otel.monitor.detect.judge.signals import UNNAMED
+from vloop_otel.monitor.detect.judge.firing import LEAST_MEANWHILE, Suspect
+from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, UNACCEPTED, Limit, Rule
+from vloop_otel.monitor.detect.judge.signals import UNNAMED, Signals
 from vloop_otel.monitor.detect.judge.watch import Watch
+from vloop_otel.monitor.detect.stats.windows import minutes_from
 
 _QUOTED_LENGTH = 120
 _HEADLINE_RISE = 0.2  # a reason that grew by this share of runs is worth a place in the summary
+_IN_HEADLINE = 2  # culprits; the explanation has them all
 _COST_LINE = "Extra cost:"
 
 
-def explain(history: History, watch: Watch, suspect: Suspect, examples: list[dict[str, str]], time: float) -> Alert:
-    rule, value, frame = suspect.signal.rule, suspect.signal.value, watch.frame
-    story = _Story(history, watch, suspect)
+def explain(
+    history: History, watch: Watch, suspect: Suspect, examples: list[dict[str, str]], time: float, follows: str
+) -> Alert:
+    rule, value, scope = suspect.signal.rule, suspect.signal.value, history.scope
+    story = _Story(history, watch, suspect, follows)
     summary = story.change()
-    if story.before.any() and rule.table != "stages":
+    if rule.count == "errors" and rule.table == "runs":
+        story.error()
+    if story.before.any():
         story.causes()
+    if story.before.any() and rule.table != "stages" and rule.unit != "seconds":
         story.reasons()
         story.price()
+    if watch.in_burst:
+        story.lines.append("Many of these runs came in one burst, but harder tasks alone would not explain them.")
     if examples:
         shown = (f"{run['run_id']}" + f" (trace {run['trace_id']})" * bool(run["trace_id"]) for run in examples)
         story.lines.append(f"Example runs: {', '.join(map(_one_line, shown))}.")
@@ -37,35 +46,51 @@ def explain(history: History, watch: Watch, suspect: Suspect, examples: list[dic
         "seen": suspect.seen,
         "size": suspect.size,
         "expected": suspect.expected,
-        "share": suspect.size / float(frame.runs @ story.after),
+        "beyond": suspect.beyond,
+        "share": suspect.size / float(watch.frame.runs @ story.after),
         "ceiling": watch.ceiling,
+        "in_burst": watch.in_burst,
     }
+    confined = [culprit for culprit in story.blamed if culprit.alone]
     alert = Alert(
         name=rule.name,
-        loop=history.loop,
+        loop=scope.loop,
+        environment=scope.environment,
+        segment={culprit.dimension: culprit.value for culprit in confined} or None,
         subject=rule.subject(value),
         severity=rule.severity,
         fired_at=float(time),
         since=story.since,
-        summary=f"{_one_line(history.loop)}: {summary}{story.headline}",
+        summary=f"{_one_line(scope.title)}: {summary}{story.headline}",
         details={**story.details, "examples": examples, "test": test},
+        follows=follows,
     )
     return replace(alert, explanation="\n".join([*story.lines, f"Runbook: {alert.runbook}"]))
 
 
 class _Story:
-    def __init__(self, history: History, watch: Watch, suspect: Suspect) -> None:
+    def __init__(self, history: History, watch: Watch, suspect: Suspect, follows: str) -> None:
         self.history, self.watch, self.suspect = history, watch, suspect
-        self.frame, self.rule = watch.frame, suspect.signal.rule
-        bins = np.arange(len(self.frame))
+        frame, self.rule = watch.frame, suspect.signal.rule
+        self.frame, bins = frame, np.arange(len(frame))
+        self.since = round(float(frame.start[suspect.first]), 3)
         self.after = (bins >= suspect.first) & (bins <= suspect.last)
         self.before = watch.calm & (bins < suspect.first)
-        self.since = round(float(self.frame.start[suspect.first]), 3)
+        # A second fault is set against the runs of the first, so that it is not given the first one's cause.
+        pages = (a for a in watch.schedule.alerts if a.firing and a.leads and a.severity == "page")
+        began = max((a.since for a in pages if a.fired_at < self.since and a.id != follows), default=np.inf)
+        meanwhile = (frame.start >= up(began, HOUR) if began < minutes_from(self.since) else frame.start >= began) & (
+            bins < suspect.first
+        )
+        self.second = bool(frame.runs @ meanwhile >= LEAST_MEANWHILE)
+        if self.second:
+            self.before = meanwhile
         self.lines: list[str] = []
+        self.blamed: list[Culprit] = []
         self.headline = ""  # the likeliest cause, for the summary
         self.details: dict[str, Any] = {}
-        rows = self.frame.tables["runs"]
-        rows["all_attempts"] = rows["runs"] * rows["attempts"]
+        # The reasons and the figures of a fault in one segment are that segment's.
+        self.own = frame.segment(self.rule.key or "", suspect.signal.value) if self.rule.whole else None
 
     def change(self) -> str:
         """Add the figure before and after, and return it in short."""
@@ -73,37 +98,52 @@ class _Story:
         if rule.key == "fingerprint":
             self.details["fingerprint"], self.details["template"] = value, self._templates([value])[value]
         figure = rule.figure.format(_quoted(self.details.get("template", value) or "verify"))
-        (old, old_runs), (new, new_runs) = self._figure(self.before), self._figure(self.after)
+        (old, old_runs), (new, new_runs) = self._figure(self.before, self.own), self._figure(self.after, self.own)
+        if self.own and old is None:
+            old, old_runs = self._figure(self.before)
         self.details |= {"before": old, "before_runs": old_runs, "after": new, "after_runs": new_runs}
+        title = f"{figure[0].upper()}{figure[1:]}"
+        if rule.whole and rule.key:
+            title += f" in {rule.key.removeprefix(ATTRIBUTE)} {_quoted(value)}"
         now = f"{_shown(rule, new)} over {new_runs:,} runs since {when(self.since)}"
+        if rule.name == "ObjectiveMissed":
+            limit = f"{rule.fixed_subject} = {getattr(self.watch.options, rule.fixed_subject):g}"
+            self.lines.append(f"{title}: {now}. The limit is {limit}.")
+            return f"{figure}: {_shown(rule, new)}, which breaks {limit}"
         if isinstance(rule.test, Limit) or old is None:
-            self.lines.append(f"{figure[0].upper()}{figure[1:]}: {now}.")
+            self.lines.append(f"{title}: {now}.")
             counted = f"{self.suspect.seen * self.suspect.size:,.0f} of {self.suspect.size:,.0f}"
             return f"{figure}: {counted if rule.family.bounded else _shown(rule, new)}"
-        line = f"{figure[0].upper()}{figure[1:]}: {_shown(rule, old)} over {old_runs:,} runs before, {now}."
-        if rule is ATTEMPTS and self.watch.attempts.rhythm.error:
-            line += f" The usual figure for these hours is {self.watch.mean_attempts(self.suspect.expected):.2f}."
+        before = "of the incident that was already open" if self.second else "before"
+        line = f"{title}: {_shown(rule, old)} over {old_runs:,} runs {before}, {now}."
+        if rule is ATTEMPTS and not self.second and (self.watch.attempts.rhythm.error or self.watch.attempts.work):
+            usual = "these hours" if self.watch.attempts.rhythm.error else "this mix of work"
+            line += f" The usual figure for {usual} is {self.watch.mean_attempts(self.suspect.expected):.2f}."
         self.lines.append(line)
-        if rule.key in SEGMENTS and new is not None and new < old * (1 + self.watch.options.min_shift):
-            # The loop as a whole has hardly moved, so its own figures would make no sense as a headline.
-            levels = (self.watch.mean_attempts(share) for share in (self.suspect.expected, self.suspect.seen))
-            return "mean attempts rose from {:.2f} to {:.2f} in a part of the runs".format(*levels)
-        return f"{figure} rose from {_shown(rule, old)} to {_shown(rule, new)}"
+        return f"{figure} rose {'further, ' * self.second}from {_shown(rule, old)} to {_shown(rule, new)}"
+
+    def error(self) -> None:
+        if error := self.history.commonest_error(self.since, self.frame.end[self.suspect.last]):
+            self.details["error"], self.headline = error, f" ({_one_line(error)})"
+            self.lines.append(f"The commonest exception is {_quoted(error)}.")
 
     def causes(self) -> None:
         frame, sides = self.frame, (self.before, self.after)
-        blamed = culprits(self.watch, self.suspect, *sides)
-        self.details["culprits"] = [asdict(culprit) for culprit in blamed]
+        self.blamed = blamed = culprits(self.watch, self.suspect, *sides)
+        self.details["culprits"] = [{"dimension": c.dimension, "value": c.value, "how": c.how} for c in blamed]
         self.lines += [self._blame(culprit) for culprit in blamed]
         if blamed:
-            self.headline = f" ({blamed[0].dimension} {_one_line(blamed[0].value)})"
+            self.headline = f" ({', '.join(f'{c.dimension} {_one_line(c.value)}' for c in blamed[:_IN_HEADLINE])})"
+        if self.rule.table == "stages" or self.rule.unit == "seconds":
+            return
+        frame = self.own or frame
         if stage := leading_stage(frame, *sides):
             self.details["stage"] = asdict(stage)
             self.lines.append(
                 f"Stage {_quoted(stage.value)} gives most of the extra rejections: "
                 f"{stage.before:.2f} a run before, {stage.after:.2f} now."
             )
-        if self.rule is UNACCEPTED:
+        if self.rule.count == UNACCEPTED.count:
             outcomes = [item for item in grown(frame, "runs", "runs", "outcome", *sides) if item.value != "accepted"]
             self.details["outcomes"] = [asdict(outcome) for outcome in outcomes]
             self.lines += [
@@ -111,10 +151,11 @@ class _Story:
             ]
 
     def reasons(self) -> None:
-        reasons = grown(self.frame, "reasons", "runs", "fingerprint", self.before, self.after)
+        frame = self.own or self.frame
+        reasons = grown(frame, "reasons", "runs", "fingerprint", self.before, self.after)
         # One fault can have many causes, such as a different missing table in each run.
         named = any(reason.value not in UNNAMED for reason in reasons)
-        rare = [] if named else unseen_reasons(self.frame, self.before, self.after)
+        rare = [] if named else unseen_reasons(frame, self.before, self.after)
         unseen = [reason.value for reason in rare if reason.value not in UNNAMED]
         templates = self._templates([*(reason.value for reason in reasons), *unseen[:2]])
         self.details["reasons"] = [
@@ -164,34 +205,35 @@ class _Story:
         name = f"{culprit.dimension} {_quoted(culprit.value)}"
         if culprit.how == "mix":
             return f"More runs now use {name}, which has always done worse."
-        line = f"It came with {name}, which is new" if culprit.how == "new" else f"It is in {name} alone"
-        if self.rule.table == "runs":
-            (old, _), (new, runs) = (self._figure(bins, culprit) for bins in (self.before, self.after))
+        line = {
+            "new": f"It came with {name}, which is new",
+            "back": f"It came with {name}, which is back after a time without it",
+            "rose": f"It is in {name} alone",
+        }[culprit.how]
+        if not (self.rule.whole and self.rule.key == culprit.key):  # the first line has those figures
+            part = self.frame.segment(culprit.key, culprit.value)
+            (old, _), (new, runs) = (self._figure(bins, part) for bins in (self.before, self.after))
             was = f"{_shown(self.rule, old)} before, " if culprit.how == "rose" else ""
             line += f": {was}{_shown(self.rule, new)} over its {runs:,} runs"
         return line + "."
 
-    def _figure(self, bins: Array, part: Culprit | None = None) -> tuple[float | None, int]:
+    def _figure(self, bins: Array, part: Frame | None = None) -> tuple[float | None, int]:
         """The rule's figure as a user counts it, and the number of runs, in some bins."""
-        rule, value = self.rule, self.suspect.signal.value
+        rule, frame = self.rule.whole or self.rule, part or self.frame
         if rule.count == ATTEMPTS.count:
-            rule = replace(ATTEMPTS, count="all_attempts")
-        runs = self.frame.runs
-        if part:
-            rule, value = replace(rule, key=part.dimension, per=rule.per or "runs"), part.value
-            runs = self.watch.signal(replace(rule, count="runs"), value).count
-        signal = self.watch.signal(rule, value)
+            rule = replace(rule, count="all_attempts")
+        signal = Signals.of(frame, rule, [self.suspect.signal.value]).one(rule, 0)
         size = signal.size @ bins
-        return float(signal.count @ bins / size) if size else None, int(runs @ bins)
+        return float(signal.count @ bins / size) if size else None, int(frame.runs @ bins)
 
     def _templates(self, fingerprints: list[str]) -> dict[str, str]:
         return self.history.templates(fingerprints, self.since, self.frame.end[self.suspect.last])
 
 
 def _shown(rule: Rule, value: float | None) -> str:
-    if rule.count == "usd":
-        return usd(value)
-    return percent(value) if value is None or (rule.family.bounded and rule.count != ATTEMPTS.count) else f"{value:.2f}"
+    if rule.unit == "attempts" and value is not None:
+        return f"{value:.2f}"
+    return {"usd": usd, "seconds": duration}.get(rule.unit, percent)(value)
 
 
 def _one_line(text: str, length: int = _QUOTED_LENGTH) -> str:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from vloop_otel.monitor.detect.data.frame import ATTRIBUTE
 from vloop_otel.monitor.detect.data.source import LONGEST_RUN_S, History
 from vloop_otel.monitor.detect.judge.firing import NEARLY, Suspect
-from vloop_otel.monitor.detect.judge.rules import SEGMENTS, Limit
+from vloop_otel.monitor.detect.judge.rules import Limit
 from vloop_otel.monitor.detect.judge.watch import Watch
 from vloop_otel.monitor.store.engine import Row
 
@@ -14,6 +15,8 @@ _TASKS = 500  # only the most repeated can count for too much
 _LEAST_TASKS = 5  # for their median number of runs to mean something
 _LEAST_EARLIER_RUNS = 50  # for a level to compare with
 _EARLY = 0.1  # the quantile of starts that is taken for a batch's beginning, so that one old run does not move it
+# Latency has risen only if this share of runs is this many times as slow as the mean was. One hung call is no drift.
+_SLOW_SHARE, _SLOW = 0.5, 1.3
 _QUICK_SHARE = 0.2  # of the runs that began together: if fewer ended before the window, it is no mere tail
 
 
@@ -45,7 +48,11 @@ class Sample:
 
     def confirms(self) -> bool:
         rule = self._rule
-        if self._tasks and rule.count == "passed":
+        if rule.unit == "seconds":
+            slow = f"countIf(hit > {_SLOW * self._suspect.expected:f}) AS slow, countIf(hit > 0) AS timed"
+            (found,) = self._query(slow, "AND recent")
+            return bool(found["slow"] >= _SLOW_SHARE * found["timed"])
+        if self._tasks and rule.count.endswith("passed"):
             # Of runs launched side by side, those that pass at once end first.
             return bool(max(row["late"] for row in self._tasks) >= min(row["first_end"] for row in self._tasks))
         if not self._tasks or rule.table == "stages" or not rule.family.bounded:
@@ -103,17 +110,20 @@ class Sample:
         )
 
     def _query(self, columns: str, rest: str) -> list[Row]:
-        rule = self._rule
+        rule, scope, key = self._rule, self._history.scope, self._rule.key or ""
+        column = "JSONExtractString(attributes, {attribute:String})" if key.startswith(ATTRIBUTE) else key
+        segment = f"{column} = {{value:String}}" if rule.whole else "1"
         return self._history.source.store.rows(
             f"""
             WITH toUnixTimestamp64Milli(started_at) AS began, toUnixTimestamp64Milli(ended_at) AS ended,
                  ended >= {self._start * 1000:.0f} AS recent, toFloat64({rule.hit}) AS hit
             SELECT {columns} FROM runs FINAL
-            WHERE loop = {{loop:String}} AND outcome != 'running' AND ended < {self._end * 1000:.0f}
+            WHERE {scope.where("ended_at")} AND outcome != 'running' AND ended < {self._end * 1000:.0f}
               AND started_at BETWEEN {max(self._oldest - LONGEST_RUN_S, 0):.0f} AND {np.ceil(self._end):.0f}
-              AND {f"{rule.key} = {{value:String}}" if rule.key in SEGMENTS else "1"} {rest}
+              AND {segment} {rest}
             """,
-            loop=self._history.loop,
+            **scope.params,
+            attribute=key.removeprefix(ATTRIBUTE),
             value=self._suspect.signal.value,
             ceiling=self._watch.ceiling,
         )

@@ -1,16 +1,17 @@
 """Finds the moments at which a rule's figure is too high."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vloop_otel.model.units import HOUR
+from vloop_otel.model.units import HOUR, MINUTE
+from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import Array
-from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, RETRIED, SEGMENTS, Limit, Rise, Rule
+from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, COVERS, RETRIED, Limit, Rise, Rule
 from vloop_otel.monitor.detect.judge.signals import Signal, Signals
 from vloop_otel.monitor.detect.judge.watch import NEW_SEGMENT_RUNS, Watch
-from vloop_otel.monitor.detect.stats.baseline import Baseline
+from vloop_otel.monitor.detect.stats.baseline import Baseline, Values
 
 # A lasting shift too small to matter would sooner or later reach the bar by chance, so a window must also be
 # clearly above the point halfway to the bar. This is the share of the threshold that it needs for that.
@@ -20,6 +21,10 @@ NEARLY = 0.8  # the share of the threshold that a rough or a second look at the 
 _MEAN_TOO = (
     0.35  # the share of the threshold by which mean attempts must back a rise in retried runs. Set by simulation.
 )
+# A further rise is this many times the smallest that matters, against at least so many runs and so long a stretch of
+# the incident. A fault's slowest runs end last, so its first minutes understate it.
+_FURTHER, LEAST_MEANWHILE, _SETTLING_S = 1.5, 30, 15 * MINUTE
+_SHARED = 0.3  # where the other runs show this much of a segment's rise, the fault is not the segment's
 _ROUNDING = 1 - 1e-9
 
 
@@ -34,55 +39,145 @@ class Suspect:
     seen: float
     size: float
     expected: float
+    beyond: float = 0  # in a further rise, how much of `expected` the earlier fault accounts for
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A signal against its baseline or, given `incident_at`, against its own runs since an alert fired then."""
+
+    watch: Watch
+    signal: Signal
+    baseline: Baseline
+    floor: float  # windows do not reach back before this time
+    incident_at: float | None = None
+
+    def passes(self, first: Array, last: Array, share: float = 1) -> Array:
+        """Which of these windows are too high, on this share of the evidence that the rule needs."""
+        watch, rule = self.watch, self.signal.rule
+        seen, size = self.signal.over(first, last)
+        expected, bar, baseline, _ = self._reference(first, last)
+        needed = share * watch.threshold(rule, first, last)
+        passed = (seen >= bar * _ROUNDING) & (baseline.above(seen, size, expected) >= needed)
+        if isinstance(rule.test, Rise) and passed.any():
+            passed &= baseline.above(seen, size, (expected + bar) / 2) >= _HALFWAY * needed
+        if rule is RETRIED and passed.any():  # more retries matter only if the mean has risen with them
+            mean = replace(self, signal=watch.signal(ATTEMPTS), baseline=watch.attempts)
+            passed &= mean.passes(first, last, _MEAN_TOO)
+        return np.asarray(passed)
+
+    def suspect(self, tick: int) -> Suspect:
+        """Of the windows that end at this tick, the one that most likely begins where the change did."""
+        rule, windows = self.signal.rule, self.watch.windows
+        whole = isinstance(rule.test, Limit) and rule.test.whole
+        return self.over(np.zeros(1, int) if whole else windows.starts(tick, self.floor), int(windows.ticks[tick]))
+
+    def over(self, first: Array, last: int) -> Suspect:
+        rule, (seen, size) = self.signal.rule, self.signal.over(first, last)
+        expected, bar, baseline, beyond = self._reference(first, np.full(len(first), last))
+        # Without the noise model, whose caution about long windows would pull the start towards the present.
+        evidence = baseline.family.excess(seen, size, expected, baseline.size)
+        high = (seen >= bar * _ROUNDING) & (seen * size >= rule.least * _ROUNDING)
+        # Of equals take the latest: a new version's change did not begin before its first run.
+        best = -1 - int(np.where(high & (size >= rule.least_size), evidence, -1)[::-1].argmax())
+        figures = (float(values[best]) for values in (seen, size, expected, beyond))
+        return Suspect(self.signal, self.baseline, int(first[best]), last, *figures)
+
+    def _reference(self, first: Array, last: Array) -> tuple[Array, Values, Baseline, Array]:
+        """For each window: what is expected, the bar, what that rests on, and the part that an incident adds."""
+        watch, signal, baseline = self.watch, self.signal, self.baseline
+        expected = watch.expected(signal, baseline, first, last)
+        if self.incident_at is None:
+            return expected, watch.bar(signal.rule, expected), baseline, 0 * expected
+        began = np.minimum(watch.windows.floor(self.incident_at)[last - watch.windows.ticks[0]], first)
+
+        def meanwhile(signal: Signal, baseline: Baseline) -> tuple[Array, Array]:
+            seen, size = signal.over(began, first - 1)
+            return np.maximum(seen - watch.expected(signal, baseline, began, first - 1), 0), size
+
+        beyond, size = meanwhile(signal, baseline)
+        if (rule := signal.rule.whole) and (usual := watch.baseline(whole := watch.signal(rule))):
+            beyond, size = np.where(size < LEAST_MEANWHILE, meanwhile(whole, usual), (beyond, size))
+        expected = expected + beyond
+        bar = np.where(
+            size < LEAST_MEANWHILE, np.inf, expected + _FURTHER * (watch.bar(signal.rule, expected) - expected)
+        )
+        return expected, np.minimum(bar, 1e9), replace(baseline, size=np.maximum(size, 1)), beyond
 
 
 @dataclass(frozen=True)
 class Trip:
-    """A tick at which some window of a signal passes its rule's test."""
+    """A tick at which some window passes a test."""
 
-    signal: Signal
-    baseline: Baseline
+    test: Comparison
     tick: int
-    floor: float
-
-    def suspect(self, watch: Watch) -> Suspect:
-        rule, last = self.signal.rule, int(watch.windows.ticks[self.tick])
-        whole = isinstance(rule.test, Limit) and rule.test.whole
-        first = np.zeros(1, int) if whole else watch.windows.starts(self.tick, self.floor)
-        seen, size = self.signal.over(first, last)
-        expected = watch.expected(self.signal, self.baseline, first, last)
-        # Without the noise model, whose caution about long windows would pull the start towards the present.
-        evidence = size * self.baseline.family.distance(seen, expected)
-        high = (seen >= watch.bar(rule, expected) * _ROUNDING) & (seen * size >= rule.least * _ROUNDING)
-        # Of equals take the latest: a new version's change did not begin before its first run.
-        best = -1 - int(np.where(high & (size >= rule.least_size), evidence, -1)[::-1].argmax())
-        figures = float(seen[best]), float(size[best]), float(expected[best])
-        return Suspect(self.signal, self.baseline, int(first[best]), last, *figures)
 
 
-def as_mean_attempts(watch: Watch, suspect: Suspect) -> Suspect:
-    """The same runs, seen by their mean attempts."""
-    signal, first, last = watch.signal(ATTEMPTS, ""), np.array([suspect.first]), suspect.last
-    seen, size = signal.over(first, last)
-    expected = watch.expected(signal, watch.attempts, first, last)
-    return Suspect(signal, watch.attempts, suspect.first, last, seen.item(), size.item(), expected.item())
-
-
-def trips(watch: Watch, rule: Rule, floor: float, taken: set[str]) -> Iterator[Trip]:
-    """Where a rule trips on runs after `floor`, for every subject that is not `taken`."""
+def trips(watch: Watch, rule: Rule, alerts: Sequence[Alert]) -> Iterator[Trip]:
+    """Where a rule trips, given the alerts so far."""
     limit = rule.test if isinstance(rule.test, Limit) else None
-    if (limit.only_warming and not watch.warming_up) if limit else watch.warming_up:
+    if (
+        (limit.level(watch.options) is None or (limit.only_warming and not watch.warming_up))
+        if limit
+        else watch.warming_up
+    ):
         return
-    windows = watch.windows
+    windows, floor = watch.windows, _floor(watch, rule)
     for signals in watch.signals(rule):
-        whole = limit and limit.whole
-        first = np.zeros((1, len(windows.ticks)), int) if whole else windows.after(floor)
+        first = np.zeros((1, len(windows.ticks)), int) if limit and limit.whole else windows.after(floor)
         for row, starts, ticks in _screen(watch, rule, signals, first):
             signal = signals.one(rule, row)
-            if rule.subject(signal.value) not in taken and (baseline := watch.baseline(signal)):
-                passed = _test(watch, signal, baseline, starts, windows.ticks[ticks])
-                for tick in _thinned(watch, np.unique(ticks[passed])) if passed.any() else ():
-                    yield Trip(signal, baseline, int(tick), floor)
+            incident_at = _incident_at(signal, alerts)
+            if incident_at is not None and (limit or rule.severity != "page" or rule.table == "stages"):
+                continue
+            if baseline := watch.baseline(signal):
+                earliest = floor if incident_at is None else max(floor, incident_at + _SETTLING_S)
+                test, late = (
+                    Comparison(watch, signal, baseline, earliest, incident_at),
+                    starts >= windows.floor(earliest)[ticks],
+                )
+                late |= incident_at is None
+                passed = ticks[late][test.passes(starts[late], windows.ticks[ticks[late]])]
+                yield from (Trip(test, int(tick)) for tick in _thinned(watch, np.unique(passed)))
+
+
+def as_shown(trip: Trip, suspect: Suspect) -> Suspect:
+    """The same runs under the rule that describes them best.
+
+    Retried runs are shown by their mean attempts, and a segment that merely tripped first as the whole loop.
+    """
+    watch, rule = trip.test.watch, suspect.signal.rule
+    other = ATTEMPTS if rule is RETRIED else rule.whole
+    if other is None or not (baseline := watch.baseline(signal := watch.signal(other))):
+        return suspect
+    whole = replace(trip.test, signal=signal, baseline=baseline).over(np.array([suspect.first]), suspect.last)
+    rise, rest = suspect.seen - suspect.expected, whole.size - suspect.size
+    rest_rose = (whole.seen - whole.expected) * whole.size - rise * suspect.size >= _SHARED * rise * rest
+    shared = whole.seen >= watch.bar(other, whole.expected) and (rest_rose or rest < suspect.size / 4)
+    return whole if shared or rule is RETRIED else suspect
+
+
+def _floor(watch: Watch, rule: Rule) -> float:
+    """Runs before this time were a part of something that is over, and count for nothing new."""
+    relative = isinstance(rule.test, Rise)
+    over = (a for a in watch.schedule.alerts if a.name == rule.name or (relative and a.severity == "page"))
+    return max([-np.inf, *(alert.resolved_at for alert in over if alert.resolved_at is not None)])
+
+
+def _incident_at(signal: Signal, alerts: Sequence[Alert]) -> float | None:
+    """If a firing alert already says what this signal would: when it, or a later incident, fired."""
+    rule, subject = signal.rule, signal.rule.subject(signal.value)
+    firing = [alert for alert in alerts if alert.firing]
+    # An alert that names the cause says more than one about stuck runs in general.
+    general = rule.name == "RepeatedRejection" and rule.key != "fingerprint"
+    same = [
+        alert
+        for alert in firing
+        if alert.name in (rule.name, COVERS.get(rule.name))
+        and (alert.subject == subject or (general and alert.severity == "page"))
+    ]
+    leaders = (alert for alert in firing if alert.leads and alert.severity == "page")
+    return max(alert.fired_at for alert in (*same, *leaders)) if same else None
 
 
 def _screen(watch: Watch, rule: Rule, signals: Signals, first: Array) -> Iterator[tuple[int, Array, Array]]:
@@ -104,7 +199,7 @@ def _screen(watch: Watch, rule: Rule, signals: Signals, first: Array) -> Iterato
     n, y, first, rows, at = n[found], y[found], first[found], rows[entry], at[entry]
     if isinstance(rule.test, Rise):
         keep = n * watch.family(rule).distance(y / n, level[rows]) >= _NOTABLE
-        if rule is not ATTEMPTS and keep.any():
+        if rule is not ATTEMPTS and keep.any() and "task" not in watch.frame.kinds_of_work:
             n, y, first, rows, at = n[keep], y[keep], first[keep], rows[keep], at[keep]
             evidence = watch.family(rule).excess(y / n, n, level[rows], known[rows])
             keep = evidence >= NEARLY * watch.threshold(rule, first, ticks[at])
@@ -119,34 +214,17 @@ def _plain_average(watch: Watch, rule: Rule, signals: Signals) -> tuple[Array, A
     """Each signal's usual level, without its rhythm, and how many values that rests on."""
     ones = np.ones(len(signals.count))
     if isinstance(rule.test, Limit):
-        return ones * rule.test.level(watch.options), ones
+        return ones * (rule.test.level(watch.options) or 0), ones
     known = np.maximum(signals.size[:, watch.calm].sum(axis=1), 1e-9) * ones
     level = signals.count[:, watch.calm].sum(axis=1) / known
     if rule is ATTEMPTS:
         level = ones * watch.attempts.expected(watch.frame.start).min()
-    elif rule.key in SEGMENTS:
-        new = known < NEW_SEGMENT_RUNS
-        level[new], known[new] = watch.attempts.level, watch.attempts.size
+    elif rule.whole and (new := known < NEW_SEGMENT_RUNS).any():
+        whole = watch.signal(rule.whole)
+        known[new] = max(whole.size @ watch.calm, 1e-9)
+        level[new] = whole.count @ watch.calm / known[new]
     level[level > rule.test.highest] = np.nan
     return np.maximum(level, rule.test.floor), known
-
-
-def _test(watch: Watch, signal: Signal, baseline: Baseline, first: Array, last: Array, share: float = 1) -> Array:
-    """Which of these windows are too high, on this share of the evidence that the rule needs."""
-    rule = signal.rule
-    seen, size = signal.over(first, last)
-    expected = watch.expected(signal, baseline, first, last)
-    bar = watch.bar(rule, expected)
-    passed = seen >= bar * _ROUNDING
-    at = np.flatnonzero(passed)
-    seen, size, expected, bar = seen[at], size[at], expected[at], np.broadcast_to(bar, len(passed))[at]
-    needed = share * watch.threshold(rule, first[at], last[at])
-    passed[at] = baseline.above(seen, size, expected) >= needed
-    if isinstance(rule.test, Rise) and passed.any():
-        passed[at] &= baseline.above(seen, size, (expected + bar) / 2) >= _HALFWAY * needed
-    if rule is RETRIED and passed.any():  # more retries matter only if the mean has risen with them
-        passed &= _test(watch, watch.signal(ATTEMPTS, ""), watch.attempts, first, last, share=_MEAN_TOO)
-    return passed
 
 
 def _thinned(watch: Watch, ticks: Array) -> Array:

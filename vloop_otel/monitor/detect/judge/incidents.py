@@ -12,10 +12,12 @@ _SEPARATE = 20  # the evidence needed that a figure rose later than the incident
 _NEAR_NORMAL = 0.25  # the most of its rise that it may have shown before
 
 
-def incident_of(watch: Watch, suspect: Suspect, alerts: Sequence[Alert]) -> str:
+def incident_of(watch: Watch, suspect: Suspect, alerts: Sequence[Alert], *, further: bool) -> str:
     """The open incident that this is a part of, or "" if it is a new fault."""
     pages = [alert for alert in alerts if alert.firing and alert.severity == "page"]
     signal = suspect.signal
+    if further:
+        return ""
     if signal.rule.key == "fingerprint":
         for page in pages:
             if page.subject == signal.value:

@@ -7,7 +7,7 @@ import numpy as np
 from vloop_otel.model.units import DAY, MINUTE
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import Array
-from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, BY_ID, SEGMENTS, Limit
+from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, Limit, rule_of
 from vloop_otel.monitor.detect.judge.signals import Signal
 from vloop_otel.monitor.detect.judge.watch import Watch
 from vloop_otel.monitor.detect.stats.baseline import Baseline
@@ -22,9 +22,11 @@ _NO_SIGN, _FAIRLY_SURE, _SURE = 1, 6, 16  # in evidence: about 1, 2.5 and 4 stan
 def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
     """For each tick, whether some window of runs since the alert fired shows a recovery."""
     tested, windows, frame = alert.details["test"], watch.windows, watch.frame
-    rule = BY_ID.get(tested["rule"])
-    if rule is None:  # stored by a version that had other rules
-        return np.ones(len(windows.ticks), bool)
+    rule = rule_of(alert)
+    if rule is None or (isinstance(rule.test, Limit) and rule.test.level(watch.options) is None):
+        return np.ones(len(windows.ticks), bool)  # its rule is gone, or its limit has been lifted
+    if rule.key and rule.key not in frame.tables[rule.table]:
+        rule = rule.whole or rule  # no run has that attribute any more
     if rule.count == ATTEMPTS.count and watch.warming_up:
         watch.count_attempts_to(tested["ceiling"])
     signal, floor = watch.signal(rule, tested["value"]), windows.floor(alert.fired_at)
@@ -39,7 +41,7 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
         calm = baseline.level if rule.test.calm is None else rule.test.calm
         recovered = (seen <= baseline.level) & (size >= _LEAST_SIZE) & (baseline.below(seen, size, calm) >= _SURE)
     else:
-        expected = watch.expected(signal, baseline, first, last)
+        expected = watch.expected(signal, baseline, first, last) + tested.get("beyond", 0)
         bar = watch.bar(rule, expected)
         under = (seen < bar) & (size >= _LEAST_SIZE)
         # The fault's level is taken from just before the window, since it may have eased after it fired. The runs
@@ -64,14 +66,15 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
 
 
 def _withdrawn(watch: Watch, signal: Signal, share: float, first: Array, last: Array) -> Array:
-    """Where a model, version or stage that the alert was about no longer runs, as after a rollback."""
+    """Where a segment or stage that the alert was about no longer runs, as after a rollback."""
     runs = watch.windows.runs[last + 1] - watch.windows.runs[first]
     gone = (signal.over(first, last)[1] == 0) & (runs * min(share, 1) >= 2 * _LEAST_SIZE)
-    if signal.rule.key in SEGMENTS and gone.any() and not watch.warming_up:  # its successor may have the same fault
-        whole = watch.signal(ATTEMPTS, "")
+    rule = signal.rule.whole
+    if rule and gone.any() and (baseline := watch.baseline(whole := watch.signal(rule))):  # a successor may be as bad
         seen, size = whole.over(first, last)
-        expected = watch.expected(whole, watch.attempts, first, last)
-        gone &= watch.attempts.below(seen, size, watch.bar(ATTEMPTS, expected)) >= _FAIRLY_SURE
+        gone &= (
+            baseline.below(seen, size, watch.bar(rule, watch.expected(whole, baseline, first, last))) >= _FAIRLY_SURE
+        )
     return np.asarray(gone)
 
 

@@ -6,17 +6,17 @@ budgets, floors and least counts were set on simulated healthy loops, so that al
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Literal
 
 import numpy as np
 
 from vloop_otel.model.catalog.alerts import BY_NAME, Severity
-from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.model.units import DAY, HOUR
+from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.stats.baseline import Family, Values
 from vloop_otel.monitor.settings.alerts import AlertOptions
 from vloop_otel.monitor.store.figures import ROW_USD_OR_ZERO
-
-SEGMENTS = (*DIMENSION_NAMES[1:], DIMENSION_NAMES[0])  # the service last, since it seldom is what changed
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Rise:
 class Limit:
     """The figure is compared with a fixed level, so it needs no baseline."""
 
-    level: Callable[[AlertOptions], float]
+    level: Callable[[AlertOptions], float | None]  # None turns the rule off
     evidence: float
     bar: float = 0  # what the window itself must reach, if that is more than the level
     calm: float | None = None  # what a window must be shown to be below to resolve, if that is not the level
@@ -44,7 +44,7 @@ class Limit:
     whole: bool = False  # it is judged on all of the recent history, not on windows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     id: str  # stored with each alert, so that a later evaluation knows what to watch for its recovery
     name: str
@@ -53,21 +53,29 @@ class Rule:
     count: str
     per: str | None  # a column of the same table; None is the loop's runs
     test: Rise | Limit
-    hit: str  # SQL on `runs`: how far one run shows the fault, from 0 to 1
+    hit: str  # SQL on `runs`: how far one run shows the fault. For a share, from 0 to 1.
     key: str | None = None  # each value of this column is watched by itself
     least: float = 0  # the smallest count that can fire
     least_size: float = 8
     family: Family = field(default_factory=Family)
     hold_s: float = 0  # how long a recovery must last
-    standing: bool = False  # a lasting state of what is otherwise a page
+    unit: Literal["share", "attempts", "usd", "seconds"] = "share"
+    fixed_subject: str = ""  # where an alert has several rules that may fire side by side
+    by_segment: float = 0  # what all segments together add to its budget, as a share of it. Zero: none is watched.
+    whole: "Rule | None" = None  # on a rule for segments, the one for the whole loop
 
     @property
     def severity(self) -> Severity:
-        return "ticket" if self.standing else BY_NAME[self.name].severity
+        return "ticket" if self.fixed_subject == "standing" else BY_NAME[self.name].severity
 
     def subject(self, value: str) -> str:
-        """Alerts of one name and subject never fire side by side."""
-        return "standing" if self.standing else "" if self.key in SEGMENTS else value
+        """While an alert fires, only a further rise fires another of its name and subject."""
+        return self.fixed_subject or ("" if self.whole else value)
+
+    @cache  # noqa: B019 (rules last as long as the process)
+    def by(self, key: str) -> "Rule":
+        """The same test, on each segment of a dimension."""
+        return replace(self, id=f"{self.id} by {key}", key=key, per=self.per or "runs", whole=self)
 
 
 def _grown(points: float, odds: float) -> Callable[[Values, AlertOptions], Values]:
@@ -107,10 +115,19 @@ ATTEMPTS = Rule(
     Rise(None, budget=1, floor=0.005, at_first=2),
     "(least(greatest(attempts, 1), {ceiling:UInt32}) - 1) / ({ceiling:UInt32} - 1)",
     least=4,
+    unit="attempts",
+    by_segment=0.4,
 )
 # Where runs either pass at once or use every attempt, first attempts show a change sooner than the mean does.
 RETRIED = replace(
-    ATTEMPTS, id="retried", count="retried", test=Rise(_grown(0.05, 1.5), 0.2, floor=0.01), hit="attempts > 1", least=10
+    ATTEMPTS,
+    id="retried",
+    count="retried",
+    test=Rise(_grown(0.05, 1.5), 0.2, floor=0.01),
+    hit="attempts > 1",
+    least=10,
+    unit="share",
+    by_segment=0,
 )
 _STUCK = Rule(
     "stuck",
@@ -122,6 +139,7 @@ _STUCK = Rule(
     Rise(_grown(0.05, 2), budget=0.1, floor=0.01),
     "stuck",
     least=8,
+    by_segment=1,
 )
 UNACCEPTED = Rule(
     "unaccepted",
@@ -133,6 +151,7 @@ UNACCEPTED = Rule(
     Rise(_grown(0.03, 1.5), budget=0.1, floor=0.01),
     "outcome NOT IN ('accepted', 'cancelled', 'paused')",
     least=8,
+    by_segment=1,
 )
 _STOPPED_REJECTING = Rule(
     "stopped rejecting",
@@ -162,8 +181,65 @@ _CRASHING = Rule(
     hold_s=HOUR,
 )
 
+_COST = Rule(
+    "cost",
+    "CostDrift",
+    "cost per accepted output",
+    "runs",
+    "usd",
+    "priced",
+    Rise(lambda cost, options: cost * (1 + options.min_cost_shift), budget=0.3),
+    ROW_USD_OR_ZERO,
+    least_size=30,
+    family=Family(bounded=False, spread=0.5),
+    hold_s=HOUR,
+    unit="usd",
+)
+_SLOWER = Rule(
+    "slower generation",
+    "LatencyDrift",
+    "time to generate an attempt",
+    "runs",
+    "seconds",
+    "timed",
+    Rise(lambda seconds, _: np.maximum(2 * seconds, seconds + 0.05), budget=0.1),
+    "ifNull(generate_s, 0) / greatest(attempts, 1)",
+    least_size=40,
+    family=Family(bounded=False, spread=0.7),
+    hold_s=HOUR,
+    unit="seconds",
+    by_segment=1,
+)
+
+
+def _objective(option: str, like: Rule, level: Callable[[float], float] = float, least: float = 0) -> Rule:
+    """A limit that the user has set. Its evidence is four standard deviations."""
+    test = Limit(lambda options: None if (limit := getattr(options, option)) is None else level(limit), evidence=16)
+    return replace(
+        like,
+        id=option,
+        name="ObjectiveMissed",
+        test=test,
+        least=least,
+        least_size=5,
+        fixed_subject=option,
+        by_segment=0,
+    )
+
+
 # Where several fire on the same runs, the first leads the incident: the most specific come first.
 RULES = (
+    Rule(
+        "failing",
+        "LoopFailing",
+        "runs that end in an error",
+        "runs",
+        "errors",
+        "settled",
+        Limit(lambda _: 0.5, evidence=12, bar=0.9),
+        "outcome = 'error'",
+        least=10,
+    ),
     _STUCK_ON_CAUSE,
     _MOSTLY_STUCK,
     replace(_MOSTLY_STUCK, id="stuck from the start", test=Limit(lambda _: 0.35, 12, bar=0.5, only_warming=True)),
@@ -177,10 +253,10 @@ RULES = (
         Rise(_grown(0.02, 3), budget=0.1, floor=0.002, highest=0.5),
         "outcome = 'unverified' OR returned_rejected",
         least=6,
+        by_segment=1,
     ),
     ATTEMPTS,
     RETRIED,
-    *(replace(ATTEMPTS, id=f"attempts by {key}", key=key, test=Rise(None, 0.05, 0.005, 2)) for key in SEGMENTS),
     UNACCEPTED,
     Rule(
         "surge",
@@ -201,7 +277,16 @@ RULES = (
         test=Limit(lambda options: options.stuck_share, evidence=12),
         least_size=100,
         hold_s=DAY,
-        standing=True,
+        fixed_subject="standing",
+        by_segment=0,
+    ),
+    replace(
+        _STOPPED_REJECTING,
+        id="gate stopped rejecting",
+        name="VerifierStoppedRejecting",
+        count="gate_passed",
+        per="gate_judged",
+        least=30,
     ),
     _STOPPED_REJECTING,
     replace(
@@ -245,19 +330,34 @@ RULES = (
         least_size=100,
         family=Family(bounded=False, spread=0.3),
         hold_s=DAY,
+        unit="attempts",
     ),
-    Rule(
-        "cost",
-        "CostDrift",
-        "cost per accepted output",
-        "runs",
-        "usd",
-        "priced",
-        Rise(lambda cost, options: cost * (1 + options.min_cost_shift), budget=0.3),
-        f"1 - 1 / (1 + {ROW_USD_OR_ZERO})",
-        least_size=30,
-        family=Family(bounded=False, spread=0.5),
-        hold_s=HOUR,
+    _COST,
+    _SLOWER,
+    replace(
+        _SLOWER,
+        id="slower checks",
+        figure="time for a check of stage {}",
+        table="stages",
+        hit="arrayAvg(arrayMap(s -> ifNull(s, 0), arrayFilter((s, stage) -> stage = {value:String}, "
+        "checks.duration_s, checks.stage)))",
+        key="stage",
+        by_segment=0,
     ),
+    _objective("min_acceptance", UNACCEPTED, lambda share: 1 - share, least=3),
+    _objective(
+        "max_mean_attempts",
+        replace(ATTEMPTS, count="all_attempts", hit="attempts", family=Family(bounded=False, spread=0.6)),
+    ),
+    _objective("max_usd_per_accepted", replace(_COST, family=Family(bounded=False, spread=1))),
 )
-BY_ID = {rule.id: rule for rule in RULES}
+_BY_ID = {rule.id: rule for rule in RULES}
+# An alert that says all that another would. Both watch the same stage.
+COVERS = {"VerifierStoppedRejecting": "VerifierNeverRejects", "VerifierNeverRejects": "VerifierStoppedRejecting"}
+
+
+def rule_of(alert: Alert) -> Rule | None:
+    """The rule that raised an alert, unless it was none of these, or one that an earlier release had."""
+    name, _, key = alert.details.get("test", {}).get("rule", "").partition(" by ")
+    rule = _BY_ID.get(name)
+    return rule.by(key) if rule and key else rule

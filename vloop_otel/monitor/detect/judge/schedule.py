@@ -45,7 +45,7 @@ class Schedule:
         self._fault = min((alert.since for alert in pages if alert.firing), default=np.inf)
         self.start = max(down(self._moment, DAY) - LOOKBACK_S, self.accepted_since)
         self.until = min([down(now, DAY) + DAY, *(n.accepted_at for n in normals if n.accepted_at > now)])
-        self._grown_at = np.inf
+        self._grown_at, self.young = np.inf, True
 
     def is_young(self, hours: Bins) -> bool:
         """Whether the baseline needs minutes. Call this first, with the loop's hours."""
@@ -54,7 +54,8 @@ class Schedule:
         enough = (hours.runs[usable].cumsum() >= _GROWN_RUNS) & (count >= _GROWN_HOURS)
         self._grown_at = min(hours.end[usable][enough | (count >= _GROWN_HOURS_IF_SPARSE)][:1], default=np.inf)
         self._change_at(self._grown_at)
-        return self._moment < self._grown_at
+        self.young = self._moment < self._grown_at
+        return self.young
 
     def pool(self, bins: Bins) -> Array:
         """Which bins the baseline is learned from, past incidents included. None, while the loop is warming up."""

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from vloop_otel.monitor.detect.data.frame import Array, Frame, running
-from vloop_otel.monitor.detect.judge.rules import SEGMENTS, Rule
+from vloop_otel.monitor.detect.judge.rules import Rule
 from vloop_otel.reasons.fingerprint import fingerprint
 
-UNNAMED = ("", fingerprint("").id)  # no model, or a rejection without a reason: nothing to point at
+# No model, a rejection without a reason, or what lay beyond a limit on names: nothing to point at.
+UNNAMED = ("", fingerprint("").id, "(other)")
 _CHUNK = 256  # values of a key that are summed at once
 
 
@@ -23,6 +24,23 @@ class Signal:
         """The ratio and its size from bin `first` to bin `last`."""
         size = self._sizes[last + 1] - self._sizes[first]
         return (self._counts[last + 1] - self._counts[first]) / np.maximum(size, 1e-9), size
+
+
+class Terms:
+    """A signal row by row, so that it can be summed by any key."""
+
+    def __init__(self, frame: Frame, rule: Rule, value: str) -> None:
+        rows = frame.tables[rule.table]
+        own = rows[rule.key] == frame.names[rule.key].code(value) if rule.key else 1
+        self.frame, self.count_table, self.count = frame, rule.table, rows[rule.count] * own
+        self.size_table = rule.table if rule.per else "runs"
+        self.size = rows[rule.per] * own if rule.per else frame.tables["runs"]["runs"]
+
+    def by(self, key: str, bins: Array) -> tuple[Array, Array]:
+        """The size and the count over the marked bins for every value of `key`, by its code."""
+        sides = (self.size_table, self.size), (self.count_table, self.count)
+        size, count = (self.frame.totals_by(table, values, key, bins) for table, values in sides)
+        return size, count
 
 
 @dataclass(frozen=True)
@@ -60,8 +78,6 @@ def worth_testing(frame: Frame, rule: Rule, first_bin: int) -> list[list[str]]:
     if rule.key is None:
         return [[""]]
     keys, texts = rows[rule.key], frame.names[rule.key].texts
-    if rule.key in SEGMENTS and keys.min() == keys.max():
-        return []
     enough = np.bincount(keys, rows[rule.count]) >= rule.least
     codes = np.flatnonzero(enough & (np.bincount(keys[fresh], counted, len(enough)) > 0))
     values = [texts[code] for code in codes if texts[code] not in UNNAMED or rule.key == "stage"]

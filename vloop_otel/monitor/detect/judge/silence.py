@@ -7,6 +7,7 @@ import numpy as np
 from vloop_otel.model.units import DAY, HOUR, duration, when
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import Bins, up
+from vloop_otel.monitor.detect.data.scope import Scope
 
 NAME = "LoopSilent"
 EXPIRY_S = 7 * DAY  # an alert is resolved once its loop has had no runs for this long
@@ -15,7 +16,7 @@ _REGULAR_HOURS, _REGULAR_SPAN_S = 7, DAY  # a loop with fewer active hours, or a
 _MISSED_RUNS = 30  # at its usual rate, a pause that long does not happen by chance
 
 
-def silences(loop: str, hours: Bins, since: float, now: float) -> Iterator[Alert]:
+def silences(scope: Scope, hours: Bins, since: float, now: float) -> Iterator[Alert]:
     """An alert for each pause, not over before `since`, that is far longer than any in the two weeks before it."""
     resumed = np.append(hours.start[1:], now)[: len(hours)]
     for last in np.flatnonzero((resumed - hours.end >= HOUR) & (resumed >= since)):
@@ -31,11 +32,12 @@ def silences(loop: str, hours: Bins, since: float, now: float) -> Iterator[Alert
             pause = f"never paused for more than {duration(longest + 2 * HOUR)}" if longest else "ran in every hour"
             yield Alert(
                 name=NAME,
-                loop=loop,
+                loop=scope.loop,
+                environment=scope.environment,
                 severity="ticket",
                 fired_at=float(deadline),
                 since=quiet,
-                summary=f"{loop}: no runs since {when(quiet)}",
+                summary=f"{scope.title}: no runs since {when(quiet)}",
                 explanation=f"In the {duration(span)} before that it had {runs:,.0f} runs and {pause}.",
                 details={"runs_a_day": runs * DAY / span, "longest_pause_s": longest},
             )

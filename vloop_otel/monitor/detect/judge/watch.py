@@ -1,4 +1,4 @@
-"""One loop over a stretch of time in which its baseline stays the same."""
+"""One scope over a stretch of time in which its baseline stays the same."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from vloop_otel.model.units import DAY, HOUR
-from vloop_otel.monitor.detect.data.frame import Array, Frame, down
-from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, SEGMENTS, Limit, Rise, Rule
+from vloop_otel.monitor.detect.data.frame import DEPLOYED, Array, Frame, down
+from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, RULES, Limit, Rule
 from vloop_otel.monitor.detect.judge.schedule import Schedule
-from vloop_otel.monitor.detect.judge.signals import Signal, Signals, worth_testing
+from vloop_otel.monitor.detect.judge.signals import Signal, Signals, Terms, worth_testing
 from vloop_otel.monitor.detect.stats.baseline import FIRST_DAYS_S, Baseline, Family, Values, fit
 from vloop_otel.monitor.detect.stats.caps import Attempts
+from vloop_otel.monitor.detect.stats.mix import own_levels
 from vloop_otel.monitor.detect.stats.windows import LONGEST_S, Windows
 from vloop_otel.monitor.settings.alerts import AlertOptions
 
@@ -22,15 +23,25 @@ _OVERLAP = 50
 _MOST_AT_FIRST = 0.4  # caution in a loop's first days must not ask a share to pass 100%
 NEW_SEGMENT_RUNS = 5  # a segment with fewer in the baseline is held to the loop's level
 _SKEW_SHARE = 0.75  # a bounded figure's tail falls faster than its skew alone would say. Set by simulation.
+# Unfamiliar work may have this many times the usual odds of failing. In public logs of real loops, a batch drawn
+# mostly from the hardest tasks has about three.
+_HARDER = 4
+_LEAST_VARIANCE = 0.3  # the share of it that is left even where each task has always gone the same way
 
 
 class Watch:
-    def __init__(self, frame: Frame, schedule: Schedule, pool: Array, young: bool, now: float, options: AlertOptions):
-        self.frame, self.schedule, self.pool, self.options = frame, schedule, pool, options
+    """`in_burst` is for the frame that still holds a burst's runs, of which less is expected."""
+
+    def __init__(
+        self, frame: Frame, schedule: Schedule, now: float, options: AlertOptions, *, in_burst: bool = False
+    ) -> None:
+        self.frame, self.schedule, self.options, self.in_burst = frame, schedule, options, in_burst
+        self.pool = pool = schedule.pool(frame)
         self.calm = pool & ~frame.touching(schedule.incidents)
-        self.windows = Windows(frame, down(now, HOUR), schedule.until, by_hours=not young)
+        self.windows = Windows(frame, down(now, HOUR), schedule.until, by_hours=not schedule.young)
         self.warming_up = not pool.any()
         self.ceiling, self.first_days = 2, False
+        self._baselines: dict[tuple[str, str], Baseline | None] = {}
         if self.warming_up:
             return
         self.before = Attempts(frame, self.calm)
@@ -43,7 +54,14 @@ class Watch:
         self.ceiling, rows = ceiling, self.frame.tables["runs"]
         rows["retries"] = rows["runs"] * self._retries(rows["attempts"])
 
-    def signal(self, rule: Rule, value: str) -> Signal:
+    def rules(self) -> Iterator[Rule]:
+        """Each rule on the whole loop, and then on the segments of each dimension."""
+        for rule in RULES:
+            if not self.in_burst or rule.severity == "page" or rule.table == "stages":
+                yield rule
+                yield from (rule.by(key) for key in self.frame.dimensions if rule.by_segment)
+
+    def signal(self, rule: Rule, value: str = "") -> Signal:
         return Signals.of(self.frame, rule, [value]).one(rule, 0)
 
     def signals(self, rule: Rule) -> Iterator[Signals]:
@@ -53,42 +71,33 @@ class Watch:
     @cached_property
     def attempts(self) -> Baseline:
         """The baseline of the whole loop's attempts, as a share of the way from one attempt to the ceiling."""
-        signal = self.signal(ATTEMPTS, "")
-        return self._fit(signal, ~self.calm)
+        return self._fit(self.signal(ATTEMPTS), ~self.calm)
 
     def baseline(self, signal: Signal) -> Baseline | None:
         """What a signal is compared with. None if there is too little to go by."""
-        rule = signal.rule
-        if isinstance(rule.test, Limit):
-            return Baseline(rule.family, rule.test.level(self.options))
-        if self.warming_up:
-            return None
-        own = [
-            (alert.since, np.inf if alert.resolved_at is None else alert.resolved_at)
-            for alert in self.schedule.alerts
-            if alert.name == rule.name and alert.severity == "ticket" == rule.severity
-        ]
-        incident = ~self.calm | self.frame.touching(own)
-        size = signal.size @ ~incident
-        if rule is ATTEMPTS or (rule.key in SEGMENTS and size < NEW_SEGMENT_RUNS):
-            return self.attempts
-        if size < (NEW_SEGMENT_RUNS if rule.key in SEGMENTS else rule.least_size):
-            return None
-        return self._fit(signal, incident)
+        if (key := (signal.rule.id, signal.value)) not in self._baselines:
+            self._baselines[key] = self._baseline(signal)
+        return self._baselines[key]
 
     def family(self, rule: Rule) -> Family:
         return self._attempts_family if rule.count == ATTEMPTS.count and not self.warming_up else rule.family
 
-    def expected(self, signal: Signal, baseline: Baseline, first: Array, last: Array | int) -> Array:
-        """What the baseline expects of the ratio from bin `first` to bin `last`."""
-        by_bin = Signal(signal.rule, signal.value, signal.size, signal.size * baseline.expected(self.frame.start))
-        floor = signal.rule.test.floor if isinstance(signal.rule.test, Rise) else 0
-        return np.maximum(by_bin.over(first, last)[0], floor)
+    def expected(self, signal: Signal, baseline: Baseline, first: Array | int, last: Array | int) -> Array:
+        """What the baseline expects of the ratio from bin `first` to bin `last`, given the mix of work in them."""
+        count = signal.size * baseline.expected(self.frame.start)
+        if baseline.work:
+            terms = Terms(self.frame, signal.rule, signal.value)
+            count = count + self.frame.sums(terms.size_table, terms.size * self._own_level(terms, baseline.work))
+        level = Signal(signal.rule, signal.value, signal.size, count).over(first, last)[0]
+        if isinstance(signal.rule.test, Limit):
+            return level
+        level = np.maximum(level, max(signal.rule.test.floor, baseline.level / _HARDER))
+        return baseline.family.odds_times(level, _HARDER if self.in_burst or baseline.unfamiliar else 1)
 
     def bar(self, rule: Rule, expected: Values) -> Values:
         """The lowest level that matters."""
         if isinstance(rule.test, Limit):
-            return max(rule.test.bar, rule.test.level(self.options))
+            return np.maximum(rule.test.bar, expected)
         if rule.test.bar:
             rise = rule.test.bar(expected, self.options) - expected
         else:
@@ -104,12 +113,21 @@ class Watch:
         runs = self.windows.runs[last + 1] - self.windows.runs[first]
         pace = 0 if self.warming_up else self.runs_a_day / DAY
         chances = np.clip(pace * _MONTH / np.maximum(runs, 1), _MONTH / LONGEST_S, _MONTH / 60)
-        return np.asarray(2 * np.log(_OVERLAP * chances / (self.options.false_pages_per_month * rule.test.budget)))
+        budget = self.options.false_pages_per_month * rule.test.budget
+        if rule.whole:
+            budget *= rule.by_segment / self._segments
+        return np.asarray(2 * np.log(_OVERLAP * chances / budget))
 
     def mean_attempts(self, share: Values) -> Values:
         """A level of `attempts` in attempts, with those beyond the ceiling added back."""
         beyond = self.before.mean(np.maximum(self.before.attempts - self.ceiling, 0))
         return 1 + share * (self.ceiling - 1) + beyond
+
+    @cached_property
+    def _segments(self) -> int:
+        """How many share the segments' budget: those of the baseline, and one that may yet come."""
+        sizes = (self.frame.totals_by("runs", "runs", key, self.calm) for key in self.frame.dimensions)
+        return 1 + sum(count for size in sizes if (count := int((size >= NEW_SEGMENT_RUNS).sum())) > 1)
 
     @cached_property
     def _attempts_family(self) -> Family:
@@ -124,11 +142,54 @@ class Watch:
     def _retries(self, attempts: Array) -> Array:
         return np.asarray((np.clip(attempts, 1, self.ceiling).astype(float) - 1) / (self.ceiling - 1))
 
-    def _fit(self, signal: Signal, incident: Array) -> Baseline:
+    def _baseline(self, signal: Signal) -> Baseline | None:
+        rule = signal.rule
+        if isinstance(rule.test, Limit):
+            level = rule.test.level(self.options)
+            return None if level is None else Baseline(rule.family, level)
+        if self.warming_up:
+            return None
+        if rule is ATTEMPTS:
+            return self.attempts
+        own = [
+            (alert.since, np.inf if alert.resolved_at is None else alert.resolved_at)
+            for alert in self.schedule.alerts
+            if alert.name == rule.name and alert.severity == "ticket" == rule.severity
+        ]
+        incident = ~self.calm | self.frame.touching(own)
+        size = signal.size @ ~incident
+        if not rule.whole:
+            return self._fit(signal, incident) if size >= rule.least_size else None
+        whole = self.baseline(self.signal(rule.whole))
+        if whole and size < max(NEW_SEGMENT_RUNS, rule.least_size * (not rule.family.bounded)):
+            # A new model or version should do as well as the old. A new tenant's work may be harder by nature.
+            return replace(whole, unfamiliar=rule.key not in DEPLOYED) if rule.severity == "page" else None
+        return whole and self._fit(signal, incident, whole)
+
+    def _fit(self, signal: Signal, incident: Array, whole: Baseline | None = None) -> Baseline:
         rule, used = signal.rule, self.pool & (signal.size > 0)
-        # A model or version shares the loop's rhythm, which it may be too new to have shown.
-        rhythm = self.attempts.rhythm if rule.key in SEGMENTS else None
-        bins = self.frame.start[used], signal.size[used], signal.count[used], incident[used]
-        baseline = fit(self.family(rule), *bins, rhythm)
+        family, count, work = self.family(rule), signal.count, {}
+        if self.frame.kinds_of_work:
+            terms, calm = Terms(self.frame, rule, signal.value), ~incident
+            mean = signal.count @ calm / (signal.size @ calm)
+            for key in self.frame.kinds_of_work:
+                size, total = terms.by(key, calm)
+                known = self.frame.totals_by(terms.size_table, terms.size * self._own_level(terms, work), key, calm)
+                if (levels := own_levels(size, total - size * mean - known, family.variance(mean))).any():
+                    work[key] = levels
+            levels = self._own_level(terms, work)
+            count = count - self.frame.sums(terms.size_table, terms.size * levels)
+            if family.bounded:
+                explained = self.frame.sums(terms.size_table, terms.size * levels**2) @ calm / (signal.size @ calm)
+                left = max(1 - explained / family.variance(mean), _LEAST_VARIANCE)
+                family = replace(family, spread=family.spread * left)
+        bins = self.frame.start[used], signal.size[used], count[used], incident[used]
+        # A segment shares the loop's rhythm, which it may be too new or too small to have shown.
+        baseline = fit(family, *bins, whole.rhythm if whole and rule.family.bounded else None)
         like = self.attempts if rule is not ATTEMPTS and rule.severity == "page" else None
-        return replace(baseline, level=max(baseline.level, 1e-9), like=like)
+        return replace(baseline, level=max(baseline.level, 1e-9), like=like, work=work)
+
+    def _own_level(self, terms: Terms, work: dict[str, Array]) -> Values:
+        """For each row, how far its kind of work usually lies above the average."""
+        rows = self.frame.tables[terms.size_table]
+        return sum(np.append(levels, 0).take(rows[key], mode="clip") for key, levels in work.items())

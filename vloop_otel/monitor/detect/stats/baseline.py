@@ -52,6 +52,9 @@ class Family:
             distance = ratio - 1 - np.log(ratio)
         return np.asarray(2 * distance / self.spread)
 
+    def odds_times(self, mean: Array, factor: float) -> Array:
+        return np.asarray(factor * mean / (1 + (factor - 1) * mean * self.bounded))
+
     def log_odds(self, seen: Values, size: Values) -> Array:
         rest = np.maximum(1 - seen, _SPARE_RUNS / size + _TINY) if self.bounded else 1
         return np.asarray(np.log(np.maximum(seen, _TINY) / rest))
@@ -67,11 +70,13 @@ class Family:
 class Baseline:
     family: Family
     level: float
-    size: float = 1e12  # how many values the level rests on; a fixed limit is exact
+    size: Values = 1e12  # how many values the level rests on; a fixed limit is exact
     rhythm: Rhythm = field(default_factory=Rhythm)
     noise: Noise = field(default_factory=Noise)
     # A rare event shows too little of how bursty it is, so it is taken to be at least as bursty as this figure.
     like: "Baseline | None" = None
+    work: dict[str, Array] = field(default_factory=dict)  # by key and code, what each kind of work adds to the level
+    unfamiliar: bool = False  # it stands in for work that has no past of its own
 
     def expected(self, time: Array) -> Array:
         highest = 1 - (1 - self.level) / _RHYTHM_REACH if self.family.bounded else np.inf

@@ -3,7 +3,7 @@
 -- others build on is therefore a subquery of its own.
 INSERT INTO runs
 (
-    loop, started_at, run_id, ended_at, outcome, $dimensions,
+    loop, started_at, run_id, ended_at, outcome, $dimensions, attributes,
     max_attempts, task, trace_id, parent_run_id, process, attempts, candidates, stuck, stuck_fingerprint,
     returned, returned_rejected, input_tokens, output_tokens, generate_usd, verify_usd, discarded_usd, stuck_usd,
     unpriced_steps, generate_s, verify_s, duration_s,
@@ -27,6 +27,7 @@ attempt_events AS
         if($attempt_in_range, attempt, 0) AS number,
         least(max(ts), fromUnixTimestamp64Nano($max_time)) AS last_at,
         $dimensions_of_attempt,
+        maxIf((ts, attributes), attributes != '') AS a_attributes,
         max(max_attempts) AS a_max_attempts,
         max(task) AS a_task,
         argMinIf(trace_id, ts, trace_id != '') AS a_trace_id,
@@ -120,6 +121,7 @@ run_attempts AS
         max(a_ended_at) AS end_at,
         argMaxIf(a_outcome, a_ended_at, a_outcome != '') AS declared,
         $dimensions_of_run,
+        tupleElement(max(a_attributes), 2) AS attributes,
         max(a_max_attempts) AS max_attempts,
         argMinIf(a_task, number, a_task != '') AS task,
         argMinIf(a_trace_id, number, a_trace_id != '') AS trace_id,
@@ -195,7 +197,7 @@ SELECT
         outcome = 'abandoned' AND NOT gone, quiet_since + toIntervalSecond({abandon_after:UInt32}),
         quiet_since
     )),
-    outcome, $dimensions, max_attempts, task, trace_id, parent_run_id, process, attempts, candidates,
+    outcome, $dimensions, attributes, max_attempts, task, trace_id, parent_run_id, process, attempts, candidates,
     has(repeats, 1), arrayLast((f, r) -> r, a.fingerprint, repeats),
     returned, returned_rejected, input_tokens, output_tokens, generate_usd, verify_usd,
     if(usd IS NULL, NULL, greatest(usd - if(outcome = 'accepted', spend[-1] / greatest(a.candidates[-1], 1), 0), 0)),

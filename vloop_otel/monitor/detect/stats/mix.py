@@ -1,0 +1,67 @@
+"""Tells a change in the mix of work from a change within it.
+
+A kind of work is one value of an attribute, or one task. Each has a level of its own, and a usual volume.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vloop_otel.model.units import DAY, HOUR
+from vloop_otel.monitor.detect.data.frame import Array, Bins, down, running
+
+LEAST_BURST = 20  # runs in an hour; fewer, however hard, are too little evidence for a page
+_PERIODS = (HOUR, LEAST_BURST), (DAY, 2 * LEAST_BURST)  # a backfill may be sent at once, or spread over a day
+_BUSIER = 2  # a burst has this many times the runs of a busy day or hour, and this many times the usual share
+_BUSY_DAY = 2  # the third busiest: one earlier burst may have filled two days, and what came on three is a habit
+
+
+def own_levels(size: Array, excess: Array, variance: float) -> Array:
+    """How far each kind of work lies above the average, shrunk as far as the differences may be chance.
+
+    `excess` is the sum of a kind's deviations from the average, and `variance` that of one value.
+    """
+    kinds, total = np.count_nonzero(size) - 1, size.sum()
+    if not 0 < kinds <= total / 2:
+        return np.zeros(len(size))
+    by_chance = (kinds + 2 * np.sqrt(2 * kinds)) * variance
+    between = np.clip(((excess**2 / np.maximum(size, 1e-9)).sum() - by_chance) / (total - kinds), 0, 0.9 * variance)
+    return np.asarray(excess * between / (size * between + variance - between))
+
+
+@dataclass(frozen=True)
+class Bursts:
+    during: Array  # for each kind of work and bin, whether it lies in a burst of that kind
+    until: float  # when the runs still to come change that
+
+
+def find_bursts(bins: Bins, runs: Array, now: float) -> Bursts:
+    """The hours and days in which a kind of work came far more than it usually does, as known at `now`.
+
+    `runs` has a row of counts by bin for each kind. The bin that `now` lies in, or the next, counts as known.
+    """
+    during, until = np.zeros(runs.shape, bool), np.inf
+    past = int(bins.start.searchsorted(down(now, DAY)))
+    current = min(int(bins.end.searchsorted(now, "right")), len(bins) - 1)
+    if not past:
+        return Bursts(during, until)
+    counts = np.vstack([runs, bins.runs])  # the last row is the whole loop
+    totals, usual = running(counts), counts[:, :past].sum(axis=1, keepdims=True)
+    for period, least in _PERIODS:
+        cell = bins.start // period
+        first, last = cell.searchsorted(cell), cell.searchsorted(cell, "right") - 1
+        so_far = totals[:, 1:] - totals[:, first]
+        peaks = np.maximum.reduceat(so_far[:, :past], np.unique(bins.start[:past] // DAY, return_index=True)[1], axis=1)
+        busy = np.sort(peaks, axis=1)[:, -1 - min(_BUSY_DAY, (peaks.shape[1] - 1) // 3), None]
+        own, rest, unusual = so_far[:-1], so_far[-1] - so_far[:-1], so_far > np.maximum(_BUSIER * busy, least)
+        burst = unusual[:-1] & (own * (usual[-1] - usual[:-1]) > _BUSIER * usual[:-1] * rest)
+        # A new value that takes the others' place, as a release would, is the usual work under another name.
+        burst &= (busy[:-1] > 0) | (own < rest) | unusual[-1]
+        known = burst[:, np.minimum(last, current)] & (first <= current)
+        changes = np.flatnonzero((burst != known)[:, current:].any(axis=0))
+        until = min([until, *bins.start[current + changes[:1]]])
+        # Its first and last runs may lie in the hours on either side, too few to stand out there.
+        near = running(known)
+        early, late = (bins.start.searchsorted(bins.start // HOUR * HOUR + hours * HOUR) for hours in (-1, 2))
+        during |= near[:, late] > near[:, early]
+    return Bursts(during, until)
