@@ -117,7 +117,7 @@ def named(alerts, name):
         ("provider down", "AcceptanceDrop", "page", "Outcome error"),
         ("stops checking", "UnverifiedOutput", "page", "run-25"),
         ("returns rejects", "UnverifiedOutput", "page", "unchecked or rejected"),
-        ("stops rejecting", "VerifierNeverRejects", "ticket", '"tests"'),
+        ("stops rejecting", "VerifierStoppedRejecting", "page", '"tests"'),
         ("never rejects", "VerifierNeverRejects", "ticket", '"judge"'),
         ("flips", "FlakyVerifier", "ticket", "changes its verdict"),
         ("crashes", "FlakyVerifier", "ticket", "crash"),

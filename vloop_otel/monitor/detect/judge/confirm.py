@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from vloop_otel.model.units import HOUR
 from vloop_otel.monitor.detect.data.frame import ATTRIBUTE
 from vloop_otel.monitor.detect.data.source import LONGEST_RUN_S, History
 from vloop_otel.monitor.detect.judge.firing import NEARLY, Suspect
@@ -17,6 +18,7 @@ _LEAST_EARLIER_RUNS = 50  # for a level to compare with
 _EARLY = 0.1  # the quantile of starts that is taken for a batch's beginning, so that one old run does not move it
 # Latency has risen only if this share of runs is this many times as slow as the mean was. One hung call is no drift.
 _SLOW_SHARE, _SLOW = 0.5, 1.3
+_PENDING_SHARE = 0.5  # of the rejections that a stage is missing, how many may be in open runs
 _QUICK_SHARE = 0.2  # of the runs that began together: if fewer ended before the window, it is no mere tail
 
 
@@ -53,11 +55,23 @@ class Sample:
             (found,) = self._query(slow, "AND recent")
             return bool(found["slow"] >= _SLOW_SHARE * found["timed"])
         if self._tasks and rule.count.endswith("passed"):
-            # Of runs launched side by side, those that pass at once end first.
-            return bool(max(row["late"] for row in self._tasks) >= min(row["first_end"] for row in self._tasks))
+            return self._none_pending()
         if not self._tasks or rule.table == "stages" or not rule.family.bounded:
             return True
         return (rule.severity != "page" or self._spans_tasks()) and self._holds_by_start()
+
+    def _none_pending(self) -> bool:
+        """Whether the missing rejections cannot be in runs that have yet to end: those that pass at once end first."""
+        scope, suspect = self._history.scope, self._suspect
+        pending = self._history.source.store.value(
+            f"""SELECT count() FROM runs FINAL WHERE {scope.where("ended_at")}
+            AND started_at >= {self._start - HOUR:.0f} AND started_at < {self._end:.0f}
+            AND (outcome = 'running' OR ended_at >= {np.ceil(self._end):.0f})""",
+            **scope.params,
+        )
+        one_batch = max(row["late"] for row in self._tasks) < min(row["first_end"] for row in self._tasks)
+        missing = suspect.size * (1 - suspect.expected) or np.inf
+        return bool(not one_batch and pending <= missing * _PENDING_SHARE)
 
     def _spans_tasks(self) -> bool:
         """Whether the rise is still there when no task counts for much more than it usually does."""

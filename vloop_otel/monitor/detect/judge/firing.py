@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vloop_otel.model.units import HOUR, MINUTE
+from vloop_otel.model.units import DAY, HOUR, MINUTE
 from vloop_otel.monitor.alerts.alert import Alert
-from vloop_otel.monitor.detect.data.frame import Array
+from vloop_otel.monitor.detect.data.frame import DEPLOYED, Array
 from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, COVERS, RETRIED, Limit, Rise, Rule
 from vloop_otel.monitor.detect.judge.signals import Signal, Signals
 from vloop_otel.monitor.detect.judge.watch import NEW_SEGMENT_RUNS, Watch
@@ -96,8 +96,11 @@ class Comparison:
             return np.maximum(seen - watch.expected(signal, baseline, began, first - 1), 0), size
 
         beyond, size = meanwhile(signal, baseline)
-        if (rule := signal.rule.whole) and (usual := watch.baseline(whole := watch.signal(rule))):
-            beyond, size = np.where(size < LEAST_MEANWHILE, meanwhile(whole, usual), (beyond, size))
+        rule, day_before = signal.rule.whole, watch.frame.start.searchsorted(self.incident_at - DAY)
+        if rule and signal.rule.key in DEPLOYED and (usual := watch.baseline(whole := watch.signal(rule))):
+            # A model or version that came after the incident began is set against the runs that it joined.
+            arrived = signal.over(int(day_before), first - 1)[1] == 0
+            beyond, size = np.where(arrived, meanwhile(whole, usual), (beyond, size))
         expected = expected + beyond
         bar = np.where(
             size < LEAST_MEANWHILE, np.inf, expected + _FURTHER * (watch.bar(signal.rule, expected) - expected)
