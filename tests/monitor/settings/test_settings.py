@@ -57,6 +57,11 @@ def test_a_loop_overrides_only_what_it_sets_and_no_secret_is_needed_to_read_the_
     assert [each.type for each in settings.notifiers.values()] == ["pagerduty", "slack"]
 
 
+def test_a_loop_adds_its_own_limits_to_the_common_ones():
+    options = load('[alerts]\nmax_run_usd = 5\n[loops.a]\nmax_run_age = "2h"').alerts_for("a")
+    assert (options.max_run_usd, options.max_run_age, options.max_run_attempts) == (5, 7200, None)
+
+
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 def test_encodings_and_line_endings_change_nothing(encoding, ending):
@@ -103,6 +108,11 @@ def test_vloop_config_names_the_file(monkeypatch, tmp_path):
         ("[alerts]\nmin_shift = true", "alerts.min_shift cannot be true or false"),
         ("[alerts]\nmin_shift = nan", "must be a finite number"),
         ("[alerts]\nstuck_share = 35", "stuck_share must be less than or equal to 1"),
+        ("[alerts]\nmin_acceptance = 90", "min_acceptance must be a share above 0 and below 1: write 0.9 for 90%"),
+        ('[loops.a]\nmax_usd_per_day = "$50"', "loops.a.max_usd_per_day must be a plain number"),
+        ("[alerts]\nmax_run_usd = 0", "max_run_usd must be greater than 0"),
+        ("[alerts]\nmax_run_attempts = 2.5", "max_run_attempts must be a whole number"),
+        ("[alerts]\nmax_run_age = 60", "alerts.max_run_age must be a length of time with its unit"),
         ("[alerts]\nmin_shift = 0,2", "decimal point"),
         ("[alerts]\nmin_shift = 20%", "0.1 for 10%"),
         ('[alerts]\ndisabled = ["CostDrif"]', "CostDrift"),

@@ -28,21 +28,24 @@ class AlertKind:
         return f"alerts/runbooks.md#{self.name.lower()}"
 
 
+_SEGMENT = "If the alert names a segment, such as one tenant, its runs: `vloop report --loop LOOP --where KEY=VALUE`."
 _ACCEPT = "If the change is intended, `vloop accept LOOP` resolves the alert and makes the new level the baseline."
 
 ALERTS: Final[tuple[AlertKind, ...]] = (
     AlertKind(
         "AttemptsDrift",
         "page",
-        "Mean attempts has risen against the loop's own baseline.",
+        "Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.",
         (
             "What was deployed at the time the alert gives as its start: a prompt, a model, a schema or a verifier.",
-            "The model, version, variant or stage that the alert names. If it names none, the rise is spread over all "
-            "of them, which points to something they share: the prompt, the inputs or the provider.",
+            "The model, version, variant, stage or attribute (such as a tenant) that the alert names. If it names "
+            "none, the rise is spread over all of them, which points to something they share: the prompt, the inputs "
+            "or the provider.",
             "The reasons that grew, and one of the example runs: `vloop show RUN_ID`.",
         ),
         (
-            "Roll back the named version, or send traffic away from the named model.",
+            "Roll back the named version, or send traffic away from the named model. For a tenant or another "
+            "attribute, find what changed in its inputs or its configuration.",
             "If one reason accounts for the rise, state that rule in the prompt, or fix the check that it comes from.",
             "Do not raise `max_attempts` to cope: that hides the fault and adds to the cost.",
             _ACCEPT,
@@ -51,13 +54,14 @@ ALERTS: Final[tuple[AlertKind, ...]] = (
     AlertKind(
         "RepeatedRejection",
         "page",
-        "The share of stuck runs has risen, or most recent runs are stuck on one cause. "
+        "The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one cause. "
         "A high standing share is a ticket.",
         (
             "The cause that the alert names. One cause on many tasks is usually outside the model: a renamed column, "
             "a missing dependency, an expired credential in the verifier.",
             "An example run, with `vloop show RUN_ID`. The same candidate twice means that the feedback does not "
             "reach the model, or that a cache answers the retry.",
+            _SEGMENT,
         ),
         (
             "Fix what the reason names, or bring the prompt's description of it up to date. Retries will not fix it.",
@@ -83,11 +87,12 @@ ALERTS: Final[tuple[AlertKind, ...]] = (
     AlertKind(
         "AcceptanceDrop",
         "page",
-        "More runs end without an accepted output.",
+        "More runs end without an accepted output, in the loop or in one segment.",
         (
             "Which outcome grew. `exhausted` and `escalated` mean rejections; `error` means that a step raised; "
             "`abandoned` means that processes were killed or hung.",
             "For errors, the provider's status and your rate limits. For abandoned runs, restarts and memory limits.",
+            _SEGMENT,
         ),
         (
             "Callers are going without results: turn on your fallback, or roll back the latest change.",
@@ -105,6 +110,7 @@ ALERTS: Final[tuple[AlertKind, ...]] = (
             "The example runs: was the last candidate never checked, or rejected and returned all the same?",
             "Recent changes to the loop's body: an early return, a flag that skips the check, an `except` around the "
             "verifier, or a fallback that returns the last candidate.",
+            _SEGMENT,
         ),
         (
             "Restore the check, and make the loop raise or escalate when it has no accepted candidate.",
@@ -125,9 +131,27 @@ ALERTS: Final[tuple[AlertKind, ...]] = (
         ),
     ),
     AlertKind(
+        "RunawayRun",
+        "page",
+        "An open run has passed a `max_run_*` limit or, with none set, is far beyond the attempts or the spend that "
+        "the loop has ever needed.",
+        (
+            "The run that the alert names, which is still going: `vloop show RUN_ID`.",
+            "The reason that it repeats. If many runs are named, they probably share it.",
+        ),
+        (
+            "Stop the run or its process: vloop only watches. The alert resolves when the last such run has ended, or "
+            "has been quiet for `abandon_after`.",
+            "Give the loop a way out: a cap on attempts, or `run.escalate()` once `run.stuck` or `run.usd` says so.",
+            "If such runs are intended, set `max_run_attempts` or `max_run_usd` for the loop in `vloop.toml`. "
+            "`vloop accept` does not end this alert.",
+        ),
+    ),
+    AlertKind(
         "ObjectiveMissed",
         "page",
-        "A limit that you set on acceptance, attempts or cost is passed by more than chance.",
+        "A limit that you set on acceptance, attempts or cost is passed by more than chance, or the last 24 hours "
+        "cost more than `max_usd_per_day`.",
         (
             "Which limit the alert names, and the other alerts of its incident, which say what changed.",
             "Where the figure comes from: `vloop report --loop LOOP --since 24h --by model`, or by any attribute.",
@@ -156,7 +180,7 @@ ALERTS: Final[tuple[AlertKind, ...]] = (
         "ticket",
         "Generating, or checking in one stage, takes at least twice as long as it did.",
         (
-            "The model, version or stage that the alert names, and the provider's status.",
+            "The model, version, stage or attribute that the alert names, and the provider's status.",
             "Tokens for each attempt: a longer prompt or answer takes longer.",
         ),
         ("Roll back the named change, or look at the slow step in an example run's trace.", _ACCEPT),
@@ -164,7 +188,8 @@ ALERTS: Final[tuple[AlertKind, ...]] = (
     AlertKind(
         "VerifierNeverRejects",
         "ticket",
-        "A stage that used to reject has stopped, or never has over many checks.",
+        "A stage has never rejected over many checks, or an advisory one has stopped. A gating stage that suddenly "
+        "passes everything is VerifierStoppedRejecting.",
         (
             "Whether the stage still does its work: a test run that collects no tests, a swallowed exception, or a "
             "judge whose answer is no longer parsed.",

@@ -8,25 +8,18 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from vloop_otel.model.errors import InputError
-from vloop_otel.model.units import DAY, parse_duration
-from vloop_otel.monitor.settings.alerts import AlertOptions
+from vloop_otel.model.units import DAY
+from vloop_otel.monitor.settings.alerts import AlertOptions, Seconds, to_seconds
 from vloop_otel.monitor.settings.file import explain, read_toml
 from vloop_otel.monitor.settings.notifiers import NOTIFIER_TYPES, NotifierOptions, WebAddress
 
 _SHOWN_FAULTS = 10
 
 
-def _seconds(value: object) -> int:
-    seconds = parse_duration(value) if isinstance(value, str) else None
-    if seconds is None or not 1 <= seconds <= 36500 * DAY:
-        raise ValueError('must be a length of time with its unit, in quotes: "90s", "30m", "12h", "30d" or "2w"')
-    return round(seconds)
-
-
 def _days(value: object) -> int | None:
     if value == "forever":
         return None
-    if (seconds := _seconds(value)) % DAY:
+    if (seconds := to_seconds(value)) % DAY:
         raise ValueError('must be whole days, such as "30d" or "2w", or "forever"')
     return seconds // DAY
 
@@ -52,7 +45,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    abandon_after_s: Annotated[int, BeforeValidator(_seconds)] = Field(default=3600, alias="abandon_after")
+    abandon_after_s: Seconds = Field(default=3600, alias="abandon_after")
     public_url: WebAddress | None = None
     runbook_url: WebAddress | None = None
     alerts: AlertOptions = AlertOptions()

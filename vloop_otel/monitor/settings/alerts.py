@@ -1,10 +1,22 @@
 """What a user can set about a loop's alerts."""
 
 from collections.abc import Callable
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from vloop_otel.model.catalog.alerts import BY_NAME
+from vloop_otel.model.units import DAY, parse_duration
+
+
+def to_seconds(value: object) -> int:
+    seconds = parse_duration(value) if isinstance(value, str) else None
+    if seconds is None or not 1 <= seconds <= 36500 * DAY:
+        raise ValueError('must be a length of time with its unit, in quotes: "90s", "30m", "12h", "30d" or "2w"')
+    return round(seconds)
+
+
+Seconds = Annotated[int, BeforeValidator(to_seconds)]
 
 
 class AlertOptions(BaseModel):
@@ -26,10 +38,14 @@ class AlertOptions(BaseModel):
         default=0.3, gt=0, le=1, description="A standing share of stuck runs above this is a ticket."
     )
     min_acceptance: float | None = Field(
-        default=None, gt=0, lt=1, description="ObjectiveMissed pages when fewer runs than this share are accepted."
+        default=None, description="ObjectiveMissed pages when fewer runs than this share are accepted."
     )
     max_mean_attempts: float | None = Field(default=None, ge=1, description="The same for mean attempts.")
     max_usd_per_accepted: float | None = Field(default=None, gt=0, description="The same for cost per accepted output.")
+    max_usd_per_day: float | None = Field(default=None, gt=0, description="The same for the spend of 24 hours.")
+    max_run_usd: float | None = Field(default=None, gt=0, description="RunawayRun pages when an open run spends more.")
+    max_run_attempts: int | None = Field(default=None, ge=1, description="The same for its attempts.")
+    max_run_age: Seconds | None = Field(default=None, description="The same for its age.")
     disabled: tuple[str, ...] = Field(default=(), description="Names of alerts that never fire.")
 
     @field_validator("*", mode="before")
@@ -38,6 +54,13 @@ class AlertOptions(BaseModel):
         if isinstance(value, bool):  # it would pass for the number 1, and strict mode would refuse "0.2" too
             raise ValueError("cannot be true or false")
         return value
+
+    @field_validator("min_acceptance")
+    @classmethod
+    def _a_share(cls, share: float | None) -> float | None:
+        if share is not None and not 0 < share < 1:
+            raise ValueError("must be a share above 0 and below 1: write 0.9 for 90%")
+        return share
 
     @field_validator("disabled")
     @classmethod

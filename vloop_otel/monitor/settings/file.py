@@ -30,6 +30,8 @@ _SYNTAX = (
 # Where pydantic's own words are Python's.
 _IN_TOML = {
     "missing": "is required",
+    "float_parsing": "must be a plain number, without quotes or a unit: 0.9 for 90%, 50 for $50",
+    **dict.fromkeys(("int_parsing", "int_from_float"), "must be a whole number"),
     "tuple_type": 'must be a list, such as ["one", "two"]',
     **dict.fromkeys(("too_short", "string_too_short"), "must not be empty"),
     **dict.fromkeys(("dict_type", "model_type", "model_attributes_type"), "must be a table, under a [heading]"),
