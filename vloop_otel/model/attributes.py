@@ -1,0 +1,101 @@
+"""The user's own keys and values on a run: their limits, and the one text that stands for them on an event."""
+
+import re
+from collections.abc import Callable, Mapping
+from enum import Enum
+from hashlib import blake2b
+from typing import Any, Final
+
+import orjson
+
+from vloop_otel.model.dimensions import DIMENSION_NAMES
+
+MAX_ATTRIBUTES: Final = 8  # of one run
+MAX_KEY: Final = 64
+MAX_VALUE: Final = 200
+OTHER: Final = "(other)"  # in rollups, stands for the values beyond a key's limit
+
+# These already mean something where runs are selected or grouped, or among an alert's labels.
+RESERVED: Final = frozenset(
+    {"loop", *DIMENSION_NAMES, "run_id", "task", "outcome", "stage", "fingerprint", "attributes"}
+    | {"alertname", "severity", "incident", "segment", "source"}
+)
+
+_KEY = re.compile(rf"[A-Za-z][A-Za-z0-9_.-]{{0,{MAX_KEY - 1}}}")
+_MOST_SCRUBBED = 8_000  # far past the cut, so that a secret that straddles it is still recognised
+
+Scrub = Callable[[str], str]
+
+
+class BadAttributeError(ValueError):
+    """The message names the key, never the value."""
+
+
+def check_key(key: object) -> None:
+    if not isinstance(key, str) or not _KEY.fullmatch(key):
+        raise BadAttributeError(
+            f"an attribute's key must be a letter and up to {MAX_KEY - 1} more letters, digits, '_', '.' or '-', "
+            f"not {key!r:.80}"
+        )
+    if key in RESERVED:
+        raise BadAttributeError(f"{key!r} cannot be an attribute's key, since vloop uses that name itself")
+
+
+def as_text(key: str, value: object) -> str:
+    """A value as whole text. Empty for None and NaN, which mean that there is none."""
+    if isinstance(value, Enum):
+        value = value.value
+    if value is None or (isinstance(value, float) and value != value):
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    # A UUID, a date or a path has a text of its own. A list or a plain object has only a repr.
+    if isinstance(value, int | float) or (type(value).__str__ is not object.__str__ and not isinstance(value, bytes)):
+        return str(value)
+    raise BadAttributeError(f"the attribute {key!r} must be text, a number or a bool, not a {type(value).__name__}")
+
+
+def stored_value(text: str, scrub: Scrub | None = None) -> str:
+    """Text as it is stored: scrubbed, printable and cut. Doing so twice changes nothing.
+
+    A value that this changes ends in a hash of the original, so that two values never become one.
+    """
+    kept = text[:_MOST_SCRUBBED]
+    if not kept.isprintable():
+        kept = "".join(each if each.isprintable() else " " for each in kept)
+    if scrub is not None:
+        kept = scrub(kept)
+    if kept == text and len(text) <= MAX_VALUE and text != OTHER:
+        return text
+    mark = " #" + blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()
+    return kept[: MAX_VALUE - len(mark)] + mark
+
+
+def encode(
+    attributes: Mapping[Any, object],
+    scrub: Scrub | None = None,
+    refused: Callable[[BadAttributeError], object] | None = None,
+) -> str:
+    """An event's `attributes`: compact JSON with sorted keys, or empty if no key has a value.
+
+    A bad attribute, or one past the limit in the mapping's order, raises. With `refused` it goes there instead, and
+    the others are kept.
+    """
+    kept: dict[str, str] = {}
+    for key, value in attributes.items():
+        try:
+            check_key(key)
+            if text := as_text(key, value):
+                if len(kept) == MAX_ATTRIBUTES:
+                    raise BadAttributeError(f"a run has at most {MAX_ATTRIBUTES} attributes, and {key!r} is one more")
+                kept[str(key)] = stored_value(text, scrub)
+        except BadAttributeError as error:
+            if refused is None:
+                raise
+            refused(error)
+    return orjson.dumps(kept, option=orjson.OPT_SORT_KEYS).decode() if kept else ""
+
+
+def decode(text: str) -> dict[str, str]:
+    """The attributes in a text that `encode` made."""
+    return orjson.loads(text) if text else {}  # type: ignore[no-any-return]
