@@ -72,7 +72,7 @@ def test_metrics_have_series_for_only_so_many_loops(record, module_store, monkey
 
     figures = metrics.stored_figures(monitor)
 
-    assert figures[LOOP_ATTEMPTS] == {("newest",): 1, ("newer",): 1}
+    assert figures[LOOP_ATTEMPTS] == {("newest", ""): 1, ("newer", ""): 1}
     assert "leaves out" in caplog.text
 
 

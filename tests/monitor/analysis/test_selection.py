@@ -1,10 +1,7 @@
 """Every question is asked of the selected runs alone."""
 
-import pytest
-
 from tests.monitor.analysis.runs import many, new_run
 from tests.monitor.store.histories import START
-from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.analysis.advice import build_advice
 from vloop_otel.monitor.analysis.compare import build_comparison
 from vloop_otel.monitor.analysis.compare.sides import resolve
@@ -47,5 +44,4 @@ def test_totals_are_grouped_by_any_keys_and_step(record, module_store):
     assert attempts(by=["variant"], rank=["n"]) == [("b", 8), ("a", 1)]
     assert attempts(by=["time"]) == [(START - 3600, 9)]
     assert attempts(by=["time"], steps=1800) == [(START - 3600, 3), (START - 1800, 6)]
-    with pytest.raises(InputError, match="Choose from: loop, service"):
-        attempts(by=["1; DROP TABLE runs"])
+    assert attempts(split="1'); DROP TABLE runs") == [(selection.loop, "", 9)]

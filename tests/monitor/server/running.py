@@ -50,10 +50,19 @@ def vloop_serve(folder, *args):
 
 
 def scrape(client):
-    """Each sample's value, under its name and its labels' values in the order of their names."""
+    """Each sample's value, under its name and its labels' values in the order of their names.
+
+    An empty environment is left out, as Prometheus leaves it out.
+    """
     families = text_string_to_metric_families(client.get("/metrics").raise_for_status().text)
     samples = (sample for family in families for sample in family.samples)
-    return {(each.name, *(value for _, value in sorted(each.labels.items()))): each.value for each in samples}
+    return {
+        (
+            each.name,
+            *(value for name, value in sorted(each.labels.items()) if value or name != "environment"),
+        ): each.value
+        for each in samples
+    }
 
 
 def otlp(events):

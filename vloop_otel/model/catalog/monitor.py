@@ -1,17 +1,18 @@
 """The metrics of `vloop serve`, under their Prometheus names.
 
 Those that begin with `vloop_loop_` or `vloop_alert_` are read from the store, so every server on one store gives the
-same values: combine them with `max`, never `sum`. The rest describe one server.
+same values: combine them with `max`, never `sum`. The rest describe one server. `environment` is empty where
+runs name none, which Prometheus takes for no label. Attributes are never labels.
 """
 
 from vloop_otel.model.catalog.metrics import Metric
 
-_LOOP = ("loop",)
-_STAGE = ("loop", "stage")
+_LOOP = ("loop", "environment")
+_STAGE = (*_LOOP, "stage")
 _NOTIFIER = ("notifier",)
 
 LOOP_RUNS = Metric(
-    "vloop_loop_runs_total", "counter", "{run}", ("loop", "outcome"), "Stored runs that ended, by outcome."
+    "vloop_loop_runs_total", "counter", "{run}", (*_LOOP, "outcome"), "Stored runs that ended, by outcome."
 )
 LOOP_ATTEMPTS = Metric("vloop_loop_attempts_total", "counter", "{attempt}", _LOOP, "Attempts of those runs.")
 LOOP_FIRST_PASSES = Metric(
@@ -24,11 +25,15 @@ LOOP_TOKENS = Metric(
     "vloop_loop_tokens_total",
     "counter",
     "{token}",
-    ("loop", "direction"),
+    (*_LOOP, "direction"),
     "Tokens, input or output. Absent if unknown.",
 )
 LOOP_COST = Metric(
-    "vloop_loop_cost_usd_total", "counter", "{USD}", ("loop", "phase"), "Spend, generate or verify. Absent if unknown."
+    "vloop_loop_cost_usd_total", "counter", "{USD}", (*_LOOP, "phase"), "Spend, generate or verify. Absent if unknown."
+)
+LOOP_RUNNING = Metric("vloop_loop_running", "gauge", "{run}", _LOOP, "Runs that are open.")
+LOOP_RUNNING_COST = Metric(
+    "vloop_loop_running_usd", "gauge", "{USD}", _LOOP, "What the open runs have spent so far. Absent if unknown."
 )
 LOOP_MEAN_ATTEMPTS = Metric(
     "vloop_loop_mean_attempts", "gauge", "{attempt}", _LOOP, "Mean attempts of the runs that ended in the last hour."
@@ -44,14 +49,14 @@ ALERT_FIRING = Metric(
     "vloop_alert_firing",
     "gauge",
     "1",
-    ("alert", "loop", "subject", "severity", "role"),
-    "1 for each alert that fires. The role is `leader` for one alert of each incident, and `follower` for the rest.",
+    ("alert", *_LOOP, "subject", "severity", "role"),
+    "1 while such an alert fires. The role is `leader` for one alert of each incident, and `follower` for the rest.",
 )
 INCIDENT_OPEN = Metric(
     "vloop_alert_incident_open",
     "gauge",
     "1",
-    ("incident", "alert", "loop", "severity"),
+    ("incident", "alert", *_LOOP, "severity"),
     "1 for each open incident, with the labels of the alert that opened it, until its last page resolves.",
 )
 LAST_EVALUATION = Metric(

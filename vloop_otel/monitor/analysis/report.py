@@ -116,7 +116,8 @@ def build_report(store: Store, selection: Selection | None = None) -> Report:
     stages = by_loop(totals(store, selection, _STAGE, of="stages", by=("loop", "stage"), rank=["checks"]))
     keys = ("loop", "fingerprint")
     reasons = by_loop(totals(store, selection, figures.REASON, of="reasons", by=keys, rank=["count"], most=MOST_LISTED))
-    open_runs, trends = running(store, selection), _trends(store, selection, ended)
+    open_runs = {row["loop"]: row["running"] for row in running(store, selection)}
+    trends = _trends(store, selection, ended)
     loops = []
     for loop in sorted(ended.keys() | open_runs.keys()):
         total = ended.get(loop, {})

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import itemgetter
 
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric as Family
@@ -15,26 +16,30 @@ from vloop_otel.model.events import OUTCOMES
 from vloop_otel.model.units import HOUR, MINUTE
 from vloop_otel.monitor.alerts.incident import read_incidents
 from vloop_otel.monitor.alerts.notifications import read_notifications
-from vloop_otel.monitor.alerts.state import firing, last_evaluated, statuses
+from vloop_otel.monitor.alerts.state import firing, last_evaluated
 from vloop_otel.monitor.server.monitor import Monitor
 from vloop_otel.monitor.server.receiver import Receiver
 from vloop_otel.monitor.store import figures as sql
 from vloop_otel.monitor.store.queries import totals
-from vloop_otel.monitor.store.queries.loops import last_runs, latest_baselines, lost_events
+from vloop_otel.monitor.store.queries.loops import last_runs, latest_baselines, lost_events, running, statuses
 from vloop_otel.monitor.store.selection import Selection
 
 log = logging.getLogger("vloop_otel")
 
-MOST_LOOPS = 1000  # with series of their own; an import can bring any number
+MOST_LOOPS = 1000  # with series of their own, counted once in each environment; an import can bring any number
 
 # For each metric, the value at each set of labels. An unknown value is None, and is left out.
 Figures = dict[Metric, Mapping[tuple[str, ...], float | None]]
+
+_PLACE = ("loop", "environment")
+_place = itemgetter(*_PLACE)
 
 _LOOP = {
     **sql.BY_OUTCOME,
     **sql.sums("stuck_runs", "input_tokens", "output_tokens"),
     "attempts": sql.ATTEMPTS,
     "first_passes": sql.FIRST_PASSES,
+    "usd": sql.PRICED_SPEND,
     "generate": sql.steady_usd("generate_usd"),
     "verify": sql.steady_usd("verify_usd"),
 }
@@ -43,30 +48,39 @@ _LOOP = {
 def stored_figures(monitor: Monitor) -> Figures:
     """What every server on this store agrees on."""
     store, now = monitor.store, monitor.clock()
-    loops = totals(store, Selection(), _LOOP)
-    stages = totals(store, Selection(), sql.sums("checks", "rejected"), of="stages", by=("loop", "stage"))
-    last_hour = totals(store, Selection(None, max(now + MINUTE - HOUR, 0), now + MINUTE), {"mean": sql.MEAN_ATTEMPTS})
+    loops = {_place(row): row for row in totals(store, Selection(), _LOOP, by=_PLACE)}
+    stages = totals(store, Selection(), sql.sums("checks", "rejected"), of="stages", by=(*_PLACE, "stage"))
+    lately = Selection(None, max(now + MINUTE - HOUR, 0), now + MINUTE)
+    last_hour = totals(store, lately, {"mean": sql.MEAN_ATTEMPTS}, by=_PLACE)
+    open_runs = {at: {"running": 0, "running_usd": None if row["usd"] is None else 0} for at, row in loops.items()}
+    open_runs |= {(row["loop"], row["value"]): row for row in running(store, Selection(), "environment")}
     pending = [each.notifier for each in read_notifications(store, now) if each.status in ("failed", "refused")]
     figures: Figures = {
         # Every outcome starts at zero, so that `increase` sees the first run that has it.
-        catalog.LOOP_RUNS: {(row["loop"], end): row[end] for row in loops for end in OUTCOMES},
-        catalog.LOOP_ATTEMPTS: {(row["loop"],): row["attempts"] for row in loops},
-        catalog.LOOP_FIRST_PASSES: {(row["loop"],): row["first_passes"] for row in loops},
-        catalog.LOOP_STUCK_RUNS: {(row["loop"],): row["stuck_runs"] for row in loops},
-        catalog.LOOP_CHECKS: {(row["loop"], row["stage"]): row["checks"] for row in stages},
-        catalog.LOOP_REJECTIONS: {(row["loop"], row["stage"]): row["rejected"] for row in stages},
-        catalog.LOOP_TOKENS: {(row["loop"], way): row[f"{way}_tokens"] for row in loops for way in ("input", "output")},
-        catalog.LOOP_COST: {(row["loop"], phase): row[phase] for row in loops for phase in ("generate", "verify")},
-        catalog.LOOP_MEAN_ATTEMPTS: {(row["loop"],): row["mean"] for row in last_hour},
-        catalog.LOOP_BASELINE: {(loop,): mean for loop, mean in latest_baselines(store).items()},
-        catalog.LOOP_WATCHED: {(loop,): status == "watching" for loop, status in statuses(store).items()},
-        catalog.LOOP_LAST_RUN: {(loop,): at for loop, at in last_runs(store).items()},
+        catalog.LOOP_RUNS: {(*at, end): row[end] for at, row in loops.items() for end in OUTCOMES},
+        catalog.LOOP_ATTEMPTS: {at: row["attempts"] for at, row in loops.items()},
+        catalog.LOOP_FIRST_PASSES: {at: row["first_passes"] for at, row in loops.items()},
+        catalog.LOOP_STUCK_RUNS: {at: row["stuck_runs"] for at, row in loops.items()},
+        catalog.LOOP_CHECKS: {(*_place(row), row["stage"]): row["checks"] for row in stages},
+        catalog.LOOP_REJECTIONS: {(*_place(row), row["stage"]): row["rejected"] for row in stages},
+        catalog.LOOP_TOKENS: {
+            (*at, way): row[f"{way}_tokens"] for at, row in loops.items() for way in ("input", "output")
+        },
+        catalog.LOOP_COST: {(*at, phase): row[phase] for at, row in loops.items() for phase in ("generate", "verify")},
+        catalog.LOOP_RUNNING: {at: row["running"] for at, row in open_runs.items()},
+        catalog.LOOP_RUNNING_COST: {at: row["running_usd"] for at, row in open_runs.items()},
+        catalog.LOOP_MEAN_ATTEMPTS: {_place(row): row["mean"] for row in last_hour},
+        catalog.LOOP_BASELINE: latest_baselines(store),
+        catalog.LOOP_WATCHED: {at: status == "watching" for at, status in statuses(store).items()},
+        catalog.LOOP_LAST_RUN: last_runs(store),
+        # Alerts that differ only in their segment or incident share a series.
         catalog.ALERT_FIRING: {
-            (alert.name, alert.loop, alert.subject, alert.severity, "leader" if alert.leads else "follower"): 1
-            for alert in firing(store)
+            (one.name, one.loop, one.environment, one.subject, one.severity, "leader" if one.leads else "follower"): 1
+            for one in firing(store)
         },
         catalog.INCIDENT_OPEN: {
-            (each.id, each.leader.name, each.leader.loop, each.leader.severity): 1 for each in read_incidents(store)
+            (each.id, each.leader.name, each.leader.loop, each.leader.environment, each.leader.severity): 1
+            for each in read_incidents(store)
         },
         catalog.LAST_EVALUATION: {(): last_evaluated(store) or 0},
         catalog.LOST_EVENTS: {(cause,): count for cause, count in lost_events(store).items()},
@@ -77,12 +91,13 @@ def stored_figures(monitor: Monitor) -> Figures:
 
 def _of_latest_loops(figures: Figures) -> Figures:
     """Without the `vloop_loop_` series of loops past the limit. Their alerts still show."""
-    latest = figures[catalog.LOOP_LAST_RUN]
-    left_out = set(sorted(latest, key=lambda loop: (-(latest[loop] or 0), loop))[MOST_LOOPS:])
+    latest, open_runs = figures[catalog.LOOP_LAST_RUN], figures[catalog.LOOP_RUNNING]
+    places = {*open_runs, *figures[catalog.LOOP_WATCHED], *figures[catalog.LOOP_BASELINE]}
+    left_out = set(sorted(places, key=lambda at: (not open_runs.get(at), -(latest.get(at) or 0), at))[MOST_LOOPS:])
     if left_out:
         _warn_once(len(left_out))
     return figures | {
-        metric: {labels: value for labels, value in values.items() if labels[:1] not in left_out}
+        metric: {labels: value for labels, value in values.items() if labels[:2] not in left_out}
         for metric, values in figures.items()
         if metric.name.startswith("vloop_loop_")
     }

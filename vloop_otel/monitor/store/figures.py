@@ -81,7 +81,8 @@ MEAN_ATTEMPTS = ratio(ATTEMPTS, RUNS)
 ACCEPTANCE = ratio(ACCEPTED, RUNS)
 FIRST_PASS = ratio(FIRST_PASSES, RUNS)
 STUCK_SHARE = ratio(STUCK_RUNS, RUNS)
-USD_PER_ACCEPTED = ratio(f"if({priced(GENERATE_USD, VERIFY_USD, 'sum(unpriced_steps)')}, {SPEND}, NULL)", ACCEPTED)
+PRICED_SPEND = f"if({priced(GENERATE_USD, VERIFY_USD, 'sum(unpriced_steps)')}, {SPEND}, NULL)"  # also over `runs`
+USD_PER_ACCEPTED = ratio(PRICED_SPEND, ACCEPTED)
 PRICE_RATIO = ratio(GENERATE_USD, VERIFY_USD)
 LATENCY_RATIO = ratio("sum(generate_s)", "sum(verify_s)")
 # Where the rows are joined to `baselines`, with its `mean_attempts` as `baseline`: each hour weighs as its runs do.

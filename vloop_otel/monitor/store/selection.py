@@ -1,27 +1,24 @@
 """Which runs a question is about, as SQL."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from vloop_otel.model.dimensions import DIMENSION_NAMES
-from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import HOUR, MINUTE
+from vloop_otel.monitor.store.rollups import BY_MINUTE
 
-KEYS = ("loop", *DIMENSION_NAMES)
+KEYS = ("loop", *DIMENSION_NAMES)  # any other key is an attribute
 
 
 def key_sql(key: str) -> str:
-    """A key to filter or group by, as an expression on `runs` and on every rollup."""
-    if key not in KEYS:
-        raise InputError(f"Runs have no {key!r}. Choose from: {', '.join(KEYS)}.")
-    return key
+    """A key to filter or group by, on `runs` and on every rollup. It is empty for runs that lack the key."""
+    return key if key in KEYS else f"JSONExtractString(attributes, {text_sql(key)})"
 
 
-def _parameter(value: str) -> str:
-    """Named after its value, so that the conditions of several selections can stand in one query."""
-    return f"value_{hashlib.sha256(ascii(value).encode()).hexdigest()[:16]}"
+def text_sql(text: str) -> str:
+    """A user's text as a constant. In hex it needs no escaping, and no parameter to be passed along with it."""
+    return f"unhex('{text.encode(errors='surrogatepass').hex()}')"
 
 
 @dataclass(frozen=True)
@@ -31,20 +28,35 @@ class Selection:
     loop: str | None = None
     since: float | None = None
     until: float | None = None
-    matching: Mapping[str, str] = field(default_factory=dict)  # the value that each of these dimensions must have
+    matching: Mapping[str, str] = field(default_factory=dict)  # the value that each dimension or attribute must have
 
     @property
     def params(self) -> dict[str, Any]:
-        return {"loop": self.loop or ""} | {_parameter(value): value for value in self.matching.values()}
+        return {"loop": self.loop or ""}
 
-    def rollup(self, name: str, step: int = HOUR) -> str:
-        """A `FROM ... WHERE ...` clause on the coarsest rollup (`runs`, `stages`, `reasons`) that is still exact."""
+    @property
+    def environment(self) -> str | None:
+        return self.matching.get("environment")
+
+    def attributes(self, *more_keys: str | None) -> list[str]:
+        """The attributes among the keys that are matched, and among these."""
+        return [key for key in (*self.matching, *more_keys) if key is not None and key not in KEYS]
+
+    def rollup(self, name: str, step: int = HOUR, *, from_runs: bool | None = None) -> str:
+        """A `FROM ... WHERE ...` clause on the coarsest rollup (`runs`, `stages`, `reasons`) that is still exact.
+
+        Rollups fold an attribute's rarer values together. So with `from_runs`, which is the default where an
+        attribute is matched, the same columns are summed from `runs`.
+        """
+        if self.attributes() if from_runs is None else from_runs:
+            [rollup] = (rollup for rollup in BY_MINUTE if rollup.table == f"{name}_1m")
+            return f"FROM {rollup.select(self.where(), attributes='attributes')} WHERE 1"
         hourly = all(int(edge or 0) % HOUR < MINUTE for edge in (self.since, self.until, step))
         return f"FROM {name}_{'1h' if hourly else '1m'} FINAL WHERE {self.where('slot')}"
 
     def where(self, time: str = "ended_at") -> str:
         """A condition on `runs`, or on another table with the dimensions and this time column. It needs `params`."""
-        conditions = [f"{key_sql(key)} = {{{_parameter(value)}:String}}" for key, value in self.matching.items()]
+        conditions = [f"{key_sql(key)} = {text_sql(value)}" for key, value in self.matching.items()]
         if self.loop is not None:
             conditions.append("loop = {loop:String}")
         return " AND ".join([*conditions, self.period(time)])

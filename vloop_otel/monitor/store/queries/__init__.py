@@ -9,15 +9,15 @@ from vloop_otel.model.units import HOUR, MINUTE, finite
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.figures import BASELINE
+from vloop_otel.monitor.store.queries.keys import is_folded
 from vloop_otel.monitor.store.selection import Selection, key_sql
 
 # How time is cut: a step in seconds, or for each loop a start and a step. Other loops are then left out.
 Steps = int | Mapping[str, tuple[int, int]]
 
-_OTHER_KEYS = ("time", "outcome", "stage", "fingerprint")
 _OWN_STEPS = """indexOf({names:Array(String)}, toString(loop)) AS place, {starts:Array(UInt32)}[place] AS start,
     greatest({steps:Array(UInt32)}[place], 1) AS step"""
-_BASELINES = "SELECT loop, hour, nullIf(mean_attempts, 0) AS baseline FROM baselines FINAL"
+_BASELINES = "SELECT loop, environment, hour, nullIf(mean_attempts, 0) AS baseline FROM baselines FINAL"
 
 
 def totals(
@@ -27,13 +27,15 @@ def totals(
     *,
     of: Literal["runs", "stages", "reasons"] = "runs",
     by: Sequence[str] = ("loop",),
+    split: str | None = None,
     steps: Steps = HOUR,
     rank: Sequence[str] = (),
     most: int | None = None,
     **params: Any,
 ) -> list[Row]:
-    """Named figures of the selected runs, from a rollup: a row for each combination of the keys in `by`.
+    """Named figures of the selected runs, from a rollup: a row for each combination of the columns in `by`.
 
+    `split` is a user's key, a dimension or an attribute, that parts the rows further. It comes back as `value`.
     The key `time` is the start of a step, in epoch seconds. Rows come in the order of their keys, after that of the
     figures in `rank`, largest first. `most` limits the rows of each loop. A figure that overflows is unknown.
     A figure that names `slot` is exact to the minute; one may instead use `at`, which is exact to `grain` seconds.
@@ -48,16 +50,17 @@ def totals(
         return []
     hourly = math.gcd(*edges) % HOUR == 0 and not any("slot" in sql for sql in figures.values())
     grain = HOUR if hourly else MINUTE
+    source = selection.rollup(of, grain, from_runs=is_folded(store, selection, split))
     rows = f"""(
         SELECT *, {grid}, {grain} AS grain, toUnixTimestamp(slot) AS at, toStartOfHour(slot) AS hour,
             start + intDiv(at - start, step) * step AS time
-        {selection.rollup(of, grain)} AND place > 0 {"AND at >= start" * ("time" in by)}
+        {source} AND place > 0 {"AND at >= start" * ("time" in by)}
     ) AS chosen"""
     if BASELINE in figures.values():
-        rows += f" LEFT JOIN ({_BASELINES}) AS expected USING (loop, hour)"
+        rows += f" LEFT JOIN ({_BASELINES}) AS expected USING (loop, environment, hour)"
     # Aliases have a prefix, so that none hides a column.
-    columns = {key: key if key in _OTHER_KEYS else key_sql(key) for key in by} | dict(figures)
-    keys = [f"out_{key}" for key in by]
+    groups = {key: key for key in by} | ({} if split is None else {"value": key_sql(split)})
+    columns, keys = groups | dict(figures), [f"out_{key}" for key in groups]
     found = store.rows(
         f"""SELECT {", ".join(f"{sql} AS out_{name}" for name, sql in columns.items())} FROM {rows}
         GROUP BY {", ".join(keys)} ORDER BY {", ".join([*(f"out_{name} DESC" for name in rank), *keys])}

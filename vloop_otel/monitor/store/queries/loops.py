@@ -1,23 +1,30 @@
 """Facts about loops that take more than plain totals."""
 
+from vloop_otel.model.units import finite
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
-from vloop_otel.monitor.store.figures import HAS_ENDED, REASON
+from vloop_otel.monitor.store.figures import HAS_ENDED, PRICED_SPEND, REASON
 from vloop_otel.monitor.store.queries import totals
-from vloop_otel.monitor.store.selection import Selection
+from vloop_otel.monitor.store.selection import Selection, key_sql
+
+Place = tuple[str, ...]  # a loop and an environment
 
 
 def loop_names(store: Store) -> list[str]:
     return [row["loop"] for row in store.rows("SELECT DISTINCT loop FROM runs_1h ORDER BY loop")]
 
 
-def running(store: Store, selection: Selection) -> dict[str, int]:
-    """How many runs of each loop are open."""
-    if selection.matching:  # `open_runs` is far smaller, but has no dimensions
-        query = f"SELECT loop, count() AS open FROM runs FINAL WHERE {selection.where()} AND NOT {HAS_ENDED}"
-    else:
-        query = f"SELECT loop, sum(runs) AS open FROM open_runs FINAL WHERE {selection.where('quiet_since')}"
-    return {row["loop"]: row["open"] for row in store.rows(f"{query} GROUP BY loop", **selection.params)}
+def running(store: Store, selection: Selection, split: str | None = None) -> list[Row]:
+    """How many runs are open and what they have spent, for each `loop` and each `value` of the key `split`."""
+    rows = store.rows(
+        f"""SELECT loop, {"''" if split is None else key_sql(split)} AS value, count() AS running,
+            {PRICED_SPEND} AS running_usd
+        FROM runs FINAL WHERE {selection.where()} AND NOT {HAS_ENDED}
+            AND (loop, toStartOfMinute(started_at)) IN (SELECT loop, started FROM open_runs FINAL)
+        GROUP BY loop, value""",
+        **selection.params,
+    )
+    return [finite(row) for row in rows]
 
 
 def top_reasons(
@@ -44,18 +51,36 @@ def top_reasons(
     )
 
 
-def last_runs(store: Store) -> dict[str, int]:
-    """The minute in which each loop's latest run ended. The hourly rollup says where to look."""
+def last_runs(store: Store) -> dict[Place, int]:
+    """The minute in which the latest run ended. The hourly rollup says where to look."""
     rows = store.rows(
-        """SELECT loop, toUnixTimestamp(max(slot)) AS at FROM runs_1m FINAL
-        WHERE (loop, toStartOfHour(slot)) IN (SELECT loop, max(slot) FROM runs_1h FINAL GROUP BY loop) GROUP BY loop"""
+        """SELECT loop, environment, toUnixTimestamp(max(slot)) AS at FROM runs_1m FINAL
+        WHERE (loop, toStartOfHour(slot)) IN (SELECT loop, max(slot) FROM runs_1h FINAL GROUP BY loop, environment)
+        GROUP BY loop, environment"""
     )
-    return {row["loop"]: row["at"] for row in rows}
+    return {(row["loop"], row["environment"]): row["at"] for row in rows}
 
 
-def latest_baselines(store: Store) -> dict[str, float]:
-    rows = store.rows("SELECT loop, argMax(mean_attempts, hour) AS latest FROM baselines FINAL GROUP BY loop")
-    return {row["loop"]: row["latest"] for row in rows}
+def latest_baselines(store: Store) -> dict[Place, float]:
+    rows = store.rows(
+        """SELECT loop, environment, argMax(mean_attempts, hour) AS latest FROM baselines FINAL
+        GROUP BY loop, environment"""
+    )
+    return {(row["loop"], row["environment"]): row["latest"] for row in rows}
+
+
+def statuses(store: Store, environment: str | None = None) -> dict[Place, str]:
+    """Whether each evaluated loop is "warming up" or "watching", in this environment or in each."""
+    rows = store.rows("SELECT loop, environment, status FROM loop_status FINAL ORDER BY loop, environment")
+    return {
+        (row["loop"], row["environment"]): row["status"] for row in rows if environment in (None, row["environment"])
+    }
+
+
+def loop_statuses(store: Store, environment: str | None = None) -> dict[str, str]:
+    """One status a loop: "watching" once any of its environments is."""
+    found = statuses(store, environment)
+    return {loop: status for (loop, _), status in sorted(found.items(), key=lambda item: item[1] == "watching")}
 
 
 def lost_events(store: Store, since: float | None = None, until: float | None = None) -> dict[str, int]:

@@ -1,0 +1,98 @@
+"""Which keys and values runs have, and whether the rollups still tell an attribute's values apart."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from vloop_otel.model.attributes import OTHER
+from vloop_otel.model.errors import InputError
+from vloop_otel.model.units import MINUTE, iso, when
+from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.retention import horizon
+from vloop_otel.monitor.store.selection import KEYS, Selection, key_sql, text_sql
+
+_CANDIDATES = 1000  # of a key's values, among which the nearest names are looked for
+_ATTRIBUTE_KEYS = "arrayJoin(JSONExtractKeys(attributes))"
+
+
+def is_folded(store: Store, selection: Selection, split: str | None = None) -> bool:
+    """Whether an attribute that is matched or grouped by has "(other)" in the rollups, for runs that may be meant."""
+    keys = selection.attributes(split)
+    if not keys:
+        return False
+    folded = " OR ".join(f"{key_sql(key)} = '{OTHER}'" for key in keys)
+    return bool(store.value(f"SELECT 1 {_may_match(selection)} AND ({folded}) LIMIT 1", **selection.params))
+
+
+def require_exact(store: Store, selection: Selection, split: str | None = None) -> None:
+    """Refuse totals that must be summed from runs, if retention has removed some of those."""
+    if not (is_folded(store, selection, split) and (cut := horizon(store))):
+        return
+    query = f"SELECT toUnixTimestamp(max(slot)) {_may_match(selection, MINUTE)} AND started < toDateTime({cut})"
+    if last := store.value(query, **selection.params):
+        raise InputError(
+            f"Figures by {' and '.join(dict.fromkeys(selection.attributes(split)))} would be too low. With so many "
+            f"values they are summed from single runs, and retention has removed those from before {when(cut)}. "
+            f"Use --since {iso(last + MINUTE)} or later."
+        )
+
+
+def require_names(store: Store, selection: Selection, split: str | None = None) -> None:
+    """Refuse a loop, a key or a value that no run has. Time is left aside: a quiet day is no mistake."""
+    within = Selection(selection.loop)
+    if selection.loop is not None and not _has(store, Selection(), "loop", selection.loop):
+        raise InputError(f"No loop is named {selection.loop!r}. {_nearest(store, Selection(), 'loop', selection.loop)}")
+    no_run = "No run" if selection.loop is None else f"No run of {selection.loop}"
+    for key in selection.attributes(split):
+        if not _has(store, within, _ATTRIBUTE_KEYS, key):
+            nearest = _nearest(store, within, _ATTRIBUTE_KEYS, key, KEYS)
+            raise InputError(f"{no_run} has the key {key!r}. {nearest}")
+    for key, value in selection.matching.items():
+        if not _has(store, within, key_sql(key), value):
+            message = f"{no_run} has the {key} {value!r}. {_nearest(store, within, key_sql(key), value)}"
+            if is_folded(store, replace(within, matching={key: value})) and (cut := horizon(store)):
+                message += f" Retention has removed the runs from before {when(cut)}, which may have had it."
+            raise InputError(message)
+
+
+def attributes_with(store: Store, selection: Selection, values: list[str]) -> list[str]:
+    """The attributes that have each of these values in some run."""
+    rows = store.rows(
+        f"""SELECT pair.1 AS key FROM runs FINAL ARRAY JOIN JSONExtractKeysAndValues(attributes, 'String') AS pair
+        WHERE {selection.where()} AND pair.2 IN ({", ".join(map(text_sql, values))})
+        GROUP BY key HAVING uniqExact(pair.2) = {len(set(values))} ORDER BY key""",
+        **selection.params,
+    )
+    return [row["key"] for row in rows]
+
+
+def _may_match(selection: Selection, *step: int) -> str:
+    """The rows of the runs' rollup that hold selected runs, or could, since they are folded."""
+    keys = selection.attributes()
+    dimensions = replace(selection, matching={k: v for k, v in selection.matching.items() if k not in keys})
+    loose = (f"{key_sql(key)} IN ({text_sql(selection.matching[key])}, '{OTHER}')" for key in keys)
+    return " AND ".join([dimensions.rollup("runs", *step), *loose])
+
+
+def _names(within: Selection, sql: str) -> tuple[str, str]:
+    """The rollups outlive retention. Only `runs` has open runs and every value, but it is slower to search."""
+    return (
+        f"SELECT {sql} AS name {within.rollup('runs')} AND name != '{OTHER}'",
+        f"SELECT {sql} AS name FROM runs FINAL WHERE {within.where()}",
+    )
+
+
+def _has(store: Store, within: Selection, sql: str, name: str) -> bool:
+    queries = (f"SELECT 1 FROM ({names} AND name = {text_sql(name)} LIMIT 1)" for names in _names(within, sql))
+    return any(store.value(query, **within.params) for query in queries)
+
+
+def _nearest(store: Store, within: Selection, sql: str, name: str, also: Iterable[str] = ()) -> str:
+    import difflib  # only a mistake needs it
+
+    rows = store.rows(
+        f"""SELECT DISTINCT name FROM ({" UNION ALL ".join(_names(within, sql))}) WHERE name != ''
+        ORDER BY ngramDistanceCaseInsensitive(toString(name), {text_sql(name[:200])}) LIMIT {_CANDIDATES}""",
+        **within.params,
+    )
+    nearest = difflib.get_close_matches(name, {*also, *(row["name"] for row in rows)}, n=5, cutoff=0)
+    return f"Nearest: {', '.join(nearest)}." if nearest else "The store has no runs with one."
