@@ -160,13 +160,11 @@ def _print_loop(out: Console, loop: "LoopReport") -> None:
             facts.add_row(name, printable(", ".join(parts)))
     out.print(indented(facts, above=0))
     if loop.reasons:
-        rejections = sum(stage.rejected for stage in loop.stages)
+        rejections = sum(stage["rejected"] for stage in loop.stages)
         reasons = table(">Rejections", ">Share", ">Stuck runs", "Top reasons")
         for reason in loop.reasons[:_TOP_REASONS]:
-            share = percent(reason.count / max(rejections, reason.count))
-            reasons.add_row(
-                f"{reason.count:,}", share, f"{reason.stuck_runs:,}", printable(reason.template or reason.fingerprint)
-            )
+            count, name = reason["count"], printable(reason["template"] or reason["fingerprint"])
+            reasons.add_row(f"{count:,}", percent(count / max(rejections, count)), f"{reason['stuck_runs']:,}", name)
         out.print(indented(reasons))
 
 
@@ -182,9 +180,9 @@ def _facts(loop: "LoopReport") -> dict[str, list[str]]:
     return {
         "Runs": [f"{count:,} {end}" for end, count in ends.items() if count],
         "Stages": [
-            f"{stage.stage or 'verify'} rejected {stage.rejected:,} of {stage.checks:,}"
-            + f" ({stage.errors:,} crashed)" * bool(stage.errors)
-            + f" ({stage.unknown:,} unknown)" * bool(stage.unknown)
+            f"{stage['stage'] or 'verify'} rejected {stage['rejected']:,} of {stage['checks']:,}"
+            + f" ({stage['errors']:,} crashed)" * bool(stage["errors"])
+            + f" ({stage['unknown']:,} unknown)" * bool(stage["unknown"])
             for stage in loop.stages
         ],
         "Cost": known("generate {}", loop.generate_usd, usd)

@@ -30,8 +30,10 @@ def test_a_filter_on_a_dimension_reaches_every_answer(record, module_store):
     sides = build_comparison(module_store, resolve(module_store, ["a", "b"], None, selection, START)).sample.sides
     [shown] = gather(module_store, selection, START, ()).loops
 
-    assert (report.runs, report.running, report.stages[0].checks) == (3, 1, 6)
-    assert [reason.fingerprint for reason in report.reasons] == [each.fingerprint for each in advice.repairs] == ["a"]
+    assert (report.runs, report.running, report.stages[0]["checks"]) == (3, 1, 6)
+    assert (
+        [reason["fingerprint"] for reason in report.reasons] == [each.fingerprint for each in advice.repairs] == ["a"]
+    )
     assert (advice.budget.runs, [side.runs for side in sides]) == (3, [2, 1])
     assert (shown.history.points["runs"], [cause.template for cause in shown.history.causes]) == ([3], ["a"])
     assert sum(map(len, Export(module_store, selection).pages())) == 6

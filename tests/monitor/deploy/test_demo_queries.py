@@ -142,7 +142,7 @@ def test_stages_and_causes_agree_with_the_report(shown, loops):
         (row["Loop"], row["Stage"]): (row["Checks"], row["Rejected"], row["Errors"], row["Unknown"])
         for row in shown["verifiers", "Stages"]
     } == {
-        (name, stage.stage): (stage.checks, stage.rejected, stage.errors, stage.unknown)
+        (name, stage["stage"]): (stage["checks"], stage["rejected"], stage["errors"], stage["unknown"])
         for name, loop in loops.items()
         for stage in loop.stages
     }
@@ -150,7 +150,7 @@ def test_stages_and_causes_agree_with_the_report(shown, loops):
         (row["Loop"], row["Cause"], row["Rejections"], row["Runs"], row["Stuck runs"])
         for row in shown["rejections", "Top causes"]
     } == {
-        (name, reason.template, reason.count, reason.runs, reason.stuck_runs)
+        (name, reason["template"], reason["count"], reason["runs"], reason["stuck_runs"])
         for name, loop in loops.items()
         for reason in loop.reasons
     }
@@ -159,7 +159,7 @@ def test_stages_and_causes_agree_with_the_report(shown, loops):
 def test_tiles_and_series_add_up_to_the_report(shown, loops):
     runs, attempts = (sum(getattr(loop, name) for loop in loops.values()) for name in ("runs", "attempts"))
     outcomes = sum((Counter(loop.outcomes) for loop in loops.values()), Counter())
-    rejections = sum(reason.count for loop in loops.values() for reason in loop.reasons)
+    rejections = sum(reason["count"] for loop in loops.values() for reason in loop.reasons)
     spend = sum((loop.generate_usd or 0) + (loop.verify_usd or 0) for loop in loops.values())
 
     assert total(shown["fleet", "Runs"]) == runs

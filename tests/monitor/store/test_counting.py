@@ -30,11 +30,11 @@ def test_the_report_counts_runs_attempts_reasons_and_cost(any_store):
     loop = figures(any_store, events, loop=name)[name]
     assert (loop.runs, loop.attempts, loop.stuck_runs, loop.input_tokens, loop.output_tokens) == (3, 6, 1, 500, None)
     assert (loop.first_pass_rate, loop.acceptance_rate) == (1 / 3, 2 / 3)
-    assert [(r.template, r.count, r.runs, r.stuck_runs) for r in loop.reasons] == [
+    assert [(r["template"], r["count"], r["runs"], r["stuck_runs"]) for r in loop.reasons] == [
         ("late", 3, 2, 1),
         ("wrong", 1, 1, 0),
     ]
-    assert [(stage.stage, stage.checks, stage.rejected) for stage in loop.stages] == [("tests", 6, 4)]
+    assert [(stage["stage"], stage["checks"], stage["rejected"]) for stage in loop.stages] == [("tests", 6, 4)]
     assert loop.price_ratio == pytest.approx(60)
     assert loop.usd_per_accepted == pytest.approx(6 * 0.0122 / 2)
     assert (loop.discarded_usd, loop.stuck_usd) == pytest.approx((4 * 0.0122, 0.0122))

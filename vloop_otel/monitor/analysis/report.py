@@ -38,26 +38,6 @@ _STAGE = {**figures.sums("checks", "rejected", "unknown", "errors", "usd"), "mea
 
 
 @dataclass(frozen=True)
-class Stage:
-    stage: str
-    checks: int
-    rejected: int
-    unknown: int
-    errors: int
-    usd: float | None
-    mean_s: float | None
-
-
-@dataclass(frozen=True)
-class Reason:
-    fingerprint: str
-    template: str
-    count: int
-    runs: int
-    stuck_runs: int
-
-
-@dataclass(frozen=True)
 class LoopReport:
     """Over runs that have ended. Unknown figures are None."""
 
@@ -87,8 +67,8 @@ class LoopReport:
     first_at: float | None = None
     last_at: float | None = None
     trend: list[float | None] = field(default_factory=list)  # mean attempts in equal parts of first_at to last_at
-    stages: list[Stage] = field(default_factory=list)
-    reasons: list[Reason] = field(default_factory=list)
+    stages: list[Row] = field(default_factory=list)  # each has `stage` and the figures of _STAGE
+    reasons: list[Row] = field(default_factory=list)  # each has `fingerprint` and those of figures.REASON
 
     def to_json(self) -> dict[str, Any]:
         times = {"first_at": self.first_at, "last_at": self.last_at}
@@ -120,11 +100,8 @@ def build_report(store: Store, selection: Selection | None = None) -> Report:
     loops = []
     for loop in sorted(ended.keys() | open_runs.keys()):
         total = ended.get(loop, {})
-        total |= {
-            "outcomes": {outcome: total.pop(outcome, 0) for outcome in OUTCOMES},
-            "stages": [Stage(**row) for row in stages[loop]],
-            "reasons": [Reason(**row) for row in reasons[loop]],
-        }
+        total["outcomes"] = {outcome: total.pop(outcome, 0) for outcome in OUTCOMES}
+        total |= {"stages": stages[loop], "reasons": reasons[loop]}
         loops.append(LoopReport(loop, running=open_runs.get(loop, 0), trend=trends.get(loop, []), **total))
     return Report(loops, lost_events(store, selection.since, selection.until))
 
