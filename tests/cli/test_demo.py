@@ -2,7 +2,8 @@ import re
 import time
 
 from tests.support.commands import vloop
-from vloop_otel.demo import story
+from vloop_otel.demo import COLUMN_RENAME, PROMPT_CHANGE
+from vloop_otel.model.units import HOUR
 from vloop_otel.monitor.alerts.state import history
 from vloop_otel.monitor.store import open_store
 
@@ -22,11 +23,11 @@ def test_each_fault_pages_once_within_the_hour_and_names_its_cause(demo_folder):
         drift, repeats = (alert for alert in history(store) if alert.leads)
         acceptance = store.value(
             "SELECT avg(outcome = 'accepted') FROM runs WHERE version = 'prompt-v2' AND ended_at < {before:UInt32}",
-            before=int(end - story.COLUMN_RENAME - story.HOUR),
+            before=int(end - COLUMN_RENAME - HOUR),
         )
-    assert time.time() - story.HOUR < end < time.time()
-    assert 0 < drift.fired_at - (end - story.PROMPT_CHANGE) < story.HOUR
-    assert 0 < repeats.fired_at - (end - story.COLUMN_RENAME) < story.HOUR
+    assert time.time() - HOUR < end < time.time()
+    assert 0 < drift.fired_at - (end - PROMPT_CHANGE) < HOUR
+    assert 0 < repeats.fired_at - (end - COLUMN_RENAME) < HOUR
     assert "prompt-v2" in drift.summary
     assert "total_cents" in repeats.summary
     assert acceptance > 0.99

@@ -20,7 +20,7 @@ def demo(
     folder: Annotated[Path, typer.Option("--dir", help="The demo's own folder.")] = Path("vloop-demo"),
 ) -> None:
     """Play a simulated incident through the real decorators, store and detectors."""
-    from vloop_otel.demo import play, story
+    from vloop_otel.demo import COLUMN_RENAME, PROMPT_CHANGE, play
     from vloop_otel.monitor.alerts.state import firing
     from vloop_otel.monitor.analysis.report import build_report
     from vloop_otel.monitor.store import open_store
@@ -32,8 +32,8 @@ def demo(
     out.print(
         "The generator is SIMULATED (seeded, no model is called) and the clock is wound forward.\n"
         "The verifier (SQLite), the decorators, the store (ClickHouse) and the detectors are real.\n"
-        f"  {when(now - story.PROMPT_CHANGE)}  a shorter prompt ships, without the table's constraints\n"
-        f"  {when(now - story.COLUMN_RENAME)}  a migration renames orders.total_cents\n"
+        f"  {when(now - PROMPT_CHANGE)}  a shorter prompt ships, without the table's constraints\n"
+        f"  {when(now - COLUMN_RENAME)}  a migration renames orders.total_cents\n"
         "The detectors know of neither.\n"
     )
     with progress("Playing the week"):

@@ -6,6 +6,12 @@ import sys
 import time
 from pathlib import Path
 
+from vloop_otel.model.units import HOUR
+
+# When things happen, in seconds before the end.
+PROMPT_CHANGE = 30 * HOUR
+COLUMN_RENAME = 2 * HOUR
+
 
 def play(directory: Path, *, now: float | None = None, days: float = 7) -> None:
     """Fill the store under `directory` with a history that ends at `now`, and evaluate its alerts."""

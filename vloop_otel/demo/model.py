@@ -3,8 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from vloop_otel.demo.shop import CUSTOMERS
-
+CUSTOMERS = 200
 NAME = "simulated-model"
 PRICES = {NAME: {"input": 2.5, "output": 10.0}}
 
