@@ -7,7 +7,7 @@ import pytest
 from tests.monitor.analysis.runs import many, new_run, played
 from tests.monitor.store.histories import START
 from vloop_otel.monitor.analysis.advice import build_advice
-from vloop_otel.monitor.analysis.advice.independence import relation
+from vloop_otel.monitor.analysis.advice.trust import relation
 from vloop_otel.monitor.store.queries.advice import Scope
 from vloop_otel.monitor.store.selection import Selection
 from vloop_otel.monitor.store.write import write_events
@@ -99,7 +99,7 @@ def test_stopping_at_a_repeat_is_not_advised_where_such_runs_recover(advise):
     assert said(advise(many({"+": 60, "aa+": 30})), "repeats") == [("note", "Keep retrying after a repeated rejection")]
 
 
-def test_reasons_are_told_apart_by_whether_the_next_attempt_repairs_them(advise):
+def test_reasons_are_sorted_by_whether_the_next_attempt_repairs_them(advise):
     blank = {"fingerprint": fingerprint("").id}
     blind = [new_run().generate().check("rejected", **blank).generate().accept().end("accepted") for _ in range(10)]
 
@@ -159,7 +159,7 @@ def two_stages(first, second, rejected_by_first, rejected_by_second):
 JUDGE, SCHEMA = {"stage": "judge", "verifier": "judge", "usd": 0.02}, {"stage": "schema"}
 
 
-def test_a_cheap_stage_that_rejects_more_is_moved_ahead_of_a_dear_one(advise):
+def test_a_cheap_stage_that_rejects_more_is_moved_ahead_of_an_expensive_one(advise):
     advice = advise(two_stages(JUDGE, SCHEMA, 10, 45))
 
     assert [(stage.stage, stage.survival.value) for stage in advice.wall.stages] == [("judge", 0.9), ("schema", 0.5)]

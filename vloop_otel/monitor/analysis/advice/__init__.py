@@ -11,9 +11,8 @@ from vloop_otel.monitor.analysis.advice.budget import RULE, Budget, plan_budget
 from vloop_otel.monitor.analysis.advice.candidates import BestOfN, best_of_n
 from vloop_otel.monitor.analysis.advice.feedback import Repair, feedback_findings, to_repair
 from vloop_otel.monitor.analysis.advice.finding import Finding, Level
-from vloop_otel.monitor.analysis.advice.independence import Independence, independence
-from vloop_otel.monitor.analysis.advice.labels import AcceptedButWrong, accepted_but_wrong
 from vloop_otel.monitor.analysis.advice.repeats import StopOnRepeat
+from vloop_otel.monitor.analysis.advice.trust import AcceptedButWrong, Independence, accepted_but_wrong, independence
 from vloop_otel.monitor.analysis.advice.wall import Wall, build_wall
 from vloop_otel.monitor.store.queries.advice import Scope
 

@@ -1,4 +1,4 @@
-"""Whether a pass means much: who judges whom, and whether a first pass survives a second look."""
+"""Whether a pass means much: who judges whom, whether a first pass survives a second look, and what labels say."""
 
 import re
 from collections import defaultdict
@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from vloop_otel.model.units import counted, percent
-from vloop_otel.monitor.analysis.advice.finding import ENOUGH, Finding, quoted
+from vloop_otel.monitor.analysis.advice.finding import ENOUGH, Finding, Level, quoted
 from vloop_otel.monitor.analysis.intervals import Estimate, share
 from vloop_otel.monitor.store.engine import Row
 
 Relation = Literal["same model", "same provider", "independent", "unknown"]
 
 OFTEN_OVERTURNED = 0.02
+OFTEN_WRONG = 0.05
 # A host such as Bedrock or OpenRouter serves several makers, so the name says more than the provider field does.
 _MAKERS = {
     "openai": r"(chat)?gpt|o\d\b",
@@ -77,17 +78,16 @@ def _judge_finding(judges: list[Judge]) -> Finding:
 
 
 def _confirmation_finding(seen: Confirmation) -> Finding:
+    name = quoted(seen.stage)
     detail = (
         f"{seen.overturned:,} of {counted(seen.first_passes, 'first pass', 'first passes')} failed a later "
         f"confirming pass, {seen.rate.as_percent()}."
     )
     if seen.first_passes < ENOUGH:
-        return Finding(
-            "independence", "note", f"Too few runs to judge confirming passes in {quoted(seen.stage)}", detail
-        )
+        return Finding("independence", "note", f"Too few runs to judge confirming passes in {name}", detail)
     if seen.rate.low > OFTEN_OVERTURNED:
-        return Finding("independence", "warning", f"One pass of {quoted(seen.stage)} is not enough", detail)
-    return Finding("independence", "note", f"A first pass of {quoted(seen.stage)} usually holds", detail)
+        return Finding("independence", "warning", f"One pass of {name} is not enough", detail)
+    return Finding("independence", "note", f"A first pass of {name} usually holds", detail)
 
 
 def independence(pairs: list[Row], confirmed: list[Row]) -> Independence | None:
@@ -118,3 +118,36 @@ def _family(model: str) -> str:
 def _maker(model: str, provider: str) -> str:
     named = (maker for maker, pattern in _MAKERS.items() if re.match(pattern, _family(model)))
     return next(named, provider.lower() or model.lower().rpartition("/")[0])
+
+
+@dataclass(frozen=True)
+class AcceptedButWrong:
+    """What labels later said of accepted outputs."""
+
+    accepted: int
+    labelled: int
+    wrong: int
+    labelled_share: float | None
+    rate: Estimate | None
+
+    def findings(self) -> list[Finding]:
+        if not self.accepted:
+            return []
+        if self.rate is None:
+            detail = "No accepted output has a label. Call vloop.label(run_id, correct=...) when you find out."
+            return [Finding("labels", "note", "Not known how often an accepted output is wrong", detail)]
+        detail = (
+            f"{self.wrong:,} of {counted(self.labelled, 'labelled output')} turned out wrong, "
+            f"{self.rate.as_percent()}. Labels cover {percent(self.labelled_share)} of the {self.accepted:,} accepted."
+        )
+        if self.labelled < self.accepted:
+            detail += " The share holds for the rest only if the labelled ones were picked at random."
+        if self.labelled < ENOUGH:
+            return [Finding("labels", "note", "Too few runs are labelled to say how often a pass is wrong", detail)]
+        level: Level = "warning" if self.rate.low > OFTEN_WRONG else "note"
+        return [Finding("labels", level, f"{percent(self.rate.value)} of labelled accepted outputs were wrong", detail)]
+
+
+def accepted_but_wrong(accepted: int, labelled: int = 0, wrong: int = 0) -> AcceptedButWrong:
+    covered = labelled / accepted if accepted else None
+    return AcceptedButWrong(accepted, labelled, wrong, covered, share(wrong, labelled) if labelled else None)
