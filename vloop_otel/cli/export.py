@@ -37,8 +37,7 @@ def export(
     ] = None,
 ) -> None:
     """Write one row a candidate to Parquet or JSON Lines, or one an attempt in the import format."""
-    from vloop_otel.monitor.transfer.export.pages import Export
-    from vloop_otel.monitor.transfer.export.writers import write_json_lines, write_parquet
+    from vloop_otel.monitor.transfer.export import Export, write_json_lines, write_parquet
 
     if import_format and verdict:
         raise InputError("--verdict would leave attempts out of their runs. Use it without --import-format.")

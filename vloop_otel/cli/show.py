@@ -1,6 +1,6 @@
 """`vloop show`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -8,10 +8,10 @@ from rich.text import Text
 
 from vloop_otel.cli.context import JsonOption, LoopOption, console, opened, print_json
 from vloop_otel.cli.text import indented, printable
+from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.model.units import duration, usd, when
-
-if TYPE_CHECKING:
-    from vloop_otel.monitor.analysis.show import Run, Step
+from vloop_otel.monitor.analysis.show import find_run, to_json, why
+from vloop_otel.monitor.store.engine import Row
 
 _LINES_SHOWN, _CHARACTERS_SHOWN = 12, 1200
 _STYLES = {"accepted": "green", "rejected": "red", "exhausted": "red", "error": "red"}
@@ -24,78 +24,78 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """One run, attempt by attempt."""
-    from vloop_otel.monitor.analysis.show import find_run
-
     with opened() as (store, _):
         run = find_run(store, run_id, loop)
     if as_json:
-        print_json(run.to_json())
+        print_json(to_json(run))
         return
     out = console()
     _print_heading(out, run)
-    for attempt in run.attempts:
-        title = f"Attempt {attempt.attempt}" if attempt.attempt else "Before the first attempt"
-        repeat = ("  a repeat of the attempt before" * attempt.repeated, "yellow")
-        out.print(Text.assemble("\n", (title, "bold"), "  ", _verdict(attempt.verdict), repeat))
-        candidates = [step.candidate for step in attempt.steps if step.kind == "generate" and not step.verdict]
+    for attempt in run["attempts"]:
+        title = f"Attempt {attempt['attempt']}" if attempt["attempt"] else "Before the first attempt"
+        repeat = ("  a repeat of the attempt before" * attempt["repeated"], "yellow")
+        out.print(Text.assemble("\n", (title, "bold"), "  ", _verdict(attempt["verdict"]), repeat))
+        candidates = [
+            step["candidate"] for step in attempt["steps"] if step["kind"] == "generate" and not step["verdict"]
+        ]
         numbers = {candidate: f" #{n}" for n, candidate in enumerate(candidates, 1) if len(candidates) > 1}
-        for step in attempt.steps:
-            _print_step(out, step, numbers.get(step.candidate, ""), full)
+        for step in attempt["steps"]:
+            _print_step(out, step, numbers.get(step["candidate"], ""), full)
 
 
 def _verdict(word: str) -> tuple[str, str]:
     return printable(word), _STYLES.get(word, "yellow")
 
 
-def _print_heading(out: Console, run: "Run") -> None:
+def _print_heading(out: Console, run: Row) -> None:
     flags = {
-        "stuck": run.stuck,
-        "returned a rejected candidate": run.returned_rejected,
-        "labelled correct": run.correct is True,
-        "labelled wrong": run.correct is False,
+        "stuck": run["stuck"],
+        "returned a rejected candidate": run["returned_rejected"],
+        "labelled correct": run["correct"] is True,
+        "labelled wrong": run["correct"] is False,
     }
-    name = (f"{printable(run.loop)}  {printable(run.run_id)}  ", "bold")
-    out.print(Text.assemble(name, _verdict(run.outcome), *(f", {flag}" for flag, is_set in flags.items() if is_set)))
-    spent = (("generating", run.generate_usd), ("checking", run.verify_usd))
+    name = (f"{printable(run['loop'])}  {printable(run['run_id'])}  ", "bold")
+    out.print(Text.assemble(name, _verdict(run["outcome"]), *(f", {flag}" for flag, is_set in flags.items() if is_set)))
+    spent = (("generating", run["generate_usd"]), ("checking", run["verify_usd"]))
     facts = {
-        "started": when(run.started_at),
-        "took": run.duration_s is not None and duration(run.duration_s),
+        "started": when(run["started_at"]),
+        "took": run["duration_s"] is not None and duration(run["duration_s"]),
         "cost": ", ".join(f"{usd(amount)} {phase}" for phase, amount in spent if amount is not None),
         "tokens": _tokens(run),
-        "task": run.task,
-        **{name: value for name, value in run.dimensions.items() if name != "model"},  # each step shows its own
-        "max_attempts": run.max_attempts,
-        "trace": run.trace_id,
-        "parent run": run.parent_run_id,
+        "task": run["task"],
+        **{name: run[name] for name in DIMENSION_NAMES if name != "model"},  # each step shows its own
+        "max_attempts": run["max_attempts"],
+        "trace": run["trace_id"],
+        "parent run": run["parent_run_id"],
     }
     for fact, value in facts.items():
         if value:
             out.print(Text.assemble((f"  {fact:<14}", "dim"), printable(str(value))), soft_wrap=True)
 
 
-def _tokens(spender: "Run | Step") -> str:
-    counts = ((spender.input_tokens, "in"), (spender.output_tokens, "out"))
+def _tokens(spender: Row) -> str:
+    counts = ((spender["input_tokens"], "in"), (spender["output_tokens"], "out"))
     return ", ".join(f"{count:,} {way}" for count, way in counts if count is not None)
 
 
-def _print_step(out: Console, step: "Step", number: str, full: bool) -> None:
-    verb = {"attempt": "generate and check", "usage": "other spend"}.get(step.kind, step.kind)
+def _print_step(out: Console, step: Row, number: str, full: bool) -> None:
+    verb = {"attempt": "generate and check", "usage": "other spend"}.get(step["kind"], step["kind"])
     facts = (
-        step.model,
-        step.duration_s is not None and duration(step.duration_s),
+        step["model"],
+        step["duration_s"] is not None and duration(step["duration_s"]),
         _tokens(step),
-        step.usd is not None and usd(step.usd),
-        step.score is not None and f"score {step.score:.4g}",
-        step.advisory and "advisory",
-        step.stale and "on stale evidence",
-        step.kind != "check" and step.candidate_sha and f"candidate {step.candidate_sha[:8]}",
+        step["usd"] is not None and usd(step["usd"]),
+        step["score"] is not None and f"score {step['score']:.4g}",
+        step["advisory"] and "advisory",
+        step["stale"] and "on stale evidence",
+        step["kind"] != "check" and step["candidate_sha"] and f"candidate {step['candidate_sha'][:8]}",
     )
-    name = printable(f"{verb}{number} {step.stage}".rstrip())
-    verdict = Text.assemble("  ", _verdict(step.verdict)) if step.verdict else ""
+    name = printable(f"{verb}{number} {step['stage']}".rstrip())
+    verdict = Text.assemble("  ", _verdict(step["verdict"])) if step["verdict"] else ""
     details = printable("  ".join(fact for fact in facts if fact))
     out.print(Text.assemble(f"  {name}", verdict, (f"  {details}".rstrip(), "dim")), soft_wrap=True)
-    kept = (step.context and f"context: {step.context}", step.content and f"candidate: {step.content}")
-    for text in (*(kept if full else ()), step.why if full else _shortened(step.why)):
+    kept = (step["context"] and f"context: {step['context']}", step["content"] and f"candidate: {step['content']}")
+    for text in (*(kept if full else ()), why(step) if full else _shortened(why(step))):
         if text:
             out.print(indented(printable(text.strip(), lines=True), above=0, left=6))
 

@@ -14,7 +14,7 @@ from vloop_otel.monitor.store import figures
 from vloop_otel.monitor.store.queries import totals
 from vloop_otel.monitor.store.queries.advice import Scope
 from vloop_otel.monitor.store.selection import Selection
-from vloop_otel.monitor.transfer.export.pages import Export
+from vloop_otel.monitor.transfer.export import Export
 
 ODD = "it's {x:String} \\"
 
@@ -35,7 +35,7 @@ def test_a_filter_on_a_dimension_reaches_every_answer(record, module_store):
         [reason["fingerprint"] for reason in report.reasons] == [each.fingerprint for each in advice.repairs] == ["a"]
     )
     assert (advice.budget.runs, [side.runs for side in sides]) == (3, [2, 1])
-    assert (shown.history.points["runs"], [cause.template for cause in shown.history.causes]) == ([3], ["a"])
+    assert (shown.history.points["runs"], [cause["template"] for cause in shown.history.causes]) == ([3], ["a"])
     assert sum(map(len, Export(module_store, selection).pages())) == 6
 
 

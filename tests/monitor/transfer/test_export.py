@@ -15,9 +15,8 @@ from vloop_otel.monitor.ingest.journal import take_journal
 from vloop_otel.monitor.store import open_store
 from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.monitor.store.selection import Selection
-from vloop_otel.monitor.transfer.export import pages
-from vloop_otel.monitor.transfer.export.pages import Export
-from vloop_otel.monitor.transfer.export.writers import write_json_lines, write_parquet
+from vloop_otel.monitor.transfer import export
+from vloop_otel.monitor.transfer.export import Export, write_json_lines, write_parquet
 
 LONG = "Traceback (most recent call last):\n" + "  File '/tmp/x.py', line 3\n" * 300 + "KeyError: 'ada@example.com'"
 
@@ -91,7 +90,7 @@ def recorded(tmp_path_factory):
             write_json_lines(text, tables)
         candidates = pa.concat_tables(Export(store, Selection()).pages()).to_pylist()
         rejected = list(Export(store, Selection("staged"), verdict="rejected").pages())
-        patch.setattr(pages, "PAGE_BYTES", 15_000)
+        patch.setattr(export, "PAGE_BYTES", 15_000)
         return {
             "folder": folder,
             "figures": figures(store),

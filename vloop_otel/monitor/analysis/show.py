@@ -1,13 +1,15 @@
-"""Single runs, attempt by attempt."""
+"""Single runs, attempt by attempt.
+
+A run is a row of `read_runs`. Each of its `attempts` has a number, a verdict, whether it `repeated` the rejection
+before, and its `steps`, which are rows of `read_steps`. Attempt 0 holds spend from before the first.
+"""
 
 from collections import defaultdict
-from dataclasses import asdict, dataclass
-from typing import Any
 
-from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import finite, iso
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.queries.runs import RunKey, find_keys, read_runs, read_steps
 from vloop_otel.monitor.store.selection import Selection
 
@@ -15,79 +17,27 @@ CHOICES_LISTED = 5
 GIST = 160
 
 
-@dataclass(frozen=True)
-class Step:
-    kind: str  # generate, check, usage, or attempt for an imported row, which is both of the first two
-    at: float
-    stage: str
-    advisory: bool
-    model: str
-    verdict: str
-    error: str
-    reason: str
-    template: str
-    fingerprint: str
-    score: float | None
-    stale: bool
-    candidate: str
-    candidate_sha: str
-    duration_s: float | None
-    input_tokens: int | None
-    output_tokens: int | None
-    usd: float | None
-    context: str
-    content: str
-
-    @property
-    def why(self) -> str:
-        """As much of the cause as content capture kept."""
-        return self.reason or self.template or self.error or ("(no reason kept)" if self.verdict == "rejected" else "")
-
-    @property
-    def gist(self) -> str:
-        """The same in a line or two. A long reason tends to open with a header, so its template stands in."""
-        text = self.why if len(self.why) <= GIST or not self.template else self.template
-        return text if len(text) <= GIST else f"{text[: GIST - 3]}..."
+def why(step: Row) -> str:
+    """As much of the cause as content capture kept."""
+    kept: str = step["reason"] or step["template"] or step["error"]
+    return kept or ("(no reason kept)" if step["verdict"] == "rejected" else "")
 
 
-@dataclass(frozen=True)
-class Attempt:
-    attempt: int  # 0 holds spend from before the first
-    verdict: str
-    repeated: bool  # rejected as the one before was
-    steps: list[Step]
+def gist(step: Row) -> str:
+    """The cause in a line or two. A long reason tends to open with a header, so its template stands in."""
+    text = why(step) if len(why(step)) <= GIST or not step["template"] else step["template"]
+    return text if len(text) <= GIST else f"{text[: GIST - 3]}..."
 
 
-@dataclass(frozen=True)
-class Run:
-    loop: str
-    run_id: str
-    outcome: str
-    started_at: float
-    duration_s: float | None
-    task: str
-    dimensions: dict[str, str]
-    trace_id: str
-    parent_run_id: str
-    max_attempts: int | None
-    stuck: bool
-    returned_rejected: bool
-    input_tokens: int | None
-    output_tokens: int | None
-    generate_usd: float | None
-    verify_usd: float | None
-    correct: bool | None  # its latest label
-    attempts: list[Attempt]
-
-    def to_json(self) -> dict[str, Any]:
-        run: dict[str, Any] = finite(asdict(self)) | {"started_at": iso(self.started_at)}
-        run |= run.pop("dimensions")
-        for step in (step for attempt in run["attempts"] for step in attempt["steps"]):
+def to_json(run: Row) -> Row:
+    copy: Row = finite(run) | {"started_at": iso(run["started_at"])}
+    for attempt in copy["attempts"]:
+        for step in attempt["steps"]:
             step["at"] = iso(step["at"])
-        return run
+    return copy
 
 
-def find_run(store: Store, wanted: str, loop: str | None = None) -> Run:
+def find_run(store: Store, wanted: str, loop: str | None = None) -> Row:
     """The run with this id, or else the only one whose id starts so or whose trace has this id."""
     keys = find_keys(store, Selection(loop), wanted, CHOICES_LISTED + 1)
     if len(keys) == 1:
@@ -102,19 +52,20 @@ def find_run(store: Store, wanted: str, loop: str | None = None) -> Run:
     )
 
 
-def load_runs(store: Store, keys: list[RunKey], *, content: bool = True) -> dict[RunKey, Run]:
+def load_runs(store: Store, keys: list[RunKey], *, content: bool = True) -> dict[RunKey, Row]:
     """These runs, in this order. Without `content`, captured prompts and candidates stay in the store."""
     if not keys:
         return {}
-    steps: defaultdict[RunKey, defaultdict[int, list[Step]]] = defaultdict(lambda: defaultdict(list))
-    for row in read_steps(store, keys, content=content):
-        key, attempt = tuple(row.pop("key")), row.pop("attempt")
-        steps[key][attempt].append(Step(**row))
+    steps = defaultdict(list)
+    for step in read_steps(store, keys, content=content):
+        steps[tuple(step.pop("key")), step.pop("attempt")].append(step)
     runs = {}
-    for row in read_runs(store, keys):
-        key = tuple(row.pop("key"))
-        verdicts = ([(0, "", False)] if 0 in steps[key] else []) + row.pop("verdicts")
-        attempts = [Attempt(number, verdict, repeated, steps[key][number]) for number, verdict, repeated in verdicts]
-        dimensions = {name: row.pop(name) for name in DIMENSION_NAMES}
-        runs[key] = Run(**row, started_at=key[1] / 1e9, dimensions=dimensions, attempts=attempts)
+    for run in read_runs(store, keys):
+        key = tuple(run.pop("key"))
+        verdicts = ([(0, "", False)] if (key, 0) in steps else []) + run["attempts"]
+        attempts = [
+            {"attempt": number, "verdict": verdict, "repeated": repeated, "steps": steps[key, number]}
+            for number, verdict, repeated in verdicts
+        ]
+        runs[key] = run | {"started_at": run["started_at"].timestamp(), "attempts": attempts}
     return {key: runs[key] for key in keys if key in runs}

@@ -13,12 +13,10 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from vloop_otel.model import units
-from vloop_otel.model.units import counted
+from vloop_otel.monitor.analysis.show import gist, why
 from vloop_otel.monitor.console.content import gather
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.selection import Selection
-
-__all__ = ["render_page"]
 
 
 def render_page(
@@ -30,11 +28,8 @@ def render_page(
     """
     page = gather(store, selection or Selection(), time.time() if now is None else now, disabled)
     scripts = _scripts() if page.loops else {}
-    return (
-        _templates()
-        .get_template("page.html")
-        .render(page=page, style=Markup(_asset("page.css")), scripts=scripts.values(), allowed=" ".join(scripts))
-    )
+    template = _templates().get_template("page.html")
+    return template.render(page=page, style=_asset("page.css"), scripts=scripts.values(), allowed=" ".join(scripts))
 
 
 @cache
@@ -56,13 +51,15 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.filters |= {show.__name__: show for show in (units.usd, units.percent, units.duration, units.when)}
-    environment.filters |= {"counted": counted, "number": _number, "span": _span, "runbook_line": _runbook_line}
+    shows = (units.usd, units.percent, units.duration, units.when, units.counted, gist)
+    environment.filters |= {show.__name__: show for show in shows}
+    environment.filters |= {"number": _number, "span": _span, "runbook_line": _runbook_line}
+    environment.tests["explained"] = why
     return environment
 
 
-def _asset(name: str) -> str:
-    return (files(__name__) / "assets" / name).read_text(encoding="utf-8")
+def _asset(name: str) -> Markup:
+    return Markup((files(__name__) / "assets" / name).read_text(encoding="utf-8"))
 
 
 def _number(value: float | None, places: int = 0) -> str:

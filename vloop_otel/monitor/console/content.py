@@ -12,9 +12,10 @@ from vloop_otel.monitor.alerts import state
 from vloop_otel.monitor.alerts.incident import Incident, by_urgency, group_incidents
 from vloop_otel.monitor.analysis.advice import LoopAdvice, build_advice
 from vloop_otel.monitor.analysis.report import LoopReport, build_report, firing_alerts
-from vloop_otel.monitor.analysis.show import Run, load_runs
+from vloop_otel.monitor.analysis.show import load_runs
 from vloop_otel.monitor.console.series import History, Window, histories
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.queries.advice import Scope
 from vloop_otel.monitor.store.queries.runs import RunKey
 from vloop_otel.monitor.store.selection import Selection
@@ -34,7 +35,7 @@ class Loop:
     window: Window
     history: History
     advice: LoopAdvice | None  # None once retention has left only rollups
-    examples: list[tuple[str, Run]]
+    examples: list[tuple[str, Row]]
 
     @property
     def tone(self) -> str:
@@ -60,9 +61,9 @@ class Loop:
         ]
         return {"step": self.window.step, "alerts": spans, "versions": self.history.versions, **self.history.points}
 
-    def show_command(self, run: Run) -> str:
-        dashes = ["--"] * run.run_id.startswith("-")
-        return shlex.join(["vloop", "show", "--loop", run.loop, *dashes, run.run_id])
+    def show_command(self, run: Row) -> str:
+        dashes = ["--"] * run["run_id"].startswith("-")
+        return shlex.join(["vloop", "show", "--loop", run["loop"], *dashes, run["run_id"]])
 
 
 @dataclass(frozen=True)
@@ -97,20 +98,19 @@ def gather(store: Store, selection: Selection, now: float, disabled: Collection[
         ]
         + group_incidents(alert for alert in resolved if alert.incident not in ongoing)
     )
-    by_loop = defaultdict(list)
+    by_loop, firing = defaultdict(list), defaultdict(list)
     for incident in incidents:
         by_loop[incident.leader.loop].append(incident)
-    firing = {loop: [one for one in all_ if one.leader.firing] for loop, all_ in by_loop.items()}
-    windows = {
-        loop.loop: Window.of(loop, [one.leader.since for one in firing.get(loop.loop, [])]) for loop in report.loops
-    }
+        if incident.leader.firing:
+            firing[incident.leader.loop].append(incident)
+    windows = {loop.loop: Window.of(loop, [one.leader.since for one in firing[loop.loop]]) for loop in report.loops}
     history, statuses = histories(store, selection, windows), state.statuses(store)
     latest = Scope(store, selection, max(RUNS_READ // max(len(report.loops), 1), FEWEST_RUNS_READ))
     advice, examples = {loop.loop: loop for loop in build_advice(latest).loops}, _examples(latest)
     loops = [
         Loop(
             figures=figures,
-            state=firing[name][0].state if firing.get(name) else statuses.get(name, ""),
+            state=firing[name][0].state if firing[name] else statuses.get(name, ""),
             incidents=by_loop[name],
             window=windows[name],
             history=history[name],
@@ -154,11 +154,11 @@ def _extra_costs(incidents: list[Incident]) -> dict[str, float | None]:
     return found
 
 
-def _examples(scope: Scope) -> dict[str, list[tuple[str, Run]]]:
+def _examples(scope: Scope) -> dict[str, list[tuple[str, Row]]]:
     titles: dict[RunKey, str] = {}
     for keys in scope.examples().values():
         titles.update([(tuple(key), title) for title, key in keys.items() if key[2]][:EXAMPLES_SHOWN])
     examples = defaultdict(list)
     for key, run in load_runs(scope.store, list(titles), content=False).items():
-        examples[run.loop].append((titles[key], run))
+        examples[run["loop"]].append((titles[key], run))
     return examples

@@ -45,19 +45,10 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Cause:
-    template: str
-    rejections: int
-    stuck_runs: int
-    new: bool  # first seen in the last quarter of the window, and in several runs
-    bars: list[int]
-
-
-@dataclass(frozen=True)
 class History:
     points: dict[str, list[float | None]]  # columns, with `time` in epoch seconds
     versions: list[tuple[int, str]]
-    causes: list[Cause]
+    causes: list[Row]
 
 
 def histories(store: Store, selection: Selection, windows: dict[str, Window]) -> dict[str, History]:
@@ -81,11 +72,11 @@ def histories(store: Store, selection: Selection, windows: dict[str, Window]) ->
     }
 
 
-def _cause(row: Row, window: Window, bars: range) -> Cause:
+def _cause(row: Row, window: Window, bars: range) -> Row:
+    """A row of `top_reasons`. It is `new` if first seen in the last quarter of the window, and in several runs."""
     counts = dict(zip(*row["bars"], strict=True))
     new = row["first"] > window.end - (window.end - window.start) / 4 and row["runs"] >= NEW_RUNS and len(bars) >= 8
-    name = row["template"] or row["fingerprint"]
-    return Cause(name, row["count"], row["stuck_runs"], new, [counts.get(time, 0) for time in bars])
+    return row | {"new": new, "bars": [counts.get(time, 0) for time in bars]}
 
 
 def _bar_width(window: Window) -> int:

@@ -170,7 +170,7 @@ function draw(loop) {
   const source = loop.querySelector("script");
   if (!loop.open || loop.hidden || !source) return;
   const data = JSON.parse(source.textContent);
-  for (const chart of data.time ? loop.querySelectorAll(".chart") : []) {
+  for (const chart of loop.querySelectorAll(".chart")) {
     const look = `${chart.clientWidth} ${token("card")}`;
     if (chart.dataset.drawn === look) continue;
     chart.dataset.drawn = look;

@@ -42,12 +42,14 @@ def find_keys(store: Store, selection: Selection, wanted: str, most: int) -> lis
 
 
 def read_runs(store: Store, keys: list[RunKey]) -> list[Row]:
+    """These columns and those of the steps are the keys of `vloop show --json`. `correct` is the latest label."""
     runs = with_labels(f"SELECT * FROM runs FINAL WHERE {_AMONG}", "run_id IN {ids:Array(String)}")
     return store.rows(
-        f"""SELECT {KEY} AS key, loop, run_id, outcome, duration_s, task, {", ".join(DIMENSION_NAMES)}, trace_id,
-            parent_run_id, nullIf(max_attempts, 0) AS max_attempts, stuck, returned_rejected, input_tokens,
-            output_tokens, generate_usd, verify_usd, {LABEL} AS correct,
-            arrayZip(by_attempt.number, by_attempt.verdict, by_attempt.repeated) AS verdicts
+        f"""SELECT {KEY} AS key, loop, run_id, outcome, started_at, duration_s, task, trace_id, parent_run_id,
+            nullIf(max_attempts, 0) AS max_attempts, stuck, returned_rejected, input_tokens, output_tokens,
+            generate_usd, verify_usd, {LABEL} AS correct,
+            arrayZip(by_attempt.number, by_attempt.verdict, by_attempt.repeated) AS attempts,
+            {", ".join(DIMENSION_NAMES)}
         FROM {runs}""",
         keys=keys,
         ids=[key[2] for key in keys],
@@ -55,12 +57,12 @@ def read_runs(store: Store, keys: list[RunKey]) -> list[Row]:
 
 
 def read_steps(store: Store, keys: list[RunKey], *, content: bool) -> list[Row]:
-    """In order. Without `content`, captured prompts and candidates stay in the store."""
+    """In order. An imported row is one step of the kind `attempt`, which both generates and checks."""
     return store.rows(
         f"""SELECT {KEY} AS key, attempt, kind, toUnixTimestamp64Milli(ts) / 1000 AS at, stage, advisory, model,
-            verdict, error, reason, template, fingerprint, score, stale, candidate_sha, duration_s, input_tokens,
-            output_tokens, usd, if(kind = 'generate' AND e.candidate = '', id, e.candidate) AS candidate,
-            {"context, content" if content else "'' AS context, '' AS content"}
+            verdict, error, reason, template, fingerprint, score, stale,
+            if(kind = 'generate' AND e.candidate = '', id, e.candidate) AS candidate, candidate_sha, duration_s,
+            input_tokens, output_tokens, usd, {"context, content" if content else "'' AS context, '' AS content"}
         FROM events AS e FINAL WHERE {_AMONG} AND {IS_STEP} ORDER BY ts, kind = 'check', length(id), id""",
         keys=keys,
     )

@@ -1,12 +1,18 @@
-"""Reads an export from the store a page at a time, so that memory does not grow with its size."""
+"""Streams stored runs out as Parquet or JSON Lines: one row a candidate, or one an attempt in the import format.
 
-from collections.abc import Callable, Iterator
+The store is read a page at a time, so that memory does not grow with the export's size.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import IO, Any
 
+import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.queries.export import END, START, loop_sizes, page_end, page_sql
@@ -14,6 +20,7 @@ from vloop_otel.monitor.store.selection import Selection
 from vloop_otel.monitor.transfer.importing.checks import CHECK_FIELDS
 
 PAGE_BYTES = 64 * 2**20
+_ROWS_AT_ONCE = 10_000
 
 _TEXT, _COUNT, _AMOUNT, _FLAG, _TIME = pa.string(), pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("ns", "UTC")
 _STAGE = pa.struct({"stage": _TEXT, "verdict": _TEXT, "gating": _FLAG, "fingerprint": _TEXT, "score": _AMOUNT})
@@ -88,3 +95,38 @@ def _grouped(sizes: dict[str, float]) -> Iterator[list[str]]:
         total += size
     if names:
         yield names
+
+
+def write_parquet(file: IO[bytes], schema: pa.Schema, pages: Iterable[pa.Table]) -> int:
+    """Returns the number of rows."""
+    rows = 0
+    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        for page in pages:
+            writer.write_table(page)
+            rows += len(page)
+    return rows
+
+
+def write_json_lines(file: IO[bytes], pages: Iterable[pa.Table]) -> int:
+    """Returns the number of rows. Every row has the same keys, but for `vloop_` ones that say nothing."""
+    rows = 0
+    for batch in (batch for page in pages for batch in page.to_batches(_ROWS_AT_ONCE)):
+        columns = {
+            name: _cells(name, column)
+            for name, column in zip(batch.schema.names, batch.columns, strict=True)
+            if column.null_count < len(column) or not name.startswith("vloop_")
+        }
+        records = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        file.write(b"".join(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE) for record in records))
+        rows += len(batch)
+    return rows
+
+
+def _cells(name: str, column: pa.Array) -> list[Any]:
+    if column.null_count == len(column):
+        return [None] * len(column)
+    if pa.types.is_timestamp(column.type):
+        micros = np.asarray(column.cast(pa.int64())) // 1000
+        return [f"{text}+00:00" for text in np.datetime_as_string(micros.astype("datetime64[us]")).tolist()]
+    cells: list[Any] = column.to_pylist()
+    return [text and orjson.Fragment(text) for text in cells] if name == "vloop_checks" else cells
