@@ -32,8 +32,14 @@ def import_files(
         ),
     ] = None,
     loop: Annotated[str | None, typer.Option("--loop", metavar="NAME", help="Put every row in this loop.")] = None,
+    environment: Annotated[str | None, typer.Option(metavar="NAME", help="Put every row in this environment.")] = None,
+    attribute: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Keep a column as an attribute of its run. KEY=COLUMN renames it."),
+    ] = None,
     id_prefix: Annotated[
-        str, typer.Option(metavar="TEXT", help="Put this before each run id. It may hold {file} and {loop}.")
+        str,
+        typer.Option(metavar="TEXT", help="Put this before each run id. It may hold {file}, {loop} and {environment}."),
     ] = "",
     zero_based: Annotated[bool, typer.Option("--zero-based", help="The file counts attempts from 0.")] = False,
     date_order: Annotated[
@@ -53,18 +59,20 @@ def import_files(
     """Load existing attempt logs, or labels.
 
     One attempt a row, with run_id, loop, attempt (from 1) and accepted. Optional: reason, ts, model, task, version,
-    variant, stage, candidate_sha, cost_usd, input_tokens, output_tokens, duration_s, correct. A file of only run_id
-    and correct holds labels. Importing a file twice changes nothing.
+    variant, environment, stage, candidate_sha, cost_usd, input_tokens, output_tokens, duration_s, correct. A file of
+    only run_id and correct holds labels. Importing a file twice changes nothing.
     """
-    from vloop_otel.monitor.transfer.importing.columns import parse_mapping
+    from vloop_otel.monitor.transfer.importing.columns import parse_attributes, parse_mapping
     from vloop_otel.monitor.transfer.importing.load import read_files
     from vloop_otel.monitor.transfer.importing.source import ImportOptions, argument
 
     if not files and sys.stdin.isatty():
         raise InputError("Name a file, as in `vloop import attempts.csv`, or pipe one in.")
     options = ImportOptions(
-        mapping=parse_mapping([argument(pair) for pair in mapping or []]),
+        mapping=parse_mapping([argument(pair) for pair in mapping or []])
+        | parse_attributes([argument(column) for column in attribute or []]),
         loop=None if loop is None else _name("--loop", loop),
+        environment=None if environment is None else _name("--environment", environment),
         id_prefix=id_prefix and _name("--id-prefix", id_prefix),
         zero_based=zero_based,
         date_order=date_order,

@@ -168,10 +168,9 @@ def test_the_first_accent_may_come_late(tmp_path, encoding):
     assert read(saved(tmp_path, data))[0][-1]["task"] == "déjà vu"
 
 
-def test_one_cut_character_is_pointed_out_and_the_rest_can_be_read_as_utf8(tmp_path):
+def test_one_cut_character_is_pointed_out_and_the_rest_is_read_as_utf8(tmp_path):
     path = saved(tmp_path, table([row(accepted=False, reason="été à Noël X")]).encode().replace(b"X", b"\xc3"))
-    assert "it is not UTF-8, and was read as" in said(read(path)[1])
-    rows, ledger = read(path, encoding="utf-8")
+    rows, ledger = read(path)
     assert rows[0]["reason"] == "été à Noël \ufffd"
     assert "some bytes are not utf-8" in said(ledger)
 

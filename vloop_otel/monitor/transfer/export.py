@@ -21,6 +21,7 @@ from vloop_otel.monitor.transfer.importing.checks import CHECK_FIELDS
 
 PAGE_BYTES = 64 * 2**20
 _ROWS_AT_ONCE = 10_000
+_JSON = ("vloop_checks", "vloop_attributes", "attributes")  # columns whose text is JSON already
 
 _TEXT, _COUNT, _AMOUNT, _FLAG, _TIME = pa.string(), pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("ns", "UTC")
 _STAGE = pa.struct({"stage": _TEXT, "verdict": _TEXT, "gating": _FLAG, "fingerprint": _TEXT, "score": _AMOUNT})
@@ -129,4 +130,4 @@ def _cells(name: str, column: pa.Array) -> list[Any]:
         micros = np.asarray(column.cast(pa.int64())) // 1000
         return [f"{text}+00:00" for text in np.datetime_as_string(micros.astype("datetime64[us]")).tolist()]
     cells: list[Any] = column.to_pylist()
-    return [text and orjson.Fragment(text) for text in cells] if name == "vloop_checks" else cells
+    return [text and orjson.Fragment(text) for text in cells] if name in _JSON else cells

@@ -37,7 +37,7 @@ def page_sql(row: str, selection: Selection, check_fields: Iterable[str]) -> str
     rest = Template((files(__package__) / f"export_{row}.sql").read_text(encoding="utf-8"))
     return f"""WITH ended AS (
         SELECT loop, started_at, run_id, ended_at, outcome, {", ".join(DIMENSION_NAMES)}, max_attempts, task, trace_id,
-            attempts, returned_rejected, by_attempt.number AS numbers, by_attempt.verdict AS verdicts,
+            attributes, attempts, returned_rejected, by_attempt.number AS numbers, by_attempt.verdict AS verdicts,
             {LABEL} AS correct
         FROM {with_labels(runs, f"run_id IN (SELECT run_id FROM runs WHERE {_PAGE})")}
     ),

@@ -19,6 +19,7 @@ attempt_steps AS
         maxIf(fingerprint, kind = 'attempt') AS flat_fingerprint,
         maxIf(template, kind = 'attempt') AS flat_template,
         maxIf(signature, kind = 'attempt') AS flat_signature,
+        maxIf(attributes, kind = 'attempt') AS flat_attributes,
         sum(usd) AS all_usd,
         sumIf(usd, NOT verifying) AS making_usd,
         sumIf(duration_s, making) AS making_s,
@@ -60,6 +61,7 @@ SELECT
         '', r.outcome
     ) AS vloop_outcome,
     if(r.returned_rejected, true, NULL) AS vloop_returned_rejected,
+    if(s.flat, s.flat_attributes, r.attributes) AS vloop_attributes,
     if(s.flat, NULL, s.candidates) AS vloop_candidates,
     if(s.flat, '', '[' || l.checks || ']') AS vloop_checks
 FROM attempts AS r

@@ -56,7 +56,7 @@ judged AS
     ARRAY JOIN all_made AS made, arrayEnumerate(all_made) AS nth
 )
 SELECT
-    r.loop AS loop, r.run_id AS run_id, r.task AS task, $dimensions,
+    r.loop AS loop, r.run_id AS run_id, r.task AS task, $dimensions, r.attributes AS attributes,
     c.attempt AS attempt,
     c.nth AS candidate,
     toUnixTimestamp64Nano(c.made.ts) AS ts,

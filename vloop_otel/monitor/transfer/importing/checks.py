@@ -25,7 +25,7 @@ CHECK_FIELDS = (
 )
 _SCOPED = {scope: [each.name for each in DIMENSIONS if each.scope == scope] for scope in ("process", "run", "generate")}
 _OF_EVERY_EVENT = ("v", "loop", "run_id", "started_at", "attempt", "trace_id", "process", *_SCOPED["process"])
-_OF_THE_END = ("outcome", "returned_rejected", "task", *_SCOPED["run"])
+_OF_THE_END = ("outcome", "returned_rejected", "task", "attributes", *_SCOPED["run"])
 _MOST_CANDIDATES = 10_000
 _REMEMBERED_CHARS = 32 * 2**20
 

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from vloop_otel.model.attributes import MAX_ATTRIBUTES, BadAttributeError, check_key
 from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.transfer.importing.ledger import shown
@@ -17,8 +18,9 @@ MEASURES = ("cost_usd", "input_tokens", "output_tokens", "duration_s", "max_atte
 FIELDS = (
     *(*REQUIRED, "reason", "ts", *NAMES, *MEASURES, "correct"),
     *("vloop_fingerprint", "vloop_template", "vloop_signature", "vloop_started_at"),
-    *("vloop_outcome", "vloop_returned_rejected", "vloop_candidates", "vloop_checks"),
+    *("vloop_outcome", "vloop_returned_rejected", "vloop_candidates", "vloop_checks", "vloop_attributes"),
 )
+ATTRIBUTE = "attribute "  # before a key, it makes a field of that attribute
 # What a field is called in an event.
 EVENT_NAME = {field: field.removeprefix("vloop_") for field in FIELDS} | {"cost_usd": "usd", "accepted": "verdict"}
 _SYNONYMS = {
@@ -58,6 +60,31 @@ def parse_mapping(pairs: Sequence[str]) -> dict[str, str]:
     return mapping
 
 
+def parse_attributes(given: Sequence[str]) -> dict[str, str]:
+    """`--attribute` values, each COLUMN or KEY=COLUMN, as further entries of the mapping."""
+    mapping: dict[str, str] = {}
+    for text in given:
+        key, _, column = (side.strip() for side in text.partition("="))
+        column = column or key
+        try:
+            check_key(key)
+        except BadAttributeError as error:
+            raise InputError(f"--attribute: {error}. Give it another with --attribute KEY={column}.") from None
+        if mapping.setdefault(ATTRIBUTE + key, column) != column:
+            raise InputError(f"--attribute gives {key} two columns. Keep one.")
+    if len(mapping) > MAX_ATTRIBUTES:
+        raise InputError(
+            f"--attribute names {len(mapping)} columns, and a run has at most {MAX_ATTRIBUTES} attributes."
+        )
+    return mapping
+
+
+def option(field: str, column: str) -> str:
+    """How a user says that a column holds a field."""
+    key = field.removeprefix(ATTRIBUTE)
+    return f"--map {field}={column}" if key == field else f"--attribute {f'{key}=' * (key != column)}{column}"
+
+
 def match(names: Iterable[str], mapping: Mapping[str, str]) -> dict[str, list[str]]:
     """The columns that answer to each field, whatever their case, spaces and punctuation."""
     spellings: dict[str, list[str]] = {}
@@ -82,7 +109,7 @@ def one_each(file: str, found: Mapping[str, list[str]]) -> dict[str, str]:
         if len(names) > 1:
             raise InputError(
                 f"{file}: the columns {listed(names)} could each be {field}. "
-                f"Rename one, or choose with --map {field}=COLUMN."
+                f"Rename one, or choose with {option(field, 'COLUMN')}."
             )
     return {field: names[0] for field, names in found.items()}
 
@@ -97,7 +124,7 @@ def require(where: str, fields: Collection[str], names: Collection[str], mapping
     has = f"The columns are {listed(names)}." if names else "It has no columns."
     for field, column in mapping.items():
         if column and field not in fields:
-            raise InputError(f"{where}: --map {field}={column} names a column that is not there. {has}")
+            raise InputError(f"{where}: {option(field, column)} names a column that is not there. {has}")
     if missing := [field for field in required(fields) if field not in fields]:
         near = difflib.get_close_matches(missing[0], [name for name in names if name not in fields], 1)
         raise InputError(

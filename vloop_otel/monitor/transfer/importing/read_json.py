@@ -13,7 +13,7 @@ import orjson
 import rapidjson
 
 from vloop_otel.model.errors import InputError
-from vloop_otel.monitor.transfer.importing.columns import NAMES, listed, match
+from vloop_otel.monitor.transfer.importing.columns import ATTRIBUTE, NAMES, listed, match, option
 from vloop_otel.monitor.transfer.importing.source import BATCH_CHARS, BATCH_ROWS, MAX_ROW_CHARS, Batch, Source
 from vloop_otel.monitor.transfer.importing.values import column_of
 
@@ -102,7 +102,8 @@ def _batch(source: Source, rows: list[Any], lines: list[int], texts: list[str]) 
     for field, spellings in match(names, source.options.mapping).items():
         source.used.update(spellings, (name.partition(".")[0] for name in spellings))
         values = _values(rows, field, spellings, batch)
-        if field in ("run_id", "loop", *NAMES) and {float, Decimal} & set(map(type, values)):
+        is_name = field in ("run_id", "loop", *NAMES) or field.startswith(ATTRIBUTE)
+        if is_name and {float, Decimal} & set(map(type, values)):
             # An identifier stays as it is written, even if that is as a number.
             batch.as_floats[field] = column_of(values)
             exact = [_parse_exactly(texts[at]) if type(values[at]) is float else row for at, row in enumerate(rows)]
@@ -117,7 +118,7 @@ def _values(rows: list[dict[str, Any]], field: str, spellings: list[str], batch:
     )
     for at, value in ((at, value) for other in others for at, value in enumerate(other) if value is not None):
         if values[at] not in (None, value):
-            batch.broken[at] = f"{listed(spellings)} could each be {field}. Choose with --map {field}=KEY."
+            batch.broken[at] = f"{listed(spellings)} could each be {field}. Choose with {option(field, 'KEY')}."
         values[at] = value
     return values
 

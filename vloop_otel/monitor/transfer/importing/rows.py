@@ -13,7 +13,14 @@ from vloop_otel.model.errors import InputError
 from vloop_otel.model.events import OUTCOMES
 from vloop_otel.monitor.transfer.importing import values
 from vloop_otel.monitor.transfer.importing.checks import Causes, with_checks
-from vloop_otel.monitor.transfer.importing.columns import DEFAULT_STAGE, EVENT_NAME, REQUIRED, listed, required
+from vloop_otel.monitor.transfer.importing.columns import (
+    ATTRIBUTE,
+    DEFAULT_STAGE,
+    EVENT_NAME,
+    REQUIRED,
+    listed,
+    required,
+)
 from vloop_otel.monitor.transfer.importing.formats import batches
 from vloop_otel.monitor.transfer.importing.ledger import Ledger
 from vloop_otel.monitor.transfer.importing.source import Batch, Source
@@ -38,6 +45,8 @@ class Rows:
             **dict.fromkeys(("ts", "vloop_started_at"), times.read),
             **dict.fromkeys(("reason", "vloop_checks"), Column),
             "candidate_sha": values.hashes,
+            "vloop_attributes": values.attributes,
+            **{field: values.attribute for field in self._options.mapping if field.startswith(ATTRIBUTE)},
             "vloop_template": lambda texts: values.each_distinct(texts, lambda text: str(text) or None, pa.string()),
             "vloop_outcome": lambda words: values.each_distinct(words, _outcome, pa.string()),
         }
@@ -63,7 +72,9 @@ class Rows:
         elif self._fields:
             source.require(source.name, self._fields, mapping)
         if ignored := [name for name in source.names if name not in source.used]:
-            source.note(f"ignored {listed(ignored)}. To use such a column, add --map FIELD=COLUMN.")
+            source.note(
+                f"ignored {listed(ignored)}. To use such a column, add --map FIELD=COLUMN or --attribute COLUMN."
+            )
 
     def _table(self, batch: Batch) -> pa.Table:
         size = len(batch.lines or next(iter(batch.columns.values())))
@@ -82,12 +93,20 @@ class Rows:
             except AmbiguousError as error:
                 place = self._source.place(lines[error.index], rows[error.index])
                 raise InputError(f"{place}, field {field}: {error}\nNothing was stored.") from None
-            columns[EVENT_NAME[field]] = column.values
+            columns[EVENT_NAME.get(field, field)] = column.values
             if column.causes is not None:
                 faults.append((field, column.causes))
             if field in needed and column.values.null_count:
                 faults.append((field, _where(pc.is_null(column.values), "it is missing or empty.")))
-        faults += self._identify(columns, batch, size)
+        self._identify(columns, batch, size)
+        if keys := {
+            name.removeprefix(ATTRIBUTE): columns.pop(name) for name in [*columns] if name.startswith(ATTRIBUTE)
+        }:
+            columns["attributes"], causes = values.with_attributes(
+                keys, columns.get("attributes", pa.nulls(size, pa.string()))
+            )
+            if causes is not None:
+                faults.append(("vloop_attributes", causes))
         if "attempt" in needed:
             faults += self._as_attempts(columns, size)
 
@@ -107,25 +126,28 @@ class Rows:
             return values.numbers(column, QUANTITIES[field], self._decimal, self._source.separator)
         return self._converters.get(field, values.names)(column)
 
-    def _identify(self, columns: dict[str, pa.Array], batch: Batch, size: int) -> list[_Fault]:
-        """Apply --loop and --id-prefix. `old_id` is what release 0.1 made of an id, where it took it for a number."""
-        ids, own = columns["run_id"], columns.get("loop", pa.nulls(size, pa.string())).fill_null("")
+    def _identify(self, columns: dict[str, pa.Array], batch: Batch, size: int) -> None:
+        """Apply the options that name runs. `old_id` is what release 0.1 made of an id that it took for a number."""
+        if "loop" in batch.as_floats:  # as release 0.1 named it, so that a loop keeps its history
+            written, columns["loop"] = columns["loop"], values.ids(batch.as_floats["loop"]).values
+            if pc.any(pc.not_equal(written, columns["loop"])).as_py():
+                self._source.note("a loop that is a JSON number loses its last zeros. To keep them, put it in quotes.")
+        if self._options.environment:
+            columns["environment"] = pa.repeat(self._options.environment, size)
+        ids, nothing = columns["run_id"], pa.nulls(size, pa.string())
+        own, environment = (columns.get(name, nothing).fill_null("") for name in ("loop", "environment"))
         old = values.ids(batch.as_floats["run_id"]).values if "run_id" in batch.as_floats else ids
         if old is not ids or pc.any(pc.ends_with(ids, ".0")).as_py():
             columns["old_id"] = pc.coalesce(pc.replace_substring_regex(old, r"^(\d+)\.0$", r"\1"), ids)
         if self._options.id_prefix:
             name = re.sub(r"(\.\w+)?(\.gz)?$", "", Path(self._source.name).name, count=1)
-            parts = re.split(r"(\{loop\}|\{file\})", self._options.id_prefix)
-            prefix = [own if part == "{loop}" else name if part == "{file}" else part for part in parts]
+            fills = {"{loop}": own, "{file}": name, "{environment}": environment}
+            prefix = [fills.get(part, part) for part in re.split(r"(\{\w+\})", self._options.id_prefix)]
             for column in {"run_id", "old_id"} & columns.keys():
                 columns[column] = pc.binary_join_element_wise(*prefix, columns[column], "")
         if self._options.loop and "loop" in columns:
             columns["own_loop"] = own
         columns["loop"] = pa.repeat(self._options.loop, size) if self._options.loop else own
-        if "loop" not in batch.as_floats:
-            return []
-        unsure = pc.not_equal(own, values.ids(batch.as_floats["loop"]).values)
-        return [("loop", _where(unsure, "it is a number that has several spellings. Write it in quotes."))]
 
     def _as_attempts(self, columns: dict[str, pa.Array], size: int) -> list[_Fault]:
         faults: list[_Fault] = []

@@ -31,13 +31,14 @@ from vloop_otel.monitor.transfer.importing.values import each_distinct
 # The `process` of imported events. Release 0.1 left it empty, and read some ids and times differently.
 PROCESS = "import"
 _NO_TIME = np.iinfo(np.int64).max
-_TEXTS = ("verdict", "reason", *NAMES)
+_TEXTS = ("verdict", "reason", "attributes", *NAMES)
 _NUMBERS = [EVENT_NAME[field] for field in MEASURES]
 # Two rows must agree in all their fields; `correct` is settled with the labels. The store is compared in those
 # that it keeps on the attempt's own event, less the fingerprint, which a later release may work out differently.
 _IN_THE_STORE = (*_TEXTS, "listed", "ts", *_NUMBERS)
 _IN_FILES = ("own_loop", *(name for name in EVENT_NAME.values() if name not in (*ATTEMPT, "correct")))
 _FIELD = {name: field for field, name in EVENT_NAME.items()} | {"own_loop": "loop", "listed": "vloop_checks"}
+_FIELD["attributes"] = "attributes"
 _TOLERANCE = {"ts": 10**6, "started_at": 10**6, "usd": 1e-12}  # formats differ in precision
 
 
@@ -66,7 +67,11 @@ class Settler:
         A row marked `refill` is stored already, but with a cost that was unknown.
         """
         run = first_match(part, part, RUN)  # a run is known by the index of its first row
-        new, refill = self._without_repeats(part, run), np.zeros(len(part), np.bool_)
+        good = np.ones(len(part), np.bool_)
+        if "environment" in part.column_names:
+            elsewhere = _differ("environment", part["environment"], part["environment"].take(run))
+            good = self._in_one_environment(part, elsewhere, lambda at: self._first_row(part, run[at]))
+        new, refill = self._without_repeats(part, run, good), np.zeros(len(part), np.bool_)
         starts = np.full(len(part), _NO_TIME)
         for name in ("ts", "started_at"):
             np.minimum.at(starts, run[new], numbers_of(column(part, name, pa.int64()), _NO_TIME)[new])
@@ -79,6 +84,7 @@ class Settler:
                 stored = stored.filter(ours)
                 earlier = np.array([stored_run[ours], numbers_of(stored["attempt"])])
                 starts[earlier[0]] = numbers_of(stored["start"])
+                new &= self._in_stored_environment(part, new, stored)
                 recorded = new & np.isin(run, earlier[0][earlier[1] < 0])
                 self.ledger.already_stored += int(recorded.sum())
                 self.ledger.tally(
@@ -97,8 +103,35 @@ class Settler:
         part = with_columns(part, started_at=started_at, first=numbers_of(part["order"])[run], refill=refill)
         return part if keep.all() else part.filter(keep)
 
-    def _without_repeats(self, part: pa.Table, run: Numbers) -> Mask:
-        attempts = pa.array(run << 32 | numbers_of(part["attempt"]))  # far cheaper to match than ids
+    def _in_one_environment(self, rows: pa.Table, elsewhere: Mask, other: Callable[[int], tuple[str, str]]) -> Mask:
+        """An id names one run of a loop, to labels and `show` too. `other` gives a run's environment and its place."""
+        bad = np.flatnonzero(elsewhere)
+
+        def explain(nth: int) -> str:
+            row, (theirs, where) = rows.slice(bad[nth], 1).to_pylist()[0], other(bad[nth])
+            return (
+                f"{self.place(rows, bad[nth])}, field environment: run {shown(row['run_id'])} in loop "
+                f"{shown(row['loop'])} has {_value('environment', row.get('environment'))} here and "
+                f"{_value('environment', theirs)} {where}. If these are different runs, keep them apart with "
+                "--id-prefix '{environment}/'."
+            )
+
+        self.ledger.reject(len(bad), explain)
+        return ~elsewhere
+
+    def _first_row(self, part: pa.Table, at: int) -> tuple[str, str]:
+        return part["environment"][at].as_py(), f"at {self.place(part, at)}"
+
+    def _in_stored_environment(self, part: pa.Table, new: Mask, stored: pa.Table) -> Mask:
+        stored = stored.filter(pc.invert(_before_environments(stored)))
+        at = first_match(part, stored, RUN)
+        theirs = stored["environment"].take(pa.array(at, mask=at < 0))
+        elsewhere = new & (at >= 0) & _differ("environment", column(part, "environment", pa.string()), theirs)
+        return self._in_one_environment(part, elsewhere, lambda row: (theirs[row].as_py(), "in the store"))
+
+    def _without_repeats(self, part: pa.Table, run: Numbers, good: Mask) -> Mask:
+        # Far cheaper to match than ids. A bad row matches no other.
+        attempts = pa.array(np.where(good, run << 32 | numbers_of(part["attempt"]), -1 - np.arange(len(part))))
         original = numbers_of(pc.index_in(attempts, attempts))
         if "own_loop" in part.column_names:  # --loop must not join two runs just because their attempts differ
             original = np.where(_differ("own_loop", part["own_loop"], part["own_loop"].take(run)), run, original)
@@ -110,7 +143,7 @@ class Settler:
             }
             same = self._reject_conflicts(rows, originals, found, lambda at: f"at {self.place(originals, at)}")
             self.ledger.tally(same.sum(), "row", "Counted once, as exact repeats of other rows")
-        return first
+        return first & good
 
     def _against_stored(self, part: pa.Table, new: Mask, stored: pa.Table) -> tuple[Mask, Mask]:
         """Which rows are still new, and which may bring a cost that the store lacks."""
@@ -119,7 +152,7 @@ class Settler:
         rows, before = part.filter(again), stored.take(at[again])
         if "checks" in rows.column_names:
             rows = with_columns(rows, listed=pc.if_else(pc.is_valid(rows["checks"]), rows["signature"], None))
-        found = {name: _differ_from_stored(name, rows, before) for name in _IN_THE_STORE}
+        found = {name: _differ_from_stored(name, rows, before) for name in _IN_THE_STORE if name != "environment"}
         same = self._reject_conflicts(rows, before, found, lambda _: "in the store")
         self.ledger.already_stored += int(same.sum())
         offered = self.price or np.asarray(pc.is_valid(column(rows, "usd", pa.float64())))
@@ -162,6 +195,12 @@ def _differ(name: str, ours: pa.ChunkedArray, theirs: pa.ChunkedArray) -> Mask:
         side.cast(pa.float64(), safe=False).fill_null(-1 if name in NULLABLE else 0) for side in (ours, theirs)
     )
     return np.asarray(pc.greater(pc.abs(pc.subtract(one, other)), _TOLERANCE.get(name, 0)))
+
+
+def _before_environments(stored: pa.Table) -> pa.ChunkedArray:
+    """The rows that release 0.1 imported. It ignored a file's environment column."""
+    imported = pc.and_(pc.equal(stored["process"], ""), pc.greater_equal(stored["attempt"], 0))
+    return pc.and_(imported, pc.equal(stored["environment"], ""))
 
 
 def _differ_from_stored(name: str, rows: pa.Table, stored: pa.Table) -> Mask:

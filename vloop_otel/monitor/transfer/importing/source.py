@@ -31,7 +31,8 @@ _SAMPLE_BYTES = 2**15
 class ImportOptions:
     mapping: Mapping[str, str] = field(default_factory=dict)  # field to the column that holds it, or "" to ignore it
     loop: str | None = None  # for every row, in place of the file's
-    id_prefix: str = ""  # `{file}` and `{loop}` stand for the file's name and the row's own loop
+    environment: str | None = None  # likewise
+    id_prefix: str = ""  # `{file}`, `{loop}` and `{environment}` stand for the file's name and the row's own values
     zero_based: bool = False
     date_order: str | None = None  # dmy, mdy or ymd
     decimal: str | None = None  # point or comma

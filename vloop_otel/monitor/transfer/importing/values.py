@@ -5,21 +5,27 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import TypeAdapter
 
+from vloop_otel.model.attributes import BadAttributeError, encode
 from vloop_otel.model.events import RANGES
 from vloop_otel.model.validation import MAX_NAME
 from vloop_otel.monitor.transfer.importing.ledger import shown
 from vloop_otel.monitor.transfer.importing.source import Batch
+from vloop_otel.monitor.transfer.importing.spool import numbers_of
+from vloop_otel.reasons.scrub import scrub
 
 # How spreadsheets, databases and data frames write "no value".
 NOTHING = frozenset(
@@ -35,6 +41,7 @@ _FLAGS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), Fals
 _ROUNDED_ID = re.compile(r"\d\.\d+[eE]\+\d\d+")
 _TIDY = r"^[!-<>-~]([ -~]*[!-~])?$"  # printable ASCII, with no space at either end and no formula's `=`
 _MIXED = pa.struct([("text", pa.string()), ("number", pa.float64())])
+_scrub = lru_cache(maxsize=2**14)(scrub)  # one value of an attribute is in many combinations
 
 
 class Column(NamedTuple):
@@ -206,6 +213,58 @@ def flags(column: pa.Array) -> Column:
         return _FLAGS.get(word.removesuffix("."))
 
     return Column(column) if pa.types.is_boolean(column.type) else each_distinct(column, parse, pa.bool_())
+
+
+def attribute(column: pa.Array) -> Column:
+    """The values of one attribute."""
+
+    def parse(value: str | float) -> str | None:
+        if isinstance(value, float) and value.is_integer():  # a data frame's integers, once they had a gap
+            return str(int(value))
+        return tidy(str(value)) or None
+
+    return each_distinct(column, parse, pa.large_string())
+
+
+def attributes(column: pa.Array) -> Column:
+    """All of a row's attributes as a JSON object, as an export has them."""
+
+    def parse(value: str | float) -> str | None:
+        try:
+            given = orjson.loads(str(value).strip() or "{}")
+        except ValueError:
+            given = None
+        if not isinstance(given, dict):
+            raise ValueError("is not a JSON object.")
+        try:
+            return encode(given, _scrub) or None
+        except BadAttributeError as error:
+            raise ValueError(f"cannot be stored: {error}.") from None
+
+    return each_distinct(column, parse, pa.string())
+
+
+def with_attributes(by_key: Mapping[str, pa.Array], whole: pa.Array) -> Column:
+    """`whole` with these keys added. Each distinct combination is encoded once."""
+    columns = [whole, *by_key.values()]
+    codes = np.zeros(len(whole), np.int64)
+    for each in map(pc.dictionary_encode, columns):
+        codes = numbers_of(
+            pc.dictionary_encode(codes * (len(each.dictionary) + 1) + numbers_of(each.indices, -1)).indices
+        )
+    first = np.unique(codes, return_index=True)[1]
+    encoded: list[str | None] = [None] * len(first)
+    causes: list[str | None] = [None] * len(first)
+    for at, (text, *values) in enumerate(zip(*(each.take(first).to_pylist() for each in columns), strict=True)):
+        added = {key: value for key, value in zip(by_key, values, strict=True) if value}
+        try:
+            encoded[at] = encode(orjson.loads(text or "{}") | added, _scrub)
+        except BadAttributeError as error:
+            causes[at] = f"{error}."
+    return Column(
+        pa.DictionaryArray.from_arrays(codes.astype(np.int32), pa.array([text or "" for text in encoded], pa.string())),
+        pa.array(causes, pa.string()).take(codes) if any(causes) else None,
+    )
 
 
 class Quantity(NamedTuple):
