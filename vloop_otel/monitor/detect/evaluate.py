@@ -13,6 +13,7 @@ from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import down
 from vloop_otel.monitor.detect.data.scope import Scope, find_scopes
 from vloop_otel.monitor.detect.data.source import History, Source
+from vloop_otel.monitor.detect.judge import spending
 from vloop_otel.monitor.detect.judge.schedule import LOOKBACK_S, Normal
 from vloop_otel.monitor.detect.replay import Replay, acceptable
 from vloop_otel.monitor.settings.alerts import OptionsFor
@@ -56,6 +57,7 @@ def evaluate(store: Store, options_for: OptionsFor, now: float, *, judge_silence
         ]
         if replay.baseline_runs is not None:
             statuses.append((item, replay.baseline_runs))
+    changed += spending.judge(store, [item.scope for item in work], options_for, known, now)
     if _watches_itself(options_for) and (outage := state.monitor_down(store, now)):
         changed.append(replace(outage, resolved_at=now))
 
@@ -118,6 +120,7 @@ def backtest(
         alerts += [a for a in replay.alerts if since is None or a.resolved_at is None or a.resolved_at >= since]
         if progress:
             progress(done, len(work))
+    alerts += spending.past_budgets(store, [item.scope for item in work], options_for, since, end)
     return _in_order(alerts)
 
 
@@ -195,7 +198,8 @@ def _replays(
 ) -> Iterator[tuple[_Work, Replay]]:
     alerts, normals = defaultdict(list), defaultdict(list)
     for alert in known:
-        alerts[alert.loop].append(alert)
+        if not spending.owns(alert):
+            alerts[alert.loop].append(alert)
     for row in store.rows("SELECT * FROM normals FINAL"):
         normals[row["loop"]].append(
             (row["environment"], Normal(row["accepted_at"].timestamp(), row["since"].timestamp()))
