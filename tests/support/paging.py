@@ -13,6 +13,7 @@ from vloop_otel.monitor.alerts.alert import Alert
 NOW = 1_790_000_400
 ROUTING_KEY = "0123456789abcdef0123456789abcdef"
 KINDS = ("alertmanager", "pagerduty", "slack", "webhook")
+_OPEN = ("[PAGE]", "[TICKET]")
 
 
 class Service(MockServer):
@@ -59,7 +60,7 @@ def _status(body):
     if isinstance(body, list):
         firing = body[0]["endsAt"] > time.strftime("%Y-%m-%dT%H", time.gmtime(NOW + 86400))
     else:
-        firing = "trigger" in body.values() or "firing" in body.values() or body.get("text", "").startswith("[PAGE]")
+        firing = "trigger" in body.values() or "firing" in body.values() or body.get("text", "").startswith(_OPEN)
     return "firing" if firing else "resolved"
 
 

@@ -56,6 +56,23 @@ def test_alertmanager_resolves_with_the_labels_that_fired(service, path):
     assert firing["startsAt"] == resolved["startsAt"] < resolved["endsAt"] < firing["endsAt"]
 
 
+def test_every_service_gets_the_environment_and_the_segment(service):
+    segment = {"tenant.id": "acme", "team": "theirs"}
+    leader = alert(environment="staging", segment=segment, summary="migration [staging]: 1.3 to 2.9")
+    title, text = "AttemptsDrift in migration [staging]: 1.3 to 2.9", "team=theirs, tenant.id=acme"
+    send("alertmanager", service.url, Incident("abc", leader), FIRING, labels={"environment": "eu", "team": "data"})
+    for kind in KINDS[1:]:
+        send(kind, service.url, Incident("abc", leader))
+    (named,), (plain,), duty, chat, hook = service.taken
+    released = {"alertname": "AttemptsDrift", "loop": "migration", "severity": "page", "incident": "abc"}
+    assert plain["labels"] == released | {"source": "vloop", "environment": "eu", "team": "data"}
+    assert named["labels"] == plain["labels"] | {"environment": "staging", "segment": text, "tenant_id": "acme"}
+    assert named["annotations"]["summary"] == duty["payload"]["summary"] == hook["title"] == title
+    assert (duty["payload"]["group"], duty["payload"]["custom_details"]["segment"]) == ("staging", segment)
+    assert chat["text"] == f"[PAGE] {title}\nSegment: {text}"
+    assert (hook["environment"], hook["segment"]) == ("staging", segment)
+
+
 def test_alertmanager_is_never_sent_an_end_before_the_start_or_in_the_future(service):
     send("alertmanager", service.url, Incident("abc", alert(fired_at=NOW + 1860, resolved_at=NOW + 1920)))
     assert service.taken[0][0]["startsAt"] == service.taken[0][0]["endsAt"] == "2026-09-21T14:50:00+00:00"

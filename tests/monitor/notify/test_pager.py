@@ -9,8 +9,9 @@ import pytest
 
 from tests.support.paging import KINDS, NOW, alert, notifier, page, pager
 from tests.support.waiting import wait_until
-from vloop_otel.monitor.alerts.incident import Incident, read_incidents
-from vloop_otel.monitor.alerts.state import save
+from vloop_otel.model.units import iso
+from vloop_otel.monitor.alerts.incident import Incident, open_incidents_sql, read_incidents
+from vloop_otel.monitor.alerts.state import moment, save
 from vloop_otel.monitor.notify.outage import GRACE_S, Outage
 
 DRIFT = alert()
@@ -21,7 +22,7 @@ OVER = replace(DRIFT, resolved_at=NOW + 60)
 def store(module_store, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # for the notifiers' lock files
     yield module_store
-    for table in ("alerts", "notifications"):
+    for table in ("alerts", "notifications", "evaluations", "loop_status"):
         module_store.execute(f"TRUNCATE TABLE {table}")
 
 
@@ -43,14 +44,27 @@ def test_an_incident_is_sent_once_and_resolved_once_when_its_last_alert_ends(sto
     assert service.statuses() == ["firing", "resolved"]
 
 
-def test_a_ticket_that_followed_a_page_does_not_keep_its_incident_open(store, service):
-    mine = notifier("pagerduty", service.url)
-    save(store, [DRIFT, alert("SlowConvergence", severity="ticket", fired_at=NOW + 10, follows=DRIFT.id)])
-    rounds(store, 30, mine=mine)
-    save(store, [OVER])
-    rounds(store, 120, 180, mine=mine)
+def test_tickets_that_outlive_their_page_are_one_ticket_and_keep_no_pager_ringing(store, service, new_service):
+    def step(after, *alerts):
+        save(store, alerts)
+        rounds(store, after, after + 1, duty=notifier("pagerduty", service.url), hook=notifier("webhook", hook.url))
+        found = [(each.id, each.leader.name) for each in read_incidents(store)]
+        assert found == [(row["incident"], row["name"]) for row in store.rows(open_incidents_sql())]
+        return found
+
+    hook, names = new_service(), ("LatencyDrift", "SlowConvergence", "CostDrift")
+    brief, slow, cost = (alert(n, severity="ticket", fired_at=NOW + at, follows=DRIFT.id) for at, n in enumerate(names))
+    assert step(30, DRIFT, brief, slow, cost) == [(DRIFT.id, "AttemptsDrift")]
+    assert step(120, OVER, replace(brief, resolved_at=NOW + 60)) == [(slow.id, "SlowConvergence")]
+    assert step(180, replace(slow, resolved_at=NOW + 170)) == [(slow.id, "SlowConvergence")]
+    assert step(240, replace(cost, resolved_at=NOW + 230)) == []
     assert service.statuses() == ["firing", "resolved"]
-    assert read_incidents(store) == []
+    assert [(body["incident"], body["status"], body["alerts"][0]["severity"]) for body in hook.taken] == [
+        (DRIFT.id, "firing", "page"),
+        (slow.id, "firing", "ticket"),
+        (DRIFT.id, "resolved", "page"),
+        (slow.id, "resolved", "ticket"),
+    ]
 
 
 def test_alertmanager_hears_every_round_and_for_five_minutes_after_the_end(store, service):
@@ -98,10 +112,62 @@ def test_a_page_that_went_out_just_before_a_crash_is_still_resolved(store, servi
     assert service.statuses() == ["firing", "resolved"]
 
 
-def test_an_incident_that_was_over_before_anyone_looked_wakes_no_one(store, service):
-    save(store, [OVER])
-    rounds(store, 60, **{kind: notifier(kind, service.url) for kind in KINDS})
-    assert service.bodies == []
+def evaluation(store, after, *alerts, **notifiers):
+    """One that finds these alerts, and watches the loop `migration`."""
+    with pager(**notifiers).catching_missed(store, NOW + after):
+        save(store, alerts)
+        at = {"evaluated_at": moment(NOW + after)}
+        store.insert("evaluations", [at])
+        store.insert("loop_status", [at | {"loop": "migration", "status": "watching"}])
+
+
+def test_an_incident_between_two_evaluations_is_opened_for_long_enough_and_resolved(store, new_service):
+    services = {kind: new_service() for kind in KINDS}
+    all_ = {kind: notifier(kind, each.url) for kind, each in services.items()}
+    evaluation(store, -600, **all_)
+    evaluation(store, 600, OVER, **all_)
+    services["webhook"].script += [(500, {}, "")] * 3
+    rounds(store, 600, **all_)
+    assert [services[kind].statuses() for kind in KINDS[1:]] == [["firing"], ["firing", "resolved"], []]
+    evaluation(store, 630, **all_)
+    rounds(store, 630, **all_)
+    assert services["pagerduty"].statuses() == ["firing"]
+    rounds(store, 900, 960, 2000, **all_)
+    assert [services[kind].statuses() for kind in KINDS[1:]] == [["firing", "resolved"]] * 3
+    assert "(already over)" in services["pagerduty"].taken[0]["payload"]["summary"]
+    ends = [body[0]["endsAt"] for body in services["alertmanager"].taken]
+    assert ends == [iso(NOW + after) for after in (960, 990, 1260, 60)]
+
+
+def test_history_wakes_no_one_but_late_events_of_a_watched_loop_do(store, service):
+    def over(hours_ago, name="AttemptsDrift", **fields):
+        return alert(name, fired_at=NOW - hours_ago * 3600 - 600, resolved_at=NOW - hours_ago * 3600, **fields)
+
+    mine = notifier("webhook", service.url)
+    evaluation(store, 0, over(1), mine=mine)  # the first
+    outage = over(-0.01, "MonitorDown", loop="")
+    evaluation(store, 60, over(48), over(2, loop="imported"), outage, late := over(3), mine=mine)
+    rounds(store, 60, 120, mine=mine, added_since=mine)
+    assert [(body["incident"], body["status"]) for body in service.taken] == [
+        (late.id, "firing"),
+        (late.id, "resolved"),
+    ]
+
+
+def test_each_environment_goes_to_its_own_notifiers_and_none_is_lost_for_having_no_name(store, new_service):
+    duty, chat = new_service(), new_service()
+    production = notifier("webhook", duty.url, environments=["prod*"])
+    save(store, [DRIFT, alert(environment="staging"), alert(environment="prod-eu")])
+    rounds(store, 0, duty=production, chat=notifier("webhook", chat.url, severities=["ticket"]))
+    assert sorted(body["environment"] for body in duty.taken) == ["", "prod-eu"]
+
+    save(store, [OVER, alert(loop="other"), alert("MonitorDown", loop="")])
+    rounds(store, 120, duty=production, chat=notifier("webhook", chat.url))
+    assert [(body["status"], body["alerts"][0]["loop"]) for body in duty.taken[2:]] == [
+        ("firing", ""),
+        ("resolved", "migration"),
+    ]
+    assert sorted(body["environment"] for body in chat.taken) == ["", "", "prod-eu", "staging"]
 
 
 def test_notifiers_take_their_own_loops_and_severities_with_pages_first(store, new_service):

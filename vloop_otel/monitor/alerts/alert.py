@@ -42,6 +42,10 @@ class Alert:
         return self.follows or self.id
 
     @property
+    def place(self) -> str:
+        return place_of(self.loop, self.environment)
+
+    @property
     def leads(self) -> bool:
         return not self.follows
 
@@ -72,6 +76,10 @@ class Alert:
             "runbook": self.runbook,
             "details": dict(self.details),
         }
+
+
+def place_of(loop: str, environment: str) -> str:
+    return f"{loop} [{environment}]" if environment else loop
 
 
 def _iso(seconds: float) -> str:

@@ -1,10 +1,11 @@
 """An incident: the alerts that one fault trips, which make one notification between them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from vloop_otel.model.catalog.alerts import BY_NAME, AlertKind
+from vloop_otel.model.units import when
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.alerts.state import read_alerts
 from vloop_otel.monitor.store import Store
@@ -23,6 +24,7 @@ class Incident:
     id: str
     leader: Alert
     followers: tuple[Alert, ...] = ()
+    late: bool = False  # it is over, but is sent as open, since the service has not yet notified anyone of it
 
     @property
     def alerts(self) -> tuple[Alert, ...]:
@@ -39,6 +41,10 @@ class Incident:
         return self.resolved_at is None
 
     @property
+    def triggers(self) -> bool:
+        return self.open or self.late
+
+    @property
     def state(self) -> str:
         """Its severity while it is open, and then "resolved"."""
         return self.leader.severity if self.open else "resolved"
@@ -49,7 +55,13 @@ class Incident:
 
     @property
     def title(self) -> str:
-        return f"{self.leader.name}{f' in {self.leader.loop}' if self.leader.loop else ''}: {_gist(self.leader)}"
+        place = f" in {self.leader.place}" if self.leader.loop else ""
+        return f"{self.leader.name}{place}{' (already over)' * self.late}: {_gist(self.leader)}"
+
+    @property
+    def segment(self) -> str:
+        """Such as `tenant=acme`, or empty."""
+        return ", ".join(f"{key}={value}" for key, value in sorted((self.leader.segment or {}).items()))
 
     @property
     def also(self) -> list[str]:
@@ -58,7 +70,8 @@ class Incident:
 
     @property
     def description(self) -> str:
-        return "\n".join(filter(None, (self.leader.explanation, *self.also)))
+        over = f"It fired at {when(self.leader.fired_at)} and ended at {when(self.resolved_at or 0)}." * self.late
+        return "\n".join(filter(None, (over, self.leader.explanation, *self.also)))
 
     @property
     def runbook(self) -> str:
@@ -85,7 +98,7 @@ class Links:
 
 
 def _gist(alert: Alert) -> str:
-    return alert.summary.removeprefix(f"{alert.loop}: ")
+    return alert.summary.removeprefix(f"{alert.place}: ")
 
 
 def group_incidents(alerts: Iterable[Alert]) -> list[Incident]:
@@ -107,17 +120,35 @@ def by_urgency(incidents: Iterable[Incident]) -> list[Incident]:
 
 
 def open_incidents_sql(table: str = "alerts") -> str:
-    """A query for the row of each open incident's leader. It is `Incident.open` in SQL."""
-    return (
-        f"SELECT * FROM {table} FINAL WHERE id = incident\n"
-        f"AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM {table} FINAL WHERE resolved_at IS NULL)"
-    )
+    """A query for the row of each open incident's leader. It is `read_incidents` in SQL."""
+    return f"""SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM {table} FINAL
+WHERE id GLOBAL IN (
+    WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+    SELECT tupleElement(arrayFirst(
+        alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+        arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+    ), 5)
+    FROM {table} FINAL GROUP BY incident HAVING max(ended) = inf
+)"""
 
 
 def read_incidents(store: Store, named: Collection[str] = ()) -> list[Incident]:
-    """The open incidents and those with these ids, oldest first."""
-    where = f"incident IN (SELECT id FROM ({open_incidents_sql()})) OR has({{named:Array(String)}}, incident)"
-    return group_incidents(read_alerts(store, where, named=list(named)))
+    """The open incidents and those with these ids, oldest first, as notifiers know them."""
+    wanted = "resolved_at IS NULL OR hasAny({named:Array(String)}, [id, incident])"
+    alerts = read_alerts(store, f"incident IN (SELECT incident FROM alerts FINAL WHERE {wanted})", named=list(named))
+    parts = (part for incident in group_incidents(alerts) for part in _parts(incident))
+    return sorted((part for part in parts if part.open or part.id in named), key=lambda part: _age(part.leader))
+
+
+def _parts(incident: Incident) -> Iterator[Incident]:
+    """Tickets that outlive their pages are an incident of their own, under the id of the first."""
+    tickets = incident.alerts
+    if incident.leader.severity == "page":
+        yield incident
+        end = incident.resolved_at
+        tickets = tuple(a for a in tickets if end is not None and (a.resolved_at is None or a.resolved_at > end))
+    if tickets:
+        yield Incident(tickets[0].id, tickets[0], tickets[1:])
 
 
 def _age(alert: Alert) -> tuple[float, str]:

@@ -7,9 +7,10 @@ from typing import Any, Literal, Self
 from vloop_otel.monitor.store import Store
 
 Action = Literal["trigger", "resolve"]
-Status = Literal["sending", "sent", "failed", "refused"]
+Status = Literal["queued", "sending", "sent", "failed", "refused"]  # "queued": it was over when it was found
 
 REPEAT_RESOLVED_S = 300  # how long Alertmanager wants to hear that an alert has resolved
+LATE_S = 26 * 3600  # an incident that ended longer ago is history. A daily `vloop check` must fit.
 
 _CURRENT = """
 SELECT * REPLACE (toUnixTimestamp(tried_at) AS tried_at, toUnixTimestamp(retry_at) AS retry_at) FROM (

@@ -36,6 +36,7 @@ class Notifier(ABC):
     repeats: ClassVar[bool] = False  # the service wants to hear of every incident in every round
     batch: ClassVar[int] = 1  # incidents in one request
     gap_s: ClassVar[float] = 0  # between two requests
+    hold_s: ClassVar[float] = 0  # how long an incident must stay open for the service to notify someone
 
     def __init__(self, name: str, options: NotifierOptions, links: Links) -> None:
         self.name, self.options, self.links = name, options, links

@@ -5,16 +5,27 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from vloop_otel.monitor.alerts.incident import Incident, read_incidents
+from vloop_otel.monitor.alerts import state
+from vloop_otel.monitor.alerts.incident import Incident, group_incidents, read_incidents
 from vloop_otel.monitor.alerts.lease import Held, lease
-from vloop_otel.monitor.alerts.notifications import Action, Notification, read_notifications, write_notifications
+from vloop_otel.monitor.alerts.notifications import (
+    LATE_S,
+    Action,
+    Notification,
+    read_notifications,
+    write_notifications,
+)
 from vloop_otel.monitor.notify.notifier import Notifier, Reply
+from vloop_otel.monitor.settings.notifiers import takers
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.queries.loops import statuses
 
 log = logging.getLogger("vloop_otel")
 
@@ -46,6 +57,27 @@ class Pager:
         self._jobs = list(running)
         return next(filter(None, (job.exception() for job in done)), None)
 
+    @contextmanager
+    def catching_missed(self, store: Store, now: float) -> Iterator[None]:
+        """Around an evaluation: queue the incidents that it finds already over, unless they are a loop's history."""
+        previous = state.last_evaluated(store) if self.notifiers else None
+        if previous is None:
+            yield
+            return
+        known = {alert.incident for alert in state.history(store, now - LATE_S)}
+        watched = statuses(store)
+        yield
+        queued = []
+        for incident in group_incidents(a for a in state.history(store, now - LATE_S) if a.incident not in known):
+            leader, end = incident.leader, incident.resolved_at
+            # The monitor's own outage is left to `Outage`.
+            if end and leader.loop and (end > previous or (leader.loop, leader.environment) in watched):
+                queued += [
+                    Notification(incident.id, name).revised(status="queued", tried_at=int(now))
+                    for name in self._takers(incident)
+                ]
+        write_notifications(store, queued)
+
     def notify(self, notifier: Notifier, store: Store, directory: Path, clock: Callable[[], float]) -> None:
         """Bring a notifier up to date with the stored alerts. Its lease keeps other monitors from doing the same."""
 
@@ -55,7 +87,7 @@ class Pager:
             }
             return read_incidents(store, last), last
 
-        if _due(notifier, *read(), clock()):  # most rounds have nothing to send, and need no lease
+        if self._due(notifier, *read(), clock()):  # most rounds have nothing to send, and need no lease
             with lease(store, directory, notifier.lease, self.stopping) as held:
                 if held:
                     self.deliver(notifier, *read(), partial(write_notifications, store), clock(), held)
@@ -70,7 +102,7 @@ class Pager:
         held: Held = lambda: True,
     ) -> None:
         """Send what is due, until something fails or the time for one round is up."""
-        due, deadline = _due(notifier, incidents, last, now), time.monotonic() + BUDGET_S
+        due, deadline = self._due(notifier, incidents, last, now), time.monotonic() + BUDGET_S
         for at in range(0, len(due), notifier.batch):
             if at and notifier.gap_s:
                 self._sleep(notifier.gap_s)
@@ -92,6 +124,27 @@ class Pager:
                 break
         return reply
 
+    def _takers(self, incident: Incident) -> list[str]:
+        leader, options = incident.leader, {each.name: each.options for each in self.notifiers}
+        return takers(options, leader.loop, leader.environment, leader.severity)
+
+    def _due(self, notifier: Notifier, incidents: Sequence[Incident], last: Latest, now: float) -> list[Incident]:
+        """Most urgent first. What keeps failing goes last, so that it cannot block the rest."""
+
+        def order(incident: Incident) -> tuple[int, bool, bool]:
+            failures = last[incident.id].failures if incident.id in last else 0
+            return failures, not incident.open, incident.leader.severity != "page"
+
+        if any(each.retry_at > now for each in last.values()):
+            return []
+        own = (each for each in incidents if each.id in last or (each.open and notifier.name in self._takers(each)))
+        due = []
+        for incident in sorted(own, key=order):
+            message = replace(incident, late=_is_late(notifier, incident, last.get(incident.id), now))
+            if notifier.repeats or not _up_to_date(notifier, message, last.get(incident.id)):
+                due += [message, incident] if message.late and not notifier.hold_s else [message]
+        return due
+
     def _send_and_record(self, to: Notifier, batch: list[Incident], last: Latest, save: Save, now: float) -> Reply:
         # Saved before sending: after a crash in between, the incident may be open there and must still be resolved.
         changed = [incident for incident in batch if not _up_to_date(to, incident, last.get(incident.id))]
@@ -106,8 +159,8 @@ class Pager:
         if reply.status == "sent":
             save([each.revised(status="sent", failures=0, error="") for each in news.values()])
             for incident in changed:
-                state = "firing" if incident.open else "resolved"
-                log.info("Notified %s that incident %s (%s) is %s.", to.name, incident.id, incident.leader.name, state)
+                said = "firing" if incident.triggers else "resolved"
+                log.info("Notified %s that incident %s (%s) is %s.", to.name, incident.id, incident.leader.name, said)
             return reply
         retry_at = math.ceil(now + reply.retry_after) if reply.retry_after and reply.status == "failed" else 0
         save(
@@ -124,7 +177,7 @@ class Pager:
 
 
 def _action(incident: Incident) -> Action:
-    return "trigger" if incident.open else "resolve"
+    return "trigger" if incident.triggers else "resolve"
 
 
 def _up_to_date(notifier: Notifier, incident: Incident, last: Notification | None) -> bool:
@@ -136,19 +189,10 @@ def _up_to_date(notifier: Notifier, incident: Incident, last: Notification | Non
     )
 
 
-def _due(notifier: Notifier, incidents: Sequence[Incident], last: Latest, now: float) -> list[Incident]:
-    """Most urgent first. What keeps failing goes last, so that it cannot block the rest."""
-
-    def concerns(incident: Incident) -> bool:
-        # An incident that was over before anyone could be notified wakes no one.
-        wanted = incident.open and notifier.options.wants(incident.leader.loop, incident.leader.severity)
-        return wanted or incident.id in last
-
-    def order(incident: Incident) -> tuple[int, bool, bool]:
-        failures = last[incident.id].failures if incident.id in last else 0
-        return failures, not incident.open, incident.leader.severity != "page"
-
-    if any(each.retry_at > now for each in last.values()):
-        return []
-    pending = (each for each in incidents if notifier.repeats or not _up_to_date(notifier, each, last.get(each.id)))
-    return sorted(filter(concerns, pending), key=order)
+def _is_late(notifier: Notifier, incident: Incident, last: Notification | None, now: float) -> bool:
+    """Whether an incident is over, but the service has yet to hear of it, or to act on what it heard."""
+    if incident.resolved_at is None or last is None or last.action != "trigger":
+        return False
+    if last.status == "sent":
+        return int(incident.resolved_at) <= last.tried_at <= now < last.tried_at + notifier.hold_s
+    return last.status == "queued" or (last.status == "failed" and now < incident.resolved_at + LATE_S)

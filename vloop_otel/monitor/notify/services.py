@@ -17,6 +17,7 @@ _MAX_DESCRIPTION = 16_000
 class Alertmanager(Notifier):
     repeats = True  # it forgets its alerts when it restarts
     batch = 64
+    hold_s = 360  # it drops what resolves before its group is next sent, by default within five minutes
     # It resolves an alert that is not sent again in this time, so a restart or a daily `vloop check` must fit.
     LIFETIME_S = 26 * 3600
 
@@ -33,8 +34,15 @@ class Alertmanager(Notifier):
         leader, links, resolved_at = incident.leader, self.links.of(incident), incident.resolved_at
         start = min(leader.fired_at, now)
         labels = {"alertname": leader.name, "loop": leader.loop, "severity": leader.severity, "incident": incident.id}
+        # Labels are an alert's identity, so one with no environment or segment has those of the first release.
+        where = _present({"environment": leader.environment, "segment": cut(incident.segment, 1024)})
+        segment = {_label(key): cut(value, 256) for key, value in (leader.segment or {}).items()}
+        if resolved_at is None or incident.late:
+            end = now + (self.hold_s if incident.late else self.LIFETIME_S)
+        else:
+            end = max(start, min(resolved_at, now))
         alert = {
-            "labels": _present({"source": "vloop", **self._labels, **labels}),
+            "labels": _present({**segment, "source": "vloop", **self._labels, **where, **labels}),
             "annotations": _present(
                 {
                     "summary": cut(incident.title, 1024),
@@ -44,13 +52,15 @@ class Alertmanager(Notifier):
                 }
             ),
             "startsAt": iso(start),
-            "endsAt": iso(now + self.LIFETIME_S if resolved_at is None else max(start, min(resolved_at, now))),
+            "endsAt": iso(end),
             "generatorURL": links.get("report"),
         }
         return _present(alert)
 
 
 class PagerDuty(Notifier):
+    hold_s = 60  # it stops notifying once an incident is resolved
+
     def __init__(self, name: str, options: PagerDutyOptions, links: Links) -> None:
         super().__init__(name, options, links)
         self._routing_key = self.secret(options.routing_key, "routing_key")
@@ -59,11 +69,13 @@ class PagerDuty(Notifier):
         (incident,) = incidents
         leader = incident.leader
         event = {"routing_key": self._routing_key, "dedup_key": f"vloop-{incident.id}"}
-        if not incident.open:
+        if not incident.triggers:
             return event | {"event_action": "resolve"}
         details = {
             "explanation": cut(incident.description, _MAX_DESCRIPTION),
             "since": iso(leader.since),
+            "environment": leader.environment,
+            "segment": dict(leader.segment or {}),
             "runbook": incident.runbook,
         }
         return event | {
@@ -75,6 +87,7 @@ class PagerDuty(Notifier):
                 "severity": "critical" if leader.severity == "page" else "warning",
                 "timestamp": iso(leader.fired_at),
                 "class": leader.name,
+                **_present({"group": cut(leader.environment, 255), "component": cut(incident.segment, 255)}),
                 "custom_details": _present(details),
             },
             "links": [{"href": url, "text": name.title()} for name, url in self.links.of(incident).items()],
@@ -86,11 +99,12 @@ class Slack(Notifier):
 
     def payload(self, incidents: Sequence[Incident], now: float) -> object:
         (incident,) = incidents
-        if incident.resolved_at is None:
-            parts = [f"[{incident.leader.severity.upper()}] {incident.title}", incident.description]
+        segment = incident.segment and f"Segment: {incident.segment}"
+        if incident.resolved_at is None or incident.late:
+            parts = [f"[{incident.leader.severity.upper()}] {incident.title}", segment, incident.description]
         else:
             lasted = duration(max(incident.resolved_at - incident.leader.fired_at, 1))
-            parts = [f"[RESOLVED after {lasted}] {incident.title}"]
+            parts = [f"[RESOLVED after {lasted}] {incident.title}", segment]
         texts = [_slack_text(part) for part in parts if part]
         # Users' text goes only where Slack reads no markup, so it can form no mention, link or emphasis.
         blocks: list[object] = [
@@ -107,8 +121,10 @@ class Webhook(Notifier):
         (incident,) = incidents
         return {
             "version": 1,
-            "status": "firing" if incident.open else "resolved",
+            "status": "firing" if incident.triggers else "resolved",
             "incident": incident.id,
+            "environment": incident.leader.environment,
+            "segment": dict(incident.leader.segment or {}) or None,
             "title": incident.title,
             "links": self.links.of(incident),
             "alerts": [alert.to_json() for alert in (incident.leader, *incident.followers)],
@@ -130,6 +146,12 @@ def build_notifiers(options: Mapping[str, NotifierOptions], links: Links) -> lis
 
 def _present(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value}
+
+
+def _label(key: str) -> str:
+    """An attribute's key as a name that Alertmanager takes."""
+    name = re.sub(r"\W", "_", key, flags=re.ASCII)
+    return name if name[:1].isalpha() else f"attribute_{name}"
 
 
 def _slack_text(text: str) -> str:

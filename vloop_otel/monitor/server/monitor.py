@@ -128,7 +128,9 @@ class Monitor:
         settled = self.catch_up(advance=True).settled
         with lease(self.store, self._directory, EVALUATION, self.pager.stopping) as held:
             if held:
-                self._log_changes(evaluate(self.store, self.settings.alerts_for, self.clock(), judge_silence=settled))
+                now = self.clock()
+                with self.pager.catching_missed(self.store, now):
+                    self._log_changes(evaluate(self.store, self.settings.alerts_for, now, judge_silence=settled))
             else:
                 log.info("Another monitor is evaluating this store, so this round was left to it.")
             if failure:

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal, get_args
 from urllib.parse import urlsplit
@@ -46,14 +47,28 @@ class _Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     loops: tuple[str, ...] = Field(default=("*",), min_length=1)
+    environments: tuple[str, ...] = Field(default=("*",), min_length=1)
     severities: tuple[Severity, ...] = Field(default=("page", "ticket"), min_length=1)
     headers: dict[str, str] = Field(default={}, repr=False)
 
     def wants(self, loop: str, severity: str) -> bool:
         """An alert on the monitor itself has no loop, and concerns everyone."""
-        loop = unicodedata.normalize("NFC", loop)  # as the file's text is
-        mine = not loop or any(loop == pattern or fnmatchcase(loop, pattern) for pattern in self.loops)
-        return mine and severity in self.severities
+        return (not loop or _matches(loop, self.loops)) and severity in self.severities
+
+
+def takers(notifiers: Mapping[str, _Options], loop: str, environment: str, severity: str) -> list[str]:
+    """The names of the notifiers that an alert goes to.
+
+    One without an environment may well be production's, so sooner than be lost it goes to those that name some.
+    """
+    willing = [name for name, options in notifiers.items() if options.wants(loop, severity)]
+    matching = [name for name in willing if not loop or _matches(environment, notifiers[name].environments)]
+    return matching if matching or environment else willing
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    name = unicodedata.normalize("NFC", name)  # as the file's text is
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
 
 class AlertmanagerOptions(_Options):
