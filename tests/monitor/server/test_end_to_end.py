@@ -5,21 +5,29 @@ import random
 import signal
 import subprocess
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import httpx
+import numpy as np
 import pytest
 
 import vloop_otel as vloop
 from tests.monitor.server.running import scrape, vloop_serve
+from tests.support import traffic
 from tests.support.commands import vloop_json
+from tests.support.flight import run_events
 from tests.support.needs import program
-from tests.support.paging import ROUTING_KEY, free_port
+from tests.support.paging import ROUTING_KEY, alert, free_port, notifier, pager
 from tests.support.waiting import wait_until
+from vloop_otel.monitor.alerts.incident import Incident
+from vloop_otel.monitor.server.monitor import Monitor
+from vloop_otel.monitor.settings import Settings
+from vloop_otel.monitor.store.write import write_events
 
 pytestmark = pytest.mark.system
 
-MINUTE = 60
+MINUTE, HOUR = 60, 3600
 
 
 @pytest.fixture
@@ -109,3 +117,55 @@ def test_a_drift_pages_once_across_a_kill_and_resolves_after_recovery(alertmanag
         ("resolve", trigger["dedup_key"]),
     ]
     assert chat.statuses() == ["firing", "resolved"]
+
+
+def test_each_kind_of_fault_reaches_alertmanager_with_its_environment(alertmanager, service, tmp_path):
+    now, dice = time.time(), np.random.default_rng(1)
+
+    def runs(hours_ago, hours, mean=1.3, **fields):
+        times = now - HOUR * (hours_ago - hours * np.sort(dice.random(30 * hours)))
+        played = traffic.play(dice, times, mean)
+        if mean == 1:
+            played = traffic.Runs(times, np.ones(len(times), int), np.ones(len(times), bool))
+        return played.having(**{"environment": "production", "stage": "tests"} | fields)
+
+    loops = {
+        "gate": [runs(56, 48), runs(8, 8, 1)],
+        "slow": [runs(56, 48, duration_s=2.0), runs(8, 8, duration_s=7.0)],
+        "objective": [runs(3, 3, 2.5, environment="prod-eu")],
+    }
+    events = [
+        *(
+            run_events("failing", f"{n}", now - HOUR + n * 60, 0, outcome="error", environment="prod")
+            for n in range(40)
+        ),
+        *(run_events("runaway", name, now - 600, 300, 600, environment=name) for name in ("production", "staging")),
+    ]
+    limits = {"objective": {"max_mean_attempts": 1.2}, "runaway": {"max_usd_per_day": 500}}
+    sender = pager(mine=notifier("alertmanager", alertmanager, environments=["prod*"]))
+    monitor = Monitor(Settings.model_validate({"loops": limits}), sender, tmp_path / "vloop")
+    with monitor.store as store:
+        traffic.write(store, loops)
+        write_events(store, [event for run in events for event in run])
+        monitor.round()
+
+    active = [each["labels"] for each in httpx.get(f"{alertmanager}/api/v2/alerts").json()]
+    assert sorted((each["alertname"], each["loop"], each["environment"], each["severity"]) for each in active) == [
+        ("LatencyDrift", "slow", "production", "ticket"),
+        ("LoopFailing", "failing", "prod", "page"),
+        ("ObjectiveMissed", "objective", "prod-eu", "page"),
+        ("ObjectiveMissed", "runaway", "production", "page"),
+        ("RunawayRun", "runaway", "production", "page"),
+        ("VerifierStoppedRejecting", "gate", "production", "page"),
+    ]
+    wait_until(lambda: len(service.taken) == len(active))
+
+
+def test_alertmanager_passes_on_an_incident_that_was_already_over_and_then_its_end(alertmanager, service):
+    now, sender = time.time(), pager(mine=notifier("alertmanager", alertmanager))
+    over = Incident("abc", alert(fired_at=now - HOUR, resolved_at=now - 600, segment={"tenant.id": "åcme"}))
+    for count, incident in enumerate((replace(over, late=True), over), 1):
+        assert sender.send(sender.notifiers[0], [incident], time.time()).status == "sent"
+        wait_until(lambda count=count: len(service.taken) == count)
+    assert [each["event_action"] for each in service.taken] == ["trigger", "resolve"]
+    assert "tenant_id = åcme" in service.taken[0]["payload"]["custom_details"]["firing"]
