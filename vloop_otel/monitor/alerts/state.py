@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import median_high
 from typing import Any
 
-from vloop_otel.model.units import duration, when
+from vloop_otel.model.units import DAY, duration, when
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.store import Store
 
@@ -48,9 +48,25 @@ def save(store: Store, alerts: Iterable[Alert]) -> None:
         store.insert("alerts", [row for row in rows if ("resolved_at" in row) == resolved])
 
 
-def statuses(store: Store) -> dict[str, str]:
-    """Whether each evaluated loop is "warming up" or "watching"."""
-    return {row["loop"]: row["status"] for row in store.rows("SELECT loop, status FROM loop_status FINAL")}
+def environment_statuses(store: Store) -> dict[tuple[str, str], str]:
+    """Whether each evaluated loop is "warming up" or "watching" in each of its environments.
+
+    The status of runs without one is left out once only named environments have had runs for a day.
+    """
+    rows = store.rows(
+        "SELECT * FROM (SELECT *, max(evaluated_at) OVER (PARTITION BY loop) AS latest FROM loop_status FINAL) "
+        f"WHERE environment != '' OR evaluated_at >= latest - {DAY} ORDER BY loop, environment"
+    )
+    return {(row["loop"], row["environment"]): row["status"] for row in rows}
+
+
+def statuses(store: Store, environment: str | None = None) -> dict[str, str]:
+    """Each loop's status in one environment. Without one, a loop is "watching" if it is in any."""
+    found: dict[str, str] = {}
+    for (loop, own), status in environment_statuses(store).items():
+        if environment in (None, own) and found.get(loop) != "watching":
+            found[loop] = status
+    return found
 
 
 def last_evaluated(store: Store) -> float | None:

@@ -25,7 +25,6 @@ from vloop_otel.monitor.alerts.notifications import (
 from vloop_otel.monitor.notify.notifier import Notifier, Reply
 from vloop_otel.monitor.settings.notifiers import takers
 from vloop_otel.monitor.store import Store
-from vloop_otel.monitor.store.queries.loops import statuses
 
 log = logging.getLogger("vloop_otel")
 
@@ -65,7 +64,7 @@ class Pager:
             yield
             return
         known = {alert.incident for alert in state.history(store, now - LATE_S)}
-        watched = statuses(store)
+        watched = state.environment_statuses(store)
         yield
         queued = []
         for incident in group_incidents(a for a in state.history(store, now - LATE_S) if a.incident not in known):
