@@ -108,4 +108,4 @@ def test_the_gate_fails_when_acceptance_collapses_on_eight_tasks(tmp_path):
 
     assert failed.stdout.startswith("new is worse than main in first-pass rate and acceptance.")
     assert "Too little data to judge mean attempts" in passed.stderr
-    assert "Choose from: loop, variant" in vloop(tmp_path, "compare", "--by", "colour", code=2).stderr
+    assert "No run has the key 'colour'. Nearest:" in vloop(tmp_path, "compare", "--by", "colour", code=2).stderr

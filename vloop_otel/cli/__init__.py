@@ -11,19 +11,19 @@ from contextlib import suppress
 COMMANDS = {
     "demo": ("demo:demo", "Play a simulated incident."),
     "report": ("report:report", "Attempts, acceptance, reasons, cost and latency."),
-    "check": ("check:check", "Evaluate alerts once and notify, as from cron."),
+    "check": ("paging:check", "Evaluate alerts once and notify, as from cron."),
     "backtest": ("alerts:backtest", "The alerts that stored history would have raised."),
     "accept": ("alerts:accept", "Take a loop's present level as normal."),
-    "serve": ("serve:serve", "Receive events, evaluate alerts and page."),
-    "test-page": ("check:test_page", "Send a test page through each notifier."),
-    "doctor": ("doctor:doctor", "Say what is misconfigured."),
+    "serve": ("paging:serve", "Receive events, evaluate alerts and page."),
+    "test-page": ("paging:test_page", "Send a test page through each notifier."),
+    "doctor": ("upkeep:doctor", "Say what is misconfigured."),
     "advise": ("advise:advise", "The retry budget, and other advice."),
     "compare": ("compare:compare", "Set two variants or periods side by side."),
     "show": ("show:show", "One run, attempt by attempt."),
     "import": ("importing:import_files", "Load attempt logs or labels."),
     "export": ("export:export", "Write candidates or attempts to a file."),
-    "sql": ("sql:sql", "Run read-only SQL on the store."),
-    "rebuild": ("rebuild:rebuild", "Derive runs and rollups again from the events."),
+    "sql": ("upkeep:sql", "Run read-only SQL on the store."),
+    "rebuild": ("upkeep:rebuild", "Derive runs and rollups again from the events."),
     "render": ("render:render", "Write dashboards, alert rules and configuration."),
     "collector": ("collector:collector", "Feed the store from the Collector's table."),
 }
@@ -36,6 +36,7 @@ CLOSED_PIPE = 141  # what a shell shows for any program whose reader has left
 def main() -> None:
     # Idle BLAS threads and collecting garbage during imports and at exit cost a short command a sixth of its time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every installed package
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     code = run(sys.argv[1:])

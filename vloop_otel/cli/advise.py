@@ -6,8 +6,20 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from vloop_otel.cli.context import JsonOption, LoopOption, SinceOption, UntilOption, console, note, opened, print_json
-from vloop_otel.cli.report import select, why_empty
+from vloop_otel.cli.context import (
+    EnvironmentOption,
+    JsonOption,
+    LoopOption,
+    SinceOption,
+    UntilOption,
+    WhereOption,
+    console,
+    note,
+    opened,
+    print_json,
+    select,
+)
+from vloop_otel.cli.report import why_empty
 from vloop_otel.cli.text import indented, printable, table
 from vloop_otel.model.units import UNKNOWN, duration, percent, times, usd
 
@@ -21,15 +33,20 @@ _STYLES = {"warning": "bold red", "suggestion": "bold cyan", "note": "dim"}
 
 
 def advise(
-    as_json: JsonOption = False, loop: LoopOption = None, since: SinceOption = None, until: UntilOption = None
+    as_json: JsonOption = False,
+    loop: LoopOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    environment: EnvironmentOption = None,
+    where: WhereOption = None,
 ) -> None:
     """The retry budget, what repeats cost, the order of checks, and how far a pass can be trusted."""
     from vloop_otel.monitor.analysis.advice import build_advice
     from vloop_otel.monitor.analysis.advice.budget import RULE
     from vloop_otel.monitor.store.queries.advice import Scope
 
-    selection = select(loop, since, until)
-    with opened() as (store, _):
+    selection = select(loop, since, until, environment, where)
+    with opened(selection) as (store, _):
         advice = build_advice(Scope(store, selection))
         if not advice.loops:
             note(why_empty(store, selection))
@@ -51,7 +68,7 @@ def _print_loop(out: Console, loop: "LoopAdvice") -> None:
     findings.add_column(no_wrap=True)
     findings.add_column(overflow="fold", max_width=104)
     for finding in loop.findings:
-        words = Text.assemble((printable(finding.headline), "bold"), "\n", printable(finding.detail))
+        words = Text.assemble((printable(finding.headline), "bold"), "\n", printable(finding.detail, lines=True))
         findings.add_row(Text(finding.level, _STYLES[finding.level]), words)
     for grid in (findings, _attempts(loop), _caps(loop), _repairs(loop), _asymmetry(loop), _stages(loop)):
         grid.columns = [column for column in grid.columns if any(cell != UNKNOWN for cell in column.cells)]

@@ -1,8 +1,8 @@
 """`vloop backtest` and `vloop accept`, and how alerts look in the terminal."""
 
-import difflib
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,7 +10,19 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from vloop_otel.cli.context import JsonOption, LoopOption, SinceOption, console, note, opened, print_json, progress
+from vloop_otel.cli.context import (
+    EnvironmentOption,
+    JsonOption,
+    LoopOption,
+    SinceOption,
+    WhereOption,
+    console,
+    note,
+    opened,
+    print_json,
+    progress,
+    select,
+)
 from vloop_otel.cli.text import printable, table
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import counted, duration, listed, parse_time, when
@@ -18,20 +30,46 @@ from vloop_otel.model.units import counted, duration, listed, parse_time, when
 if TYPE_CHECKING:
     from vloop_otel.monitor.alerts.alert import Alert
     from vloop_otel.monitor.store import Store
+    from vloop_otel.monitor.store.selection import Selection
 
 WHERE_RUNBOOKS_ARE = "To read the runbook, use `vloop report --html FILE`, or open /runbooks on `vloop serve`."
 _EXPLAINED = 5
 
 
-def backtest(as_json: JsonOption = False, loop: LoopOption = None, since: SinceOption = None) -> None:
-    """The alerts that stored history would have raised, each from its past alone. Notifies no one."""
+def backtest(
+    as_json: JsonOption = False,
+    loop: LoopOption = None,
+    since: SinceOption = None,
+    environment: EnvironmentOption = None,
+    where: WhereOption = None,
+) -> None:
+    """The alerts that stored history would have raised, each from its past alone. Notifies no one.
+
+    Whole loops are replayed. --where then keeps the alerts whose segment matches, or that concern the whole loop.
+    """
+    from vloop_otel.monitor.analysis.alerts import concerning
     from vloop_otel.monitor.detect import evaluate
 
-    start = parse_time(since, time.time())
+    selection = select(loop, since, None, environment, where)
     with opened() as (store, settings):
-        sizes = _loop_sizes(store, loop)
+        sizes = _loop_sizes(store, selection)
         with progress("Replaying history") as advance:
-            alerts = evaluate.backtest(store, settings.alerts_for, loop=loop, since=start, progress=advance)
+            alerts = evaluate.backtest(
+                store,
+                settings.alerts_for,
+                loop=selection.loop,
+                environment=selection.environment,
+                since=selection.since,
+                progress=advance,
+            )
+        keys = selection.matching.keys() - {"environment"}
+        alerts = [
+            alert
+            for alert in concerning(store, selection, alerts, time.time())
+            if not keys
+            or not alert.loop
+            or (alert.loop in sizes and keys & (alert.segment or selection.matching).keys())
+        ]
     if as_json:
         print_json({"alerts": [alert.to_json() for alert in alerts]})
     elif sizes:
@@ -45,20 +83,29 @@ def accept(
         str | None,
         typer.Option(metavar="WHEN", help="Where the new baseline starts. Default: with the change, at most 24h ago."),
     ] = None,
+    environment: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this one. Default: those with such an alert, or else all.")
+    ] = None,
 ) -> None:
     """Take a loop's present level as normal: resolve its alerts and learn a new baseline."""
     from vloop_otel.monitor.alerts import state
+    from vloop_otel.monitor.analysis.alerts import concerning
     from vloop_otel.monitor.detect import evaluate
+    from vloop_otel.monitor.store.queries.keys import require_names
 
-    now = time.time()
+    now, selection = time.time(), select(loop, environment=environment)
     start = parse_time(since, now)
     if start is not None and start > now:
         raise InputError(f"--since is in the future ({when(start)}). Give the time at which the change was made.")
     with opened() as (store, _):
-        _loop_sizes(store, loop)
-        normal, ended = evaluate.accept(store, loop, now, start)
-        left = [alert for alert in state.firing(store) if alert.loop == loop]
-    print(printable(f"The baseline of {loop} now starts at {when(normal.since)}."))
+        require_names(store, selection)
+        normal, ended = evaluate.accept(store, loop, now, start, environment)
+        left = [alert for alert in concerning(store, selection, state.firing(store), now) if alert.loop == loop]
+    print(
+        printable(
+            f"The baseline of {loop}{f' in {environment}' if environment else ''} now starts at {when(normal.since)}."
+        )
+    )
     for alert in ended:
         print(printable(f"Resolved {alert.name}: {alert.summary}"))
     for alert in left:
@@ -75,6 +122,7 @@ def print_alerts(out: Console, alerts: Sequence["Alert"]) -> None:
             Text.assemble(
                 (f" {incident.state.upper()} ", f"bold reverse {colour}"),
                 (f" {first.name}  {printable(first.loop)}", "bold"),
+                ("".join(f"  {printable(tag)}" for tag in _tags(first)), "cyan"),
                 (f"  fired {when(first.fired_at)}", "dim"),
             )
         )
@@ -82,21 +130,21 @@ def print_alerts(out: Console, alerts: Sequence["Alert"]) -> None:
         out.print(Padding("\n".join(map(printable, lines)), (0, 0, 1, 2), expand=False))
 
 
-def _loop_sizes(store: "Store", loop: str | None) -> dict[str, int]:
-    """The runs of each loop, or of the one named, which must exist."""
+def _tags(alert: "Alert") -> list[str]:
+    segment = [f"{key}={value}" for key, value in (alert.segment or {}).items()]
+    return [f"[{alert.environment}]", *segment] if alert.environment else segment
+
+
+def _loop_sizes(store: "Store", selection: "Selection") -> dict[str, int]:
+    """Of each loop that has selected runs, all its runs in the environment. The names must exist."""
     from vloop_otel.monitor.store.figures import RUNS
     from vloop_otel.monitor.store.queries import totals
-    from vloop_otel.monitor.store.selection import Selection
+    from vloop_otel.monitor.store.queries.keys import loops_with, require_names
 
-    sizes = {row["loop"]: row["total"] for row in totals(store, Selection(), {"total": RUNS})}
-    if loop is None:
-        return sizes
-    if loop not in sizes:
-        nearest = ", ".join(difflib.get_close_matches(loop, sizes, n=5, cutoff=0))
-        raise InputError(
-            f"No loop is named {loop!r}. " + (f"Nearest: {nearest}." if sizes else "The store has no runs.")
-        )
-    return {loop: sizes[loop]}
+    require_names(store, selection)
+    whole = select(selection.loop, environment=selection.environment)
+    loops = loops_with(store, replace(selection, since=None))
+    return {row["loop"]: row["total"] for row in totals(store, whole, {"total": RUNS}) if row["loop"] in loops}
 
 
 def _print_backtest(alerts: list["Alert"], loops: int, runs: int) -> None:
@@ -109,7 +157,13 @@ def _print_backtest(alerts: list["Alert"], loops: int, runs: int) -> None:
             first, end = incident.leader, incident.resolved_at
             lasted = "to the end" if end is None else duration(end - first.fired_at)
             names = "\n+ ".join(dict.fromkeys(alert.name for alert in incident.alerts))
-            grid.add_row(when(first.fired_at), first.severity, names, lasted, printable(first.summary))
+            grid.add_row(
+                when(first.fired_at),
+                first.severity,
+                "\n".join([names, *map(printable, _tags(first))]),
+                lasted,
+                printable(first.summary),
+            )
         out.print(grid)
         out.print()
     pages = [incident for incident in incidents if incident.leader.severity == "page"]
@@ -125,6 +179,6 @@ def _note_short_histories(sizes: dict[str, int]) -> None:
 
     short = [loop for loop, runs in sizes.items() if runs <= WARM_RUNS]
     if not sizes:
-        note("The store has no runs to replay. Load some with `vloop import`, or try `vloop demo`.")
+        note("The store has no such runs to replay. Load some with `vloop import`, or try `vloop demo`.")
     elif short:
         note(f"Still warming up, with no baseline until {WARM_RUNS} runs: {listed(short)}.")

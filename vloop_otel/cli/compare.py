@@ -7,8 +7,19 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from vloop_otel.cli.context import JsonOption, LoopOption, SinceOption, UntilOption, console, note, opened, print_json
-from vloop_otel.cli.report import select
+from vloop_otel.cli.context import (
+    EnvironmentOption,
+    JsonOption,
+    LoopOption,
+    SinceOption,
+    UntilOption,
+    WhereOption,
+    console,
+    note,
+    opened,
+    print_json,
+    select,
+)
 from vloop_otel.cli.text import printable, table
 from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.model.errors import InputError
@@ -17,19 +28,26 @@ from vloop_otel.model.units import UNKNOWN
 if TYPE_CHECKING:
     from vloop_otel.monitor.analysis.compare import Comparison, Result
 
-_KINDS = f"loop, {', '.join(reversed(DIMENSION_NAMES))} or period"
+_KINDS = f"loop, {', '.join(reversed(DIMENSION_NAMES))}, attribute or period"
 _STYLES = {"worse": "bold red", "better": "bold green", "higher": "bold", "lower": "bold"}
 
 
 def compare(
-    baseline: Annotated[str | None, typer.Argument(help=f"A {_KINDS}. A period is written as 14d..7d.")] = None,
+    baseline: Annotated[
+        str | None, typer.Argument(help=f"A {_KINDS}. Give an attribute's value; a period is 14d..7d.")
+    ] = None,
     candidate: Annotated[
         str | None, typer.Argument(help="Another of the same kind, which is the one on trial.")
     ] = None,
-    by: Annotated[str | None, typer.Option(metavar="KIND", help=f"What the names are, if unclear: {_KINDS}.")] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(metavar="KIND", help="What the names are, if unclear: a kind above, or an attribute's key."),
+    ] = None,
     loop: LoopOption = None,
     since: SinceOption = None,
     until: UntilOption = None,
+    environment: EnvironmentOption = None,
+    where: WhereOption = None,
     as_json: JsonOption = False,
     fail_on_regression: Annotated[
         bool, typer.Option("--fail-on-regression", help="Exit 1 if the candidate is worse in any gated measure.")
@@ -46,9 +64,9 @@ def compare(
     from vloop_otel.monitor.analysis.compare.sides import resolve
 
     gate = Gate(level, tolerance, gate_on or GATED)
-    selection = select(loop, since, until)
+    selection = select(loop, since, until, environment, where)
     names = [name for name in (baseline, candidate) if name is not None]
-    with opened() as (store, _):
+    with opened(selection) as (store, _):
         sides = resolve(store, names, by, selection, time.time())
         if fail_on_regression and not names and sides.by != "version":
             raise InputError(

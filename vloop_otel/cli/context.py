@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,10 +13,13 @@ import typer
 from rich.console import Console
 
 from vloop_otel.cli.text import printable
+from vloop_otel.model.errors import InputError
+from vloop_otel.model.units import parse_time
 
 if TYPE_CHECKING:
     from vloop_otel.monitor.settings import Settings
     from vloop_otel.monitor.store import Store
+    from vloop_otel.monitor.store.selection import Selection
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 LoopOption = Annotated[str | None, typer.Option("--loop", metavar="NAME", help="Only this loop.")]
@@ -23,6 +27,32 @@ SinceOption = Annotated[
     str | None, typer.Option(metavar="WHEN", help="From this long ago (30m, 24h, 7d) or this ISO date or time.")
 ]
 UntilOption = Annotated[str | None, typer.Option(metavar="WHEN", help="Up to this time, written as for --since.")]
+EnvironmentOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this environment.")]
+WhereOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="Only runs with this value of a dimension or an attribute. Repeatable."),
+]
+
+
+def select(
+    loop: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    environment: str | None = None,
+    where: list[str] | None = None,
+) -> "Selection":
+    """The runs that a command's options ask for."""
+    from vloop_otel.monitor.store.selection import Selection, stored
+
+    matching = {key: value for key, value in (("loop", loop), ("environment", environment)) if value is not None}
+    for condition in where or ():
+        key, equals, text = condition.partition("=")
+        if not key or not equals:
+            raise InputError(f"--where takes KEY=VALUE, as in tenant=acme, not {condition!r}.")
+        if matching.setdefault(key, value := stored(key, text)) != value:
+            raise InputError(f"A run has only one {key}, so none has both {matching[key]!r} and {value!r}.")
+    now = time.time()
+    return Selection(matching.pop("loop", None), parse_time(since, now), parse_time(until, now), matching)
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -72,11 +102,15 @@ def update(store: "Store", settings: "Settings") -> None:
 
 
 @contextmanager
-def opened() -> Iterator[tuple["Store", "Settings"]]:
-    """The user's store and settings, with the journal taken in and every figure up to date."""
+def opened(selection: "Selection | None" = None, by: str | None = None) -> Iterator[tuple["Store", "Settings"]]:
+    """The user's store and settings, with the journal taken in and every figure up to date.
+
+    A key or a value in `selection` or `by` that no run has is an error.
+    """
     from vloop_otel.journal.files import journal_folder
     from vloop_otel.monitor.settings import load_settings
     from vloop_otel.monitor.store import open_store
+    from vloop_otel.monitor.store.queries.keys import require_names
 
     settings = load_settings()
     with open_store(directory(), store_url()) as store:
@@ -86,6 +120,8 @@ def opened() -> Iterator[tuple["Store", "Settings"]]:
             with progress("Reading the journal"):
                 take_journal(store, directory())
         update(store, settings)
+        if selection and (selection.matching or by is not None):
+            require_names(store, selection, by)
         yield store, settings
 
 

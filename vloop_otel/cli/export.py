@@ -10,8 +10,17 @@ from typing import IO, Annotated, Literal, cast
 
 import typer
 
-from vloop_otel.cli.context import LoopOption, SinceOption, UntilOption, note, opened, progress
-from vloop_otel.cli.report import select
+from vloop_otel.cli.context import (
+    EnvironmentOption,
+    LoopOption,
+    SinceOption,
+    UntilOption,
+    WhereOption,
+    note,
+    opened,
+    progress,
+    select,
+)
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import counted
 
@@ -32,6 +41,8 @@ def export(
     loop: LoopOption = None,
     since: SinceOption = None,
     until: UntilOption = None,
+    environment: EnvironmentOption = None,
+    where: WhereOption = None,
     verdict: Annotated[
         Literal["accepted", "rejected", "unverified"] | None, typer.Option(help="Only candidates with this verdict.")
     ] = None,
@@ -44,8 +55,8 @@ def export(
     file_format = file_format or _format_of(file)
     if file == "-" and file_format == "parquet" and sys.stdout.isatty():
         raise InputError("Parquet cannot be shown on a terminal. Name a file, as in `vloop export runs.parquet`.")
-    selection = select(loop, since, until)
-    with _writing(file) as output, opened() as (store, _), ExitStack() as stack:
+    selection = select(loop, since, until, environment, where)
+    with _writing(file) as output, opened(selection) as (store, _), ExitStack() as stack:
         rows = Export(store, selection, import_format, verdict)
         # A progress bar would be drawn over rows that go to the same terminal.
         shares_terminal = file == "-" and sys.stdout.isatty()

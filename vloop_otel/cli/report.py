@@ -1,8 +1,8 @@
 """`vloop report`, and how figures look in the terminal."""
 
-import difflib
 import time
 from collections.abc import Callable, Collection, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,28 +12,33 @@ from rich.text import Text
 
 from vloop_otel.cli.alerts import WHERE_RUNBOOKS_ARE, print_alerts
 from vloop_otel.cli.context import (
+    EnvironmentOption,
     JsonOption,
     LoopOption,
     SinceOption,
     UntilOption,
+    WhereOption,
     console,
     directory,
     note,
     opened,
     print_json,
+    select,
 )
 from vloop_otel.cli.text import indented, printable, table
 from vloop_otel.model.errors import InputError
-from vloop_otel.model.units import UNKNOWN, duration, parse_time, percent, times, usd, when
+from vloop_otel.model.units import UNKNOWN, counted, duration, percent, times, usd, when
 
 if TYPE_CHECKING:
     from vloop_otel.monitor.alerts.alert import Alert
-    from vloop_otel.monitor.analysis.report import LoopReport, Report
+    from vloop_otel.monitor.analysis.report import Figures, LoopReport, Report
     from vloop_otel.monitor.store import Store
     from vloop_otel.monitor.store.selection import Selection
 
 _DETAILED_LOOPS = 12
 _TOP_REASONS = 5
+_TOP_GROUPS = 10
+_RATES = ">First\npass", ">Accepted", ">Stuck", ">Cost per\naccepted"
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -43,18 +48,23 @@ def report(
     loop: LoopOption = None,
     since: SinceOption = None,
     until: UntilOption = None,
+    environment: EnvironmentOption = None,
+    where: WhereOption = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Also group each loop by this dimension or attribute.")
+    ] = None,
 ) -> None:
     """Attempts, acceptance, reasons, cost and latency for each loop."""
     from vloop_otel.monitor.analysis.report import build_report, firing_alerts
 
-    selection = select(loop, since, until)
-    with opened() as (store, settings):
-        figures = build_report(store, selection)
+    selection = select(loop, since, until, environment, where)
+    with opened(selection, by) as (store, settings):
+        figures = build_report(store, selection, by)
         alerts = firing_alerts(store, selection, time.time(), settings.alerts.disabled)
         if not figures.loops:
             note(why_empty(store, selection))
         if html:
-            write_page(store, selection, html, settings.alerts.disabled)
+            write_page(store, selection, html, settings.alerts.disabled, by)
             note(f"Wrote {html}")
     if as_json:
         print_json({"alerts": [alert.to_json() for alert in alerts], **figures.to_json()})
@@ -64,18 +74,12 @@ def report(
             note(WHERE_RUNBOOKS_ARE)
 
 
-def select(loop: str | None, since: str | None, until: str | None) -> "Selection":
-    """The runs that a command's options ask for."""
-    from vloop_otel.monitor.store.selection import Selection
-
-    now = time.time()
-    return Selection(loop, parse_time(since, now), parse_time(until, now))
-
-
-def write_page(store: "Store", selection: "Selection", path: Path, disabled: Collection[str] = ()) -> None:
+def write_page(
+    store: "Store", selection: "Selection", path: Path, disabled: Collection[str] = (), by: str | None = None
+) -> None:
     from vloop_otel.monitor.console import render_page
 
-    page = render_page(store, selection, disabled=disabled)
+    page = render_page(store, selection, disabled=disabled, by=by)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(page, encoding="utf-8")
@@ -84,18 +88,20 @@ def write_page(store: "Store", selection: "Selection", path: Path, disabled: Col
 
 
 def why_empty(store: "Store", selection: "Selection") -> str:
-    from vloop_otel.monitor.store.queries.loops import loop_names
+    from vloop_otel.monitor.store.queries.keys import has_runs, require_names
 
-    names = loop_names(store)
-    if not names:
+    if not has_runs(store):
         place = directory() if store.embedded else store.description
         return (
             f"No runs in {place} yet. Call vloop.configure() in a program with a decorated loop and run it from this "
             "folder, or use `vloop import`. If you did, `vloop doctor` says where the runs went."
         )
-    if selection.loop is not None and selection.loop not in names:
-        nearest = difflib.get_close_matches(selection.loop, names, n=5, cutoff=0)
-        return f"No loop is named {selection.loop!r}. Nearest: {', '.join(nearest)}."
+    try:
+        require_names(store, select(selection.loop))
+    except InputError as error:
+        return str(error)
+    if selection.matching:
+        return "No run that has ended fits all of that. Try fewer conditions, or a wider --since."
     return "No runs ended in that time. Try a wider --since."
 
 
@@ -109,28 +115,41 @@ def print_report(out: Console, figures: "Report", alerts: Sequence["Alert"]) -> 
     loops = sorted(figures.loops, key=lambda loop: (loop.loop not in alerting, -loop.runs))
     _print_overview(out, loops, alerting)
     for loop in loops[:_DETAILED_LOOPS]:
-        _print_loop(out, loop)
+        _print_loop(out, loop, figures.by)
     if len(loops) > _DETAILED_LOOPS:
         out.print(f"\nFor the reasons and cost of the other {len(loops) - _DETAILED_LOOPS} loops, use --loop NAME.")
 
 
 def _print_overview(out: Console, loops: list["LoopReport"], alerting: set[str]) -> None:
     wide = out.width >= 110
-    grid = table(
-        "Loop", ">Runs", ">Mean\nattempts", ">Trend", ">First\npass", ">Accepted", ">Stuck", ">Cost per\naccepted"
-    )
+    grid = table("Loop", ">Runs", ">Mean\nattempts", ">Trend", *_RATES)
     for loop in loops:
-        grid.add_row(
-            Text(printable(loop.loop), "bold red" if loop.loop in alerting else "bold"),
-            f"{loop.runs:,}",
-            UNKNOWN if loop.mean_attempts is None else f"{loop.mean_attempts:.2f}",
-            Text(_sparkline(loop.trend if wide else _halved(loop.trend), out.encoding), "cyan"),
-            percent(loop.first_pass_rate),
-            percent(loop.acceptance_rate),
-            f"{loop.stuck_runs:,}",
-            usd(loop.usd_per_accepted),
-        )
+        runs, attempts, *rates = _cells(loop)
+        trend = Text(_sparkline(loop.trend if wide else _halved(loop.trend), out.encoding), "cyan")
+        name = Text(printable(loop.loop), "bold red" if loop.loop in alerting else "bold")
+        grid.add_row(name, runs, attempts, trend, *rates)
     out.print(grid)
+
+
+def _cells(of: "Figures") -> list[str]:
+    return [
+        f"{of.runs:,}",
+        UNKNOWN if of.mean_attempts is None else f"{of.mean_attempts:.2f}",
+        percent(of.first_pass_rate),
+        percent(of.acceptance_rate),
+        f"{of.stuck_runs:,}",
+        usd(of.usd_per_accepted),
+    ]
+
+
+def _print_groups(out: Console, key: str, groups: dict[str, "Figures"]) -> None:
+    grid = table(printable(key), ">Runs", ">Mean\nattempts", *_RATES, ">Running")
+    for value, group in islice(groups.items(), _TOP_GROUPS):
+        grid.add_row(printable(value) or "(none)", *_cells(group), f"{group.running:,}")
+    out.print(indented(grid))
+    if rest := list(groups.values())[_TOP_GROUPS:]:
+        runs = counted(sum(group.runs for group in rest), "run")
+        out.print(indented(f"And {len(rest):,} more, with {runs}. --json lists all.", above=0))
 
 
 def _halved(values: list[float | None]) -> list[float | None]:
@@ -149,7 +168,7 @@ def _sparkline(values: list[float | None], encoding: str) -> str:
     return "".join(" " if value is None else bars[round((value - low) / span * 7)] for value in values)
 
 
-def _print_loop(out: Console, loop: "LoopReport") -> None:
+def _print_loop(out: Console, loop: "LoopReport", by: str | None) -> None:
     period = f"  {when(loop.first_at)} to {when(loop.last_at)}" if loop.first_at and loop.last_at else ""
     out.print(Text.assemble("\n", (printable(loop.loop), "bold"), (period, "dim")))
     facts = table("", "")
@@ -159,6 +178,8 @@ def _print_loop(out: Console, loop: "LoopReport") -> None:
         if parts:
             facts.add_row(name, printable(", ".join(parts)))
     out.print(indented(facts, above=0))
+    if by is not None:
+        _print_groups(out, by, loop.groups)
     if loop.reasons:
         rejections = sum(stage["rejected"] for stage in loop.stages)
         reasons = table(">Rejections", ">Share", ">Stuck runs", "Top reasons")
@@ -189,6 +210,7 @@ def _facts(loop: "LoopReport") -> dict[str, list[str]]:
         + known("verify {}", loop.verify_usd, usd)
         + known("price ratio {}", loop.price_ratio, times)
         + known("discarded {}", loop.discarded_usd, usd)
+        + known("{} so far in open runs", loop.running_usd if loop.running else None, usd)
         + known("{} calls unpriced", loop.unpriced_steps or None),
         "Tokens": known("{} in", loop.input_tokens) + known("{} out", loop.output_tokens),
         "Latency": known("{} a run", loop.run_s, duration)

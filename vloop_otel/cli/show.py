@@ -1,17 +1,27 @@
 """`vloop show`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
 from rich.text import Text
 
-from vloop_otel.cli.context import JsonOption, LoopOption, console, opened, print_json
+from vloop_otel.cli.context import (
+    EnvironmentOption,
+    JsonOption,
+    LoopOption,
+    WhereOption,
+    console,
+    opened,
+    print_json,
+    select,
+)
 from vloop_otel.cli.text import indented, printable
 from vloop_otel.model.dimensions import DIMENSION_NAMES
-from vloop_otel.model.units import duration, usd, when
-from vloop_otel.monitor.analysis.show import find_run, to_json, why
-from vloop_otel.monitor.store.engine import Row
+from vloop_otel.model.units import counted, duration, usd, when
+
+if TYPE_CHECKING:
+    from vloop_otel.monitor.store.engine import Row
 
 _LINES_SHOWN, _CHARACTERS_SHOWN = 12, 1200
 _STYLES = {"accepted": "green", "rejected": "red", "exhausted": "red", "error": "red"}
@@ -20,12 +30,17 @@ _STYLES = {"accepted": "green", "rejected": "red", "exhausted": "red", "error": 
 def show(
     run_id: Annotated[str, typer.Argument(help="A run's id, the start of one, or a trace id.")],
     loop: LoopOption = None,
+    environment: EnvironmentOption = None,
+    where: WhereOption = None,
     full: Annotated[bool, typer.Option("--full", help="Whole reasons, and prompts and candidates if kept.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """One run, attempt by attempt."""
-    with opened() as (store, _):
-        run = find_run(store, run_id, loop)
+    from vloop_otel.monitor.analysis.show import find_run, to_json
+
+    selection = select(loop, environment=environment, where=where)
+    with opened(selection) as (store, _):
+        run = find_run(store, run_id, selection)
     if as_json:
         print_json(to_json(run))
         return
@@ -47,7 +62,7 @@ def _verdict(word: str) -> tuple[str, str]:
     return printable(word), _STYLES.get(word, "yellow")
 
 
-def _print_heading(out: Console, run: Row) -> None:
+def _print_heading(out: Console, run: "Row") -> None:
     flags = {
         "stuck": run["stuck"],
         "returned a rejected candidate": run["returned_rejected"],
@@ -57,13 +72,17 @@ def _print_heading(out: Console, run: Row) -> None:
     name = (f"{printable(run['loop'])}  {printable(run['run_id'])}  ", "bold")
     out.print(Text.assemble(name, _verdict(run["outcome"]), *(f", {flag}" for flag, is_set in flags.items() if is_set)))
     spent = (("generating", run["generate_usd"]), ("checking", run["verify_usd"]))
+    made = counted(sum(attempt["attempt"] > 0 for attempt in run["attempts"]), "attempt")
+    known = [amount for _, amount in spent if amount is not None]
     facts = {
         "started": when(run["started_at"]),
         "took": run["duration_s"] is not None and duration(run["duration_s"]),
+        "so far": run["outcome"] == "running" and f"{made}, {usd(sum(known)) if known else 'cost unknown'}",
         "cost": ", ".join(f"{usd(amount)} {phase}" for phase, amount in spent if amount is not None),
         "tokens": _tokens(run),
         "task": run["task"],
         **{name: run[name] for name in DIMENSION_NAMES if name != "model"},  # each step shows its own
+        "attributes": ", ".join(f"{key}={value}" for key, value in run["attributes"].items()),
         "max_attempts": run["max_attempts"],
         "trace": run["trace_id"],
         "parent run": run["parent_run_id"],
@@ -73,12 +92,14 @@ def _print_heading(out: Console, run: Row) -> None:
             out.print(Text.assemble((f"  {fact:<14}", "dim"), printable(str(value))), soft_wrap=True)
 
 
-def _tokens(spender: Row) -> str:
+def _tokens(spender: "Row") -> str:
     counts = ((spender["input_tokens"], "in"), (spender["output_tokens"], "out"))
     return ", ".join(f"{count:,} {way}" for count, way in counts if count is not None)
 
 
-def _print_step(out: Console, step: Row, number: str, full: bool) -> None:
+def _print_step(out: Console, step: "Row", number: str, full: bool) -> None:
+    from vloop_otel.monitor.analysis.show import why
+
     verb = {"attempt": "generate and check", "usage": "other spend"}.get(step["kind"], step["kind"])
     facts = (
         step["model"],

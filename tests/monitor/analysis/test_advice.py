@@ -93,6 +93,7 @@ def test_stopping_at_a_repeat_saves_only_the_attempts_after_it(advise):
     assert (stop.attempts_saved, stop.accepted_lost, stop.stuck_runs, stop.continued_runs) == (92, 2, 36, 32)
     assert stop.usd_saved == pytest.approx(0.92)
     assert said(advice, "repeats") == [("suggestion", "Stop or escalate at the first repeated rejection")]
+    assert stop.findings()[0].detail.endswith("\nif vloop.current_run().stuck: break")
 
 
 def test_stopping_at_a_repeat_is_not_advised_where_such_runs_recover(advise):

@@ -5,6 +5,7 @@ import pytest
 from tests.monitor.store.histories import Run, retried
 from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.analysis.show import find_run, why
+from vloop_otel.monitor.store.selection import Selection
 from vloop_otel.monitor.store.write import write_events
 
 
@@ -41,6 +42,6 @@ def test_an_id_that_two_loops_use_needs_the_loop(module_store, record):
     record([retried("1")], "first")
     record([retried("1", "a")], "second")
 
-    assert len(find_run(module_store, "1", "second")["attempts"]) == 2
+    assert len(find_run(module_store, "1", Selection("second"))["attempts"]) == 2
     with pytest.raises(InputError, match="--loop"):
         find_run(module_store, "1")

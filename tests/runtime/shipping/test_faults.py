@@ -83,7 +83,8 @@ class Serve:
     def metrics(self):
         page = httpx.get(f"http://127.0.0.1:{self.port}/metrics", timeout=60, trust_env=False).text
         samples = (sample for family in text_string_to_metric_families(page) for sample in family.samples)
-        return {(s.name, *(value for name, value in s.labels.items() if name != "loop")): s.value for s in samples}
+        same = ("loop", "environment")
+        return {(s.name, *(value for name, value in s.labels.items() if name not in same)): s.value for s in samples}
 
 
 def order(producers, word):

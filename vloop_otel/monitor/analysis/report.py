@@ -1,17 +1,20 @@
 """The figures of each loop. Totals come from rollups, so they outlive the raw events."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from vloop_otel.model.events import OUTCOMES
 from vloop_otel.model.units import MINUTE, iso
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.alerts.state import firing
+from vloop_otel.monitor.analysis.alerts import concerning
 from vloop_otel.monitor.store import Store, figures
 from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.queries import by_loop, totals
+from vloop_otel.monitor.store.queries.keys import require_exact
 from vloop_otel.monitor.store.queries.loops import lost_events, running
 from vloop_otel.monitor.store.selection import Selection
 
@@ -26,6 +29,7 @@ _LOOP = {
     "first_pass_rate": figures.FIRST_PASS,
     "acceptance_rate": figures.ACCEPTANCE,
     "usd_per_accepted": figures.USD_PER_ACCEPTED,
+    "running_usd": figures.NO_SPEND,  # unless some runs are open
     "price_ratio": figures.PRICE_RATIO,
     "latency_ratio": figures.LATENCY_RATIO,
     "generate_s": figures.per_run("generate_s"),
@@ -37,11 +41,10 @@ _LOOP = {
 _STAGE = {**figures.sums("checks", "rejected", "unknown", "errors", "usd"), "mean_s": figures.MEAN_CHECK_S}
 
 
-@dataclass(frozen=True)
-class LoopReport:
-    """Over runs that have ended. Unknown figures are None."""
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    """Over runs that have ended, but for `running` and `running_usd`. Unknown figures are None."""
 
-    loop: str
     runs: int = 0
     attempts: int = 0
     mean_attempts: float | None = None
@@ -49,6 +52,7 @@ class LoopReport:
     acceptance_rate: float | None = None
     outcomes: dict[str, int] = field(default_factory=dict)
     running: int = 0
+    running_usd: float | None = None
     stuck_runs: int = 0
     returned_rejected_runs: int = 0
     input_tokens: int | None = None
@@ -66,52 +70,75 @@ class LoopReport:
     run_s: float | None = None
     first_at: float | None = None
     last_at: float | None = None
-    trend: list[float | None] = field(default_factory=list)  # mean attempts in equal parts of first_at to last_at
-    stages: list[Row] = field(default_factory=list)  # each has `stage` and the figures of _STAGE
-    reasons: list[Row] = field(default_factory=list)  # each has `fingerprint` and those of figures.REASON
 
     def to_json(self) -> dict[str, Any]:
         times = {"first_at": self.first_at, "last_at": self.last_at}
-        return asdict(self) | {name: None if epoch is None else iso(epoch) for name, epoch in times.items()}
+        return vars(self) | {name: None if epoch is None else iso(epoch) for name, epoch in times.items()}
+
+
+@dataclass(frozen=True)
+class LoopReport(Figures):
+    loop: str
+    trend: list[float | None] = field(default_factory=list)  # mean attempts in equal parts of first_at to last_at
+    stages: list[Row] = field(default_factory=list)  # each has `stage` and the figures of _STAGE
+    reasons: list[Row] = field(default_factory=list)  # each has `fingerprint` and those of figures.REASON
+    groups: dict[str, Figures] = field(default_factory=dict)  # by value, the largest first; "" lacks the key
+
+    def to_json(self) -> dict[str, Any]:
+        own = {"loop": self.loop} | super().to_json()
+        groups = [{"value": value} | group.to_json() for value, group in own.pop("groups").items()]
+        return own | {"groups": groups} if groups else own
 
 
 @dataclass(frozen=True)
 class Report:
     loops: list[LoopReport]
     lost_events: dict[str, int]  # by cause, as journals reported them
+    by: str | None = None  # the key of each loop's groups
 
     def to_json(self) -> dict[str, Any]:
         return {"loops": [loop.to_json() for loop in self.loops], "lost_events": self.lost_events}
 
 
 def firing_alerts(store: Store, selection: Selection, now: float, disabled: Collection[str]) -> list[Alert]:
-    """Those of the selected loop, and of the monitor itself."""
-    alerts = firing(store, None if "MonitorDown" in disabled else now)
-    return [alert for alert in alerts if selection.loop is None or alert.loop in (selection.loop, "")]
+    return concerning(store, selection, firing(store, None if "MonitorDown" in disabled else now), now)
 
 
-def build_report(store: Store, selection: Selection | None = None) -> Report:
+def build_report(store: Store, selection: Selection | None = None, by: str | None = None) -> Report:
     selection = selection or Selection()
-    ended = {row.pop("loop"): row for row in totals(store, selection, _LOOP | figures.BY_OUTCOME)}
+    require_exact(store, selection, by)
+    whole = {loop: values[""] for loop, values in _figures(store, selection).items()}
+    groups = {} if by is None else _figures(store, selection, by)
     stages = by_loop(totals(store, selection, _STAGE, of="stages", by=("loop", "stage"), rank=["checks"]))
     keys = ("loop", "fingerprint")
     reasons = by_loop(totals(store, selection, figures.REASON, of="reasons", by=keys, rank=["count"], most=MOST_LISTED))
-    open_runs = {row["loop"]: row["running"] for row in running(store, selection)}
-    trends = _trends(store, selection, ended)
-    loops = []
-    for loop in sorted(ended.keys() | open_runs.keys()):
-        total = ended.get(loop, {})
-        total["outcomes"] = {outcome: total.pop(outcome, 0) for outcome in OUTCOMES}
-        total |= {"stages": stages[loop], "reasons": reasons[loop]}
-        loops.append(LoopReport(loop, running=open_runs.get(loop, 0), trend=trends.get(loop, []), **total))
-    return Report(loops, lost_events(store, selection.since, selection.until))
+    trends = _trends(store, selection, whole)
+    loops = [
+        LoopReport(loop, trends.get(loop, []), stages[loop], reasons[loop], groups.get(loop, {}), **vars(total))
+        for loop, total in sorted(whole.items())
+    ]
+    return Report(loops, lost_events(store, selection.since, selection.until), by)
 
 
-def _trends(store: Store, selection: Selection, ended: dict[str, Row]) -> dict[str, list[float | None]]:
+def _figures(store: Store, selection: Selection, split: str | None = None) -> dict[str, dict[str, Figures]]:
+    """For each loop, and each value of the key `split`. Without one, the only value is empty."""
+    rows: defaultdict[tuple[str, str], Row] = defaultdict(dict)
+    ended = totals(store, selection, _LOOP | figures.BY_OUTCOME, split=split, rank=["runs"])
+    for row in ended + running(store, selection, split):
+        rows[row.pop("loop"), row.pop("value", "")] |= row
+    found: defaultdict[str, dict[str, Figures]] = defaultdict(dict)
+    for (loop, value), row in rows.items():
+        outcomes = {outcome: row.pop(outcome, 0) for outcome in OUTCOMES}
+        found[loop][value] = Figures(outcomes=outcomes, **row)
+    return found
+
+
+def _trends(store: Store, selection: Selection, whole: dict[str, Figures]) -> dict[str, list[float | None]]:
     times = {}
-    for loop, row in ended.items():
-        start, end = row["first_at"], row["last_at"] + MINUTE
-        times[loop] = range(start, end, math.ceil((end - start) / MINUTE / TREND_POINTS) * MINUTE)
+    for loop, total in whole.items():
+        if total.runs:
+            start, end = int(total.first_at or 0), int(total.last_at or 0) + MINUTE
+            times[loop] = range(start, end, math.ceil((end - start) / MINUTE / TREND_POINTS) * MINUTE)
     steps = {loop: (each.start, each.step) for loop, each in times.items()}
     rows = totals(store, selection, {"mean": figures.MEAN_ATTEMPTS}, by=("loop", "time"), steps=steps)
     means = {(row["loop"], row["time"]): row["mean"] for row in rows}

@@ -6,6 +6,7 @@ before, and its `steps`, which are rows of `read_steps`. Attempt 0 holds spend f
 
 from collections import defaultdict
 
+from vloop_otel.model.attributes import decode
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import finite, iso
 from vloop_otel.monitor.store import Store
@@ -37,17 +38,20 @@ def to_json(run: Row) -> Row:
     return copy
 
 
-def find_run(store: Store, wanted: str, loop: str | None = None) -> Row:
+def find_run(store: Store, wanted: str, selection: Selection | None = None) -> Row:
     """The run with this id, or else the only one whose id starts so or whose trace has this id."""
-    keys = find_keys(store, Selection(loop), wanted, CHOICES_LISTED + 1)
+    selection = selection or Selection()
+    keys = find_keys(store, selection, wanted, CHOICES_LISTED + 1)
     if len(keys) == 1:
         return load_runs(store, keys)[keys[0]]
     if keys:
         choices = "".join(f"\n  {run_id} in loop {name}" for name, _, run_id in keys[:CHOICES_LISTED])
         more = "\n  and more" if len(keys) > CHOICES_LISTED else ""
         raise InputError(f"{wanted!r} fits several runs. Give the whole id, and --loop if needed:{choices}{more}")
+    place = f" in loop {selection.loop!r}" if selection.loop else ""
+    place += "".join(f" with {key} {value!r}" for key, value in selection.matching.items())
     raise InputError(
-        f"There is no run {wanted!r}{f' in loop {loop!r}' if loop else ''} in {store.description}. Retention may have "
+        f"There is no run {wanted!r}{place} in {store.description}. Retention may have "
         'removed it. To list runs: vloop sql "SELECT loop, run_id, outcome FROM runs ORDER BY started_at DESC LIMIT 20"'
     )
 
@@ -67,5 +71,6 @@ def load_runs(store: Store, keys: list[RunKey], *, content: bool = True) -> dict
             {"attempt": number, "verdict": verdict, "repeated": repeated, "steps": steps[key, number]}
             for number, verdict, repeated in verdicts
         ]
+        run["attributes"] = decode(run["attributes"])
         runs[key] = run | {"started_at": run["started_at"].timestamp(), "attempts": attempts}
     return {key: runs[key] for key in keys if key in runs}

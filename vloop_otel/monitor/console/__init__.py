@@ -20,13 +20,17 @@ from vloop_otel.monitor.store.selection import Selection
 
 
 def render_page(
-    store: Store, selection: Selection | None = None, now: float | None = None, disabled: Collection[str] = ()
+    store: Store,
+    selection: Selection | None = None,
+    now: float | None = None,
+    disabled: Collection[str] = (),
+    by: str | None = None,
 ) -> str:
     """The page for these runs, by default all that are stored, as it stands at `now` (epoch seconds).
 
-    `disabled` names the alerts that the settings turn off.
+    `disabled` names the alerts that the settings turn off. `by` is a key to group each loop by.
     """
-    page = gather(store, selection or Selection(), time.time() if now is None else now, disabled)
+    page = gather(store, selection or Selection(), time.time() if now is None else now, disabled, by)
     scripts = _scripts() if page.loops else {}
     template = _templates().get_template("page.html")
     return template.render(page=page, style=_asset("page.css"), scripts=scripts.values(), allowed=" ".join(scripts))

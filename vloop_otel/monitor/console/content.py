@@ -11,6 +11,7 @@ from vloop_otel.model.units import HOUR
 from vloop_otel.monitor.alerts import state
 from vloop_otel.monitor.alerts.incident import Incident, by_urgency, group_incidents
 from vloop_otel.monitor.analysis.advice import LoopAdvice, build_advice
+from vloop_otel.monitor.analysis.alerts import concerning
 from vloop_otel.monitor.analysis.report import LoopReport, build_report, firing_alerts
 from vloop_otel.monitor.analysis.show import load_runs
 from vloop_otel.monitor.console.series import History, Window, histories
@@ -70,6 +71,7 @@ class Loop:
 class Page:
     now: float
     selection: Selection
+    by: str | None
     evaluated_at: float | None
     firing: list[Incident]
     resolved: list[Incident]
@@ -84,10 +86,10 @@ class Page:
         return self.evaluated_at is not None and self.evaluated_at > latest - HOUR
 
 
-def gather(store: Store, selection: Selection, now: float, disabled: Collection[str]) -> Page:
-    report = build_report(store, selection)
+def gather(store: Store, selection: Selection, now: float, disabled: Collection[str], by: str | None = None) -> Page:
+    report = build_report(store, selection, by)
     alerts = firing_alerts(store, selection, now, disabled)
-    past = state.history(store, selection.since, selection.loop)
+    past = concerning(store, selection, state.history(store, selection.since, selection.loop), now)
     ongoing = {alert.incident for alert in alerts}
     resolved = [alert for alert in past if not alert.firing and alert.fired_at < (selection.until or now + 1)]
     # An incident is led by what still fires, so a ticket that outlasts its page shows as open.
@@ -104,7 +106,7 @@ def gather(store: Store, selection: Selection, now: float, disabled: Collection[
         if incident.leader.firing:
             firing[incident.leader.loop].append(incident)
     windows = {loop.loop: Window.of(loop, [one.leader.since for one in firing[loop.loop]]) for loop in report.loops}
-    history, statuses = histories(store, selection, windows), state.statuses(store)
+    history, statuses = histories(store, selection, windows), state.statuses(store, selection.environment)
     latest = Scope(store, selection, max(RUNS_READ // max(len(report.loops), 1), FEWEST_RUNS_READ))
     advice, examples = {loop.loop: loop for loop in build_advice(latest).loops}, _examples(latest)
     loops = [
@@ -124,6 +126,7 @@ def gather(store: Store, selection: Selection, now: float, disabled: Collection[
     return Page(
         now=now,
         selection=selection,
+        by=by,
         evaluated_at=state.last_evaluated(store),
         firing=[incident for incident in incidents if incident.leader.firing],
         resolved=[incident for incident in incidents if not incident.leader.firing][:RESOLVED_SHOWN],
@@ -145,7 +148,7 @@ def _extra_costs(incidents: list[Incident]) -> dict[str, float | None]:
     found: dict[str, float | None] = {}
     shown: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
     for one in sorted((one for one in incidents if costs[one.id] > 0), key=lambda one: (not one.open, -costs[one.id])):
-        start, end, spans = one.leader.since, one.resolved_at or math.inf, shown[one.leader.loop]
+        start, end, spans = one.leader.since, one.resolved_at or math.inf, shown[one.leader.place]
         if any(start < until and since < end for since, until in spans):
             found[one.id] = None
         else:

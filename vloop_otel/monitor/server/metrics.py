@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import itemgetter
+from typing import Any
 
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric as Family
@@ -16,20 +17,20 @@ from vloop_otel.model.events import OUTCOMES
 from vloop_otel.model.units import HOUR, MINUTE
 from vloop_otel.monitor.alerts.incident import read_incidents
 from vloop_otel.monitor.alerts.notifications import read_notifications
-from vloop_otel.monitor.alerts.state import firing, last_evaluated
+from vloop_otel.monitor.alerts.state import environment_statuses, firing, last_evaluated
 from vloop_otel.monitor.server.monitor import Monitor
 from vloop_otel.monitor.server.receiver import Receiver
 from vloop_otel.monitor.store import figures as sql
 from vloop_otel.monitor.store.queries import totals
-from vloop_otel.monitor.store.queries.loops import last_runs, latest_baselines, lost_events, running, statuses
+from vloop_otel.monitor.store.queries.loops import last_runs, latest_baselines, lost_events, running
 from vloop_otel.monitor.store.selection import Selection
 
 log = logging.getLogger("vloop_otel")
 
 MOST_LOOPS = 1000  # with series of their own, counted once in each environment; an import can bring any number
 
-# For each metric, the value at each set of labels. An unknown value is None, and is left out.
-Figures = dict[Metric, Mapping[tuple[str, ...], float | None]]
+# For each metric, the value at each tuple of labels. An unknown value is None, and is left out.
+Figures = dict[Metric, Mapping[Any, float | None]]
 
 _PLACE = ("loop", "environment")
 _place = itemgetter(*_PLACE)
@@ -39,7 +40,7 @@ _LOOP = {
     **sql.sums("stuck_runs", "input_tokens", "output_tokens"),
     "attempts": sql.ATTEMPTS,
     "first_passes": sql.FIRST_PASSES,
-    "usd": sql.PRICED_SPEND,
+    "running_usd": sql.NO_SPEND,
     "generate": sql.steady_usd("generate_usd"),
     "verify": sql.steady_usd("verify_usd"),
 }
@@ -52,7 +53,7 @@ def stored_figures(monitor: Monitor) -> Figures:
     stages = totals(store, Selection(), sql.sums("checks", "rejected"), of="stages", by=(*_PLACE, "stage"))
     lately = Selection(None, max(now + MINUTE - HOUR, 0), now + MINUTE)
     last_hour = totals(store, lately, {"mean": sql.MEAN_ATTEMPTS}, by=_PLACE)
-    open_runs = {at: {"running": 0, "running_usd": None if row["usd"] is None else 0} for at, row in loops.items()}
+    open_runs = {at: {"running": 0, "running_usd": row["running_usd"]} for at, row in loops.items()}
     open_runs |= {(row["loop"], row["value"]): row for row in running(store, Selection(), "environment")}
     pending = [each.notifier for each in read_notifications(store, now) if each.status in ("failed", "refused")]
     figures: Figures = {
@@ -71,7 +72,7 @@ def stored_figures(monitor: Monitor) -> Figures:
         catalog.LOOP_RUNNING_COST: {at: row["running_usd"] for at, row in open_runs.items()},
         catalog.LOOP_MEAN_ATTEMPTS: {_place(row): row["mean"] for row in last_hour},
         catalog.LOOP_BASELINE: latest_baselines(store),
-        catalog.LOOP_WATCHED: {at: status == "watching" for at, status in statuses(store).items()},
+        catalog.LOOP_WATCHED: {at: status == "watching" for at, status in environment_statuses(store).items()},
         catalog.LOOP_LAST_RUN: last_runs(store),
         # Alerts that differ only in their segment or incident share a series.
         catalog.ALERT_FIRING: {

@@ -82,6 +82,7 @@ ACCEPTANCE = ratio(ACCEPTED, RUNS)
 FIRST_PASS = ratio(FIRST_PASSES, RUNS)
 STUCK_SHARE = ratio(STUCK_RUNS, RUNS)
 PRICED_SPEND = f"if({priced(GENERATE_USD, VERIFY_USD, 'sum(unpriced_steps)')}, {SPEND}, NULL)"  # also over `runs`
+NO_SPEND = f"if({PRICED_SPEND} IS NULL, NULL, 0.0)"  # zero only where prices are known
 USD_PER_ACCEPTED = ratio(PRICED_SPEND, ACCEPTED)
 PRICE_RATIO = ratio(GENERATE_USD, VERIFY_USD)
 LATENCY_RATIO = ratio("sum(generate_s)", "sum(verify_s)")

@@ -16,6 +16,16 @@ def key_sql(key: str) -> str:
     return key if key in KEYS else f"JSONExtractString(attributes, {text_sql(key)})"
 
 
+def stored(key: str, value: str) -> str:
+    """A value as the store has it. An attribute's was scrubbed, so `user=ann@example.com` must be too."""
+    if key in KEYS:
+        return value
+    from vloop_otel.model.attributes import stored_value
+    from vloop_otel.reasons.scrub import scrub  # slow to import, and most commands match no attribute
+
+    return stored_value(value, scrub)
+
+
 def text_sql(text: str) -> str:
     """A user's text as a constant. In hex it needs no escaping, and no parameter to be passed along with it."""
     return f"unhex('{text.encode(errors='surrogatepass').hex()}')"

@@ -8,6 +8,7 @@ from vloop_otel.monitor.analysis.advice.finding import ENOUGH, Finding
 from vloop_otel.monitor.analysis.intervals import share
 
 MOST_LOST = 0.05  # of accepted outputs
+STOP_LINE = "if vloop.current_run().stuck: break"
 
 
 @dataclass(frozen=True)
@@ -36,5 +37,6 @@ class StopOnRepeat:
         if self.continued_runs < ENOUGH:
             return [Finding("repeats", "note", "Too few runs to judge stopping at a repeated rejection", detail)]
         if lost <= MOST_LOST and saved >= PAYOFF * lost:
+            detail += f"\nAfter a rejection, add this line:\n{STOP_LINE}"
             return [Finding("repeats", "suggestion", "Stop or escalate at the first repeated rejection", detail)]
         return [Finding("repeats", "note", "Keep retrying after a repeated rejection", detail)]

@@ -10,9 +10,10 @@ from vloop_otel.model.units import parse_time
 from vloop_otel.monitor.store import Store, figures
 from vloop_otel.monitor.store.queries import totals
 from vloop_otel.monitor.store.queries.compare import Sides
-from vloop_otel.monitor.store.selection import Selection
+from vloop_otel.monitor.store.queries.keys import attributes_with, require_names
+from vloop_otel.monitor.store.selection import Selection, stored
 
-LISTED = 8
+LISTED, SEARCHED = 8, 5000
 
 _KINDS = ("loop", *reversed(DIMENSION_NAMES))  # in the order in which a name is tried
 # With no names: two loops are a likelier question than two programs that run them.
@@ -22,11 +23,17 @@ _LIKELIEST = sorted(_KINDS, key=lambda kind: (kind in _PROCESS_WIDE, kind == "lo
 
 def resolve(store: Store, names: list[str], by: str | None, selection: Selection, now: float) -> Sides:
     """With no names, the only two variants or the two latest versions."""
-    if by not in (None, *_KINDS, "period"):
-        raise InputError(f"Cannot compare by {by!r}. Choose from: {', '.join(_KINDS)}, period.")
     known = _known(store, selection)
     if not known["loop"]:
         raise InputError("There are no runs to compare. `vloop report` lists the loops and when they ran.")
+    if by is None and len(names) == 2 and not any(set(names) <= set(values) for values in known.values()):
+        by = _attribute(store, selection, names)
+    if by is not None and by not in (*_KINDS, "period"):
+        require_names(store, Selection(selection.loop), by)
+        for name in (names := [stored(by, name) for name in names]):
+            require_names(store, Selection(selection.loop, matching={by: name}))
+        rows = totals(store, selection, {"first": figures.FIRST_AT}, by=(), split=by, rank=["first"])
+        known[by] = [row["value"] for row in reversed(rows)]
     if not names:
         by, names = _obvious(known, by)
     if len(names) != 2 or names[0] == names[1]:
@@ -45,8 +52,18 @@ def _known(store: Store, selection: Selection) -> dict[str, list[str]]:
     return {kind: list(dict.fromkeys(row[kind] for row in ordered[kind])) for kind in _KINDS}
 
 
+def _attribute(store: Store, selection: Selection, names: list[str]) -> str | None:
+    """The attribute of which both names are values."""
+    if all(".." in name for name in names):
+        return None
+    keys = attributes_with(store, selection, [stored("", name) for name in names])
+    if len(keys) > 1:
+        raise InputError(f"Both are values of several attributes. Choose one with --by: {', '.join(keys)}.")
+    return keys[0] if keys else None
+
+
 def _obvious(known: dict[str, list[str]], by: str | None) -> tuple[str, list[str]]:
-    for column in _LIKELIEST:
+    for column in dict.fromkeys([*_LIKELIEST, *known]):
         values = [value for value in known[column] if value]
         latest = column == "version" and len(values) > 2 and len(known["loop"]) == 1
         if by in (None, column) and (len(values) == 2 or latest):
@@ -72,7 +89,7 @@ def _kind(known: dict[str, list[str]], names: list[str]) -> str:
 
 def _nearest(name: str, known: dict[str, list[str]]) -> str:
     lines = [
-        f"\n  {column}: {', '.join(difflib.get_close_matches(name, named, LISTED, cutoff=0))}"
+        f"\n  {column}: {', '.join(difflib.get_close_matches(name, named[-SEARCHED:], LISTED, cutoff=0))}"
         + f" and {len(named) - LISTED} more" * (len(named) > LISTED)
         for column, values in known.items()
         if (named := [value for value in values if value])

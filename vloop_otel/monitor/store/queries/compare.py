@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
@@ -29,8 +28,9 @@ class Sides:
     def loops(self, store: Store) -> list[str]:
         """Those in which both sides ran."""
         ran = {f"side{side}": f"max({self._condition(side, 'slot')})" for side in (0, 1)}
-        rows = totals(store, self.selection, ran, **self._params)
-        return [row["loop"] for row in rows if row["side0"] and row["side1"]]
+        rows = totals(store, self.selection, ran, split=None if self.periods else self.by)
+        first, second = ({row["loop"] for row in rows if row[side]} for side in ran)
+        return sorted(first & second)
 
     def facts(self, store: Store) -> dict[int, Row]:
         """Of each side that has a run that has ended."""
@@ -40,7 +40,7 @@ class Sides:
                 arraySort(groupUniqArrayIf(t.max_attempts, t.max_attempts > 0)) AS max_attempts,
                 arraySort(groupUniqArrayArray(checks.verifier)) AS verifiers
             FROM ({self._runs("1")}) AS t GROUP BY side HAVING runs > 0""",
-            **self._params,
+            **self.selection.params,
         )
         return {row.pop("side"): row for row in rows}
 
@@ -53,7 +53,7 @@ class Sides:
                 SELECT countIf(side = 0) AS n0, countIf(side = 1) AS n1
                 FROM ({self._runs()} AND task != '') GROUP BY cityHash64(task)
             )""",
-            **self._params,
+            **self.selection.params,
         )[0]
 
     def sums(
@@ -76,7 +76,7 @@ class Sides:
             f"""SELECT {f"unit % {bundles}" if bundles else "unit"} AS bundle, side, {", ".join(per_bundle)} FROM (
                 SELECT {unit} AS unit, side, {", ".join(per_unit)} FROM {with_labels(runs)} GROUP BY unit, side
             ) GROUP BY bundle, side""",
-            **self._params,
+            **self.selection.params,
         )
 
     def _part(self, side: int) -> Selection:
@@ -84,10 +84,6 @@ class Sides:
 
     def _condition(self, side: int, time: str = "ended_at") -> str:
         return f"({self._part(side).where(time)})"
-
-    @property
-    def _params(self) -> dict[str, Any]:
-        return self._part(0).params | self._part(1).params | self.selection.params
 
     def _runs(self, condition: str = HAS_ENDED) -> str:
         return f"""SELECT *, toUInt8({self._condition(1)}) AS side FROM runs FINAL

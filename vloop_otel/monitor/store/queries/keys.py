@@ -54,6 +54,15 @@ def require_names(store: Store, selection: Selection, split: str | None = None) 
             raise InputError(message)
 
 
+def has_runs(store: Store) -> bool:
+    return any(store.value(f"SELECT 1 FROM {table} LIMIT 1") for table in ("runs_1h", "runs"))
+
+
+def loops_with(store: Store, selection: Selection) -> set[str]:
+    """The loops with ended runs that are selected, or that may be where the rollups have folded them."""
+    return {row["loop"] for row in store.rows(f"SELECT DISTINCT loop {_may_match(selection)}", **selection.params)}
+
+
 def attributes_with(store: Store, selection: Selection, values: list[str]) -> list[str]:
     """The attributes that have each of these values in some run."""
     rows = store.rows(

@@ -7,11 +7,7 @@ from vloop_otel.monitor.store.figures import HAS_ENDED, PRICED_SPEND, REASON
 from vloop_otel.monitor.store.queries import totals
 from vloop_otel.monitor.store.selection import Selection, key_sql
 
-Place = tuple[str, ...]  # a loop and an environment
-
-
-def loop_names(store: Store) -> list[str]:
-    return [row["loop"] for row in store.rows("SELECT DISTINCT loop FROM runs_1h ORDER BY loop")]
+Place = tuple[str, str]  # a loop and an environment
 
 
 def running(store: Store, selection: Selection, split: str | None = None) -> list[Row]:
@@ -67,20 +63,6 @@ def latest_baselines(store: Store) -> dict[Place, float]:
         GROUP BY loop, environment"""
     )
     return {(row["loop"], row["environment"]): row["latest"] for row in rows}
-
-
-def statuses(store: Store, environment: str | None = None) -> dict[Place, str]:
-    """Whether each evaluated loop is "warming up" or "watching", in this environment or in each."""
-    rows = store.rows("SELECT loop, environment, status FROM loop_status FINAL ORDER BY loop, environment")
-    return {
-        (row["loop"], row["environment"]): row["status"] for row in rows if environment in (None, row["environment"])
-    }
-
-
-def loop_statuses(store: Store, environment: str | None = None) -> dict[str, str]:
-    """One status a loop: "watching" once any of its environments is."""
-    found = statuses(store, environment)
-    return {loop: status for (loop, _), status in sorted(found.items(), key=lambda item: item[1] == "watching")}
 
 
 def lost_events(store: Store, since: float | None = None, until: float | None = None) -> dict[str, int]:

@@ -49,7 +49,7 @@ def read_runs(store: Store, keys: list[RunKey]) -> list[Row]:
             nullIf(max_attempts, 0) AS max_attempts, stuck, returned_rejected, input_tokens, output_tokens,
             generate_usd, verify_usd, {LABEL} AS correct,
             arrayZip(by_attempt.number, by_attempt.verdict, by_attempt.repeated) AS attempts,
-            {", ".join(DIMENSION_NAMES)}
+            {", ".join(DIMENSION_NAMES)}, attributes
         FROM {runs}""",
         keys=keys,
         ids=[key[2] for key in keys],

@@ -1,25 +1,39 @@
-"""`vloop check` and `vloop test-page`."""
+"""The commands that notify: `vloop check`, `vloop test-page` and `vloop serve`."""
 # ruff: noqa: PT028 (test_page is a command, not a test)
 
+import logging
 import os
 import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlsplit
 
 import typer
 
 from vloop_otel.cli.alerts import WHERE_RUNBOOKS_ARE, print_alerts
-from vloop_otel.cli.context import JsonOption, console, directory, note, print_json, progress, store_url
+from vloop_otel.cli.context import (
+    EnvironmentOption,
+    JsonOption,
+    console,
+    directory,
+    note,
+    print_json,
+    progress,
+    select,
+    store_url,
+)
 from vloop_otel.cli.text import printable
 from vloop_otel.model.catalog.alerts import Severity
 from vloop_otel.model.errors import InputError
-from vloop_otel.model.units import listed
+from vloop_otel.model.units import listed, parse_duration
 
 if TYPE_CHECKING:
     from vloop_otel.monitor.notify.notifier import Notifier
     from vloop_otel.monitor.notify.pager import Pager
     from vloop_otel.monitor.settings import Settings
+
+log = logging.getLogger("vloop_otel")
 
 _ELSEWHERE = (
     "Events go to the endpoint in VLOOP_ENDPOINT or OTEL_EXPORTER_OTLP_*, not to this store. "
@@ -51,15 +65,23 @@ def pager_for(settings: "Settings", alertmanagers: list[str] | None, own_url: st
     return Pager(build_notifiers(options, Links(settings.public_url or own_url, settings.runbook_url)))
 
 
-def check(as_json: JsonOption = False, alertmanager: AlertmanagerOption = None) -> None:
-    """Evaluate alerts once and notify, as from cron. Exits with 1 while a page fires."""
-    from vloop_otel.monitor.alerts.state import firing, statuses
+def check(
+    as_json: JsonOption = False, alertmanager: AlertmanagerOption = None, environment: EnvironmentOption = None
+) -> None:
+    """Evaluate alerts once and notify, as from cron. Exits with 1 while a page fires.
+
+    --environment narrows the output and the exit code. All environments are still evaluated and notified.
+    """
+    from vloop_otel.monitor.alerts.alert import place_of
+    from vloop_otel.monitor.alerts.state import environment_statuses, firing, statuses
+    from vloop_otel.monitor.analysis.alerts import concerning
     from vloop_otel.monitor.ingest.watermark import complete_until
     from vloop_otel.monitor.server.monitor import Monitor
     from vloop_otel.monitor.settings import load_settings
+    from vloop_otel.monitor.store.queries.keys import require_names
     from vloop_otel.otlp.destination import endpoint_from_environment
 
-    settings = load_settings()
+    settings, selection = load_settings(), select(environment=environment)
     monitor = Monitor(settings, pager_for(settings, alertmanager), directory(), store_url())
     with monitor.store as store:
         try:
@@ -67,10 +89,15 @@ def check(as_json: JsonOption = False, alertmanager: AlertmanagerOption = None) 
                 monitor.round()
         finally:
             monitor.stop()  # so that Ctrl-C ends the notifiers' retries too
-        alerts, loops = firing(store), statuses(store)
+        require_names(store, selection)
+        alerts = concerning(store, selection, firing(store), time.time())
+        loops, places = statuses(store, environment), environment_statuses(store)
+        young = [
+            place_of(*at) for at, status in places.items() if status != "watching" and environment in (None, at[1])
+        ]
         # The endpoint may be a server on this very store, which then has a watermark.
         if store.embedded and endpoint_from_environment() and complete_until(store) is None:
-            if not loops:
+            if not loops and environment is None:
                 raise InputError(f"No runs are stored in {store.description}. {_ELSEWHERE}")
             note(_ELSEWHERE)
     if as_json:
@@ -80,9 +107,11 @@ def check(as_json: JsonOption = False, alertmanager: AlertmanagerOption = None) 
         note(WHERE_RUNBOOKS_ARE)
     else:
         print("No alert is firing.")
-    if not loops:
+    if not loops and environment is None:
         note(f"No runs are stored in {store.description}. `vloop doctor` looks for the cause.")
-    elif young := [loop for loop, status in loops.items() if status != "watching"]:
+    elif not loops:
+        note(f"No loop has been evaluated in {environment!r}, since no run has ended there lately.")
+    elif young:
         note(f"Warming up, with too few runs for a baseline: {printable(listed(young, 10))}.")
     if any(alert.severity == "page" for alert in alerts):
         raise typer.Exit(1)
@@ -137,3 +166,53 @@ def test_page(
             time.sleep(hold)
     if sum(send(each, time.time()) for each in reached) < len(chosen):
         raise typer.Exit(1)
+
+
+def serve(
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Beyond loopback it needs VLOOP_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 4318,
+    alertmanager: AlertmanagerOption = None,
+    interval: Annotated[str, typer.Option(metavar="TIME", help="Between two evaluations: 30s, 5m.")] = "1m",
+) -> None:
+    """Receive events over OTLP, evaluate alerts, page, and show the report and /metrics."""
+    from vloop_otel.monitor.server.listening import listen, local_url, run
+    from vloop_otel.monitor.settings import load_settings
+
+    interval_s = parse_duration(interval) or parse_duration(f"{interval}s")
+    if not interval_s or not 0.1 <= interval_s <= 86400:
+        raise InputError(f"--interval {interval} is not a time from 0.1s to 1d. Try 30s or 5m.")
+    token = os.environ.get("VLOOP_TOKEN", "").strip() or None
+    if token and not (token.isascii() and token.isprintable()):
+        raise InputError("VLOOP_TOKEN cannot be sent in a header. Use printable ASCII characters only.")
+    settings = load_settings()
+    with listen(host, port, token) as listener:
+        from vloop_otel.monitor.server.app import create_app
+        from vloop_otel.monitor.server.monitor import Monitor
+
+        _log_with_times()
+        url = local_url(listener)
+        monitor = Monitor(settings, pager_for(settings, alertmanager, url), directory(), store_url(), share=True)
+        log.info("Listening on %s, with the store at %s.", url, monitor.store.description)
+        log.info("Send events with VLOOP_ENDPOINT=%s%s", url, " and the same VLOOP_TOKEN" * bool(token))
+        if notifiers := [notifier.name for notifier in monitor.pager.notifiers]:
+            log.info("Notifying %s. `vloop test-page` tries them.", ", ".join(notifiers))
+        else:
+            log.warning("No notifier is set, so alerts show only in the report and /metrics. Add one to vloop.toml.")
+        names = [host, urlsplit(settings.public_url or url).hostname or host]
+        run(create_app(monitor, token=token, names=names, interval_s=interval_s), listener, monitor, interval_s)
+
+
+class _Lines(logging.Formatter):
+    converter = staticmethod(time.gmtime)
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record))
+
+
+def _log_with_times() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Lines("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ"))
+    logging.basicConfig(handlers=[handler], force=True)
+    log.setLevel(logging.INFO)  # ours alone: httpx would log each URL, secrets and all
