@@ -3,6 +3,7 @@
     python benchmarks/overhead.py [cpu] [hand] [import] [memory]
 
 `hand` is `cpu` against hand-written telemetry alone, which needs nothing installed.
+Both also measure vloop with three attributes on every run.
 The first run installs each peer into an environment of its own under .venvs/ (or VLOOP_BENCH_VENVS).
 Everything is exported to a sink on loopback. Exits with 1 if a target is missed.
 """
@@ -25,6 +26,7 @@ PEERS = {"logfire": "logfire>=6.2", "langfuse": "langfuse>=5.3"}
 ROUNDS, WARM_UP_ROUNDS, RUNS = 31, 3, 300  # a round's 1,500 spans fit in the SDK's queue, so none is dropped
 # The most that vloop may cost, as a share of each contender: on the calling thread, and in the whole process.
 TARGETS = {"by_hand": (1.0, 1.35), "logfire": (0.5, 1.0), "langfuse": (0.3, 1.0)}
+WITH_ATTRIBUTES = 1.15  # the most that the calling thread may cost with three attributes, as a share of that without
 
 IMPORTS = {
     "import vloop_otel": "import vloop_otel",
@@ -96,7 +98,7 @@ def python_for(contender):
 
 def start(contender, port, folder):
     url = f"http://127.0.0.1:{port}/{contender}"
-    settings = {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "VLOOP_DIR": folder}
+    settings = {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "VLOOP_DIR": str(Path(folder, contender))}
     if contender == "langfuse":
         settings = {f"LANGFUSE_{name}": url for name in ("BASE_URL", "HOST")}
         settings |= {"LANGFUSE_PUBLIC_KEY": "pk-bench", "LANGFUSE_SECRET_KEY": "sk-bench"}
@@ -108,7 +110,7 @@ def start(contender, port, folder):
 def measure_cpu(folder, contenders):
     sink = ThreadingHTTPServer(("127.0.0.1", 0), Sink)
     threading.Thread(target=sink.serve_forever, daemon=True).start()
-    workers = {name: start(name, sink.server_port, folder) for name in ("vloop", *contenders)}
+    workers = {name: start(name, sink.server_port, folder) for name in ("vloop", "attributes", *contenders)}
     rounds = {name: [] for name in workers}
     order = list(workers)
     for _ in range(WARM_UP_ROUNDS + ROUNDS):
@@ -118,25 +120,36 @@ def measure_cpu(folder, contenders):
             rounds[name].append(json.loads(workers[name].stdout.readline()))
     for worker in workers.values():
         worker.communicate()
-    expected = {(name, "traces") for name in workers} | {("vloop", "logs"), ("vloop", "metrics")}
+    expected = {(name, "traces") for name in workers} | {
+        ("vloop", "logs"),
+        ("vloop", "metrics"),
+        ("attributes", "logs"),
+    }
     if silent := expected - Sink.received.keys():
         sys.exit(f"Nothing arrived from {sorted(silent)}, so the comparison would not be fair.")
     return {name: results[WARM_UP_ROUNDS:] for name, results in rounds.items()}
 
 
+def ratios(these, those):
+    pairs = list(zip(these, those, strict=True))
+    return {kind: median(this[kind] / that[kind] for this, that in pairs) for kind in ("thread", "process")}
+
+
 def cpu(folder, contenders=tuple(TARGETS)):
     rounds = measure_cpu(folder, contenders)
+    attributed = rounds.pop("attributes")
     print(f"CPU for one run of two attempts; medians of {ROUNDS} interleaved rounds of {RUNS} runs")
     print(" " * 10, *(f"{part:>15}{'vloop / it':>12}{'target':>8}" for part in ("calling thread", "whole process")))
     met = True
     for name, results in rounds.items():
         cost = {kind: median(each[kind] for each in results) * 1e6 for kind in ("thread", "process")}
-        pairs = list(zip(rounds["vloop"], results, strict=True))
-        ratio = {kind: median(ours[kind] / theirs[kind] for ours, theirs in pairs) for kind in cost}
+        ratio = ratios(rounds["vloop"], results)
         targets = dict(zip(cost, TARGETS.get(name, (1.0, 1.0)), strict=True))
         print(f"{name:10}", *(f"{cost[kind]:12.0f} µs{ratio[kind]:12.2f}{targets[kind]:8}" for kind in cost))
         met &= all(ratio[kind] <= targets[kind] for kind in cost)
-    return met
+    thread, process = ratios(attributed, rounds["vloop"]).values()
+    print(f"Three attributes / none: calling thread {thread:.2f} (target {WITH_ATTRIBUTES}), process {process:.2f}")
+    return met and thread <= WITH_ATTRIBUTES
 
 
 def imports(folder):

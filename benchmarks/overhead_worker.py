@@ -7,7 +7,7 @@ import sys
 import time
 
 REASON = 'ERROR: column "customer_{n}" does not exist at character {at}'
-_serial = itertools.count()
+_serial, _tickets = itertools.count(), itertools.count()
 
 
 def write(task, feedback):
@@ -81,7 +81,13 @@ def by_hand():
     return migrate, tracing.force_flush
 
 
-def vloop():
+def attributes(task):
+    """One has a new value in every run, so that no cache can hide its cost."""
+    n = next(_tickets)
+    return {"tenant": f"tenant-{n % 20}", "language": "de", "ticket": n}
+
+
+def vloop(**options):
     import vloop_otel as vloop
 
     tracing, _ = providers()
@@ -93,7 +99,7 @@ def vloop():
         if not vloop.flush(30):
             sys.exit("vloop did not ship its events")
 
-    return vloop.loop("migration", max_attempts=3)(loop_over(*steps)), flush
+    return vloop.loop("migration", max_attempts=3, **options)(loop_over(*steps)), flush
 
 
 def logfire():
@@ -116,7 +122,8 @@ def langfuse():
 def serve(contender):
     results = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints stays out of the results
-    migrate, flush = {"by_hand": by_hand, "vloop": vloop, "logfire": logfire, "langfuse": langfuse}[contender]()
+    contenders = {"by_hand": by_hand, "vloop": vloop, "logfire": logfire, "langfuse": langfuse}
+    migrate, flush = vloop(attributes=attributes) if contender == "attributes" else contenders[contender]()
     last = time.process_time()
     for line in sys.stdin:
         runs = int(line)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from vloop_otel.model.attributes import decode
 from vloop_otel.model.events import Event, Outcome
 from vloop_otel.model.pricing import price
 from vloop_otel.reasons.deferred import add_fingerprint
@@ -26,6 +27,8 @@ class CapturedRun:
     output_tokens: float | None
     usd: float | None
     events: list[Event]
+    environment: str = ""
+    attributes: dict[str, str] = field(default_factory=dict)
 
 
 class Capture:
@@ -60,6 +63,8 @@ class Capture:
                 output_tokens=_total(events, "output_tokens"),
                 usd=_total(events, "usd"),
                 events=events,
+                environment=events[0].get("environment", ""),
+                attributes=decode(next((each["attributes"] for each in reversed(events) if "attributes" in each), "")),
             )
             for run_id, events in by_run.items()
         ]
@@ -77,6 +82,6 @@ def capture() -> Iterator[Capture]:
         listeners.remove(listener)
 
 
-def _total(events: list[Event], field: Literal["input_tokens", "output_tokens", "usd"]) -> float | None:
-    known = [event[field] for event in events if field in event]
+def _total(events: list[Event], name: Literal["input_tokens", "output_tokens", "usd"]) -> float | None:
+    known = [event[name] for event in events if name in event]
     return sum(known) if known else None

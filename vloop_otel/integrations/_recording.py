@@ -38,7 +38,7 @@ class Loop:
         options: dict[str, Any] = dict(self._options)
         if options.get("max_attempts") is None and type(limit) is int and limit > 0:
             options["max_attempts"] = limit
-        for option in TEXT_OPTIONS:
+        for option in (*TEXT_OPTIONS, "attributes"):
             if callable(options.get(option)):
                 options[option] = functools.partial(options[option], *args, **kwargs)
         return vloop.run(self.name, **options)

@@ -24,11 +24,13 @@ RESERVED: Final = frozenset(
 _KEY = re.compile(rf"[A-Za-z][A-Za-z0-9_.-]{{0,{MAX_KEY - 1}}}")
 _MOST_SCRUBBED = 8_000  # far past the cut, so that a secret that straddles it is still recognised
 
-Scrub = Callable[[str], str]
-
 
 class BadAttributeError(ValueError):
     """The message names the key, never the value."""
+
+
+Scrub = Callable[[str], str]
+Refused = Callable[[BadAttributeError], object]
 
 
 def check_key(key: object) -> None:
@@ -43,6 +45,8 @@ def check_key(key: object) -> None:
 
 def as_text(key: str, value: object) -> str:
     """A value as whole text. Empty for None and NaN, which mean that there is none."""
+    if type(value) is str:
+        return value
     if isinstance(value, Enum):
         value = value.value
     if value is None or (isinstance(value, float) and value != value):
@@ -71,29 +75,36 @@ def stored_value(text: str, scrub: Scrub | None = None) -> str:
     return kept[: MAX_VALUE - len(mark)] + mark
 
 
-def encode(
-    attributes: Mapping[Any, object],
-    scrub: Scrub | None = None,
-    refused: Callable[[BadAttributeError], object] | None = None,
-) -> str:
+def encode(attributes: Mapping[Any, object], scrub: Scrub | None = None, refused: Refused | None = None) -> str:
     """An event's `attributes`: compact JSON with sorted keys, or empty if no key has a value.
 
     A bad attribute, or one past the limit in the mapping's order, raises. With `refused` it goes there instead, and
     the others are kept.
     """
-    kept: dict[str, str] = {}
+    return as_json(updated({}, attributes, scrub, refused))
+
+
+def updated(
+    stored: dict[str, str], attributes: Mapping[Any, object], scrub: Scrub | None, refused: Refused | None
+) -> dict[str, str]:
+    """Attributes that are already as stored, with more that are treated as `encode` says."""
+    kept = stored.copy()
     for key, value in attributes.items():
         try:
             check_key(key)
             if text := as_text(key, value):
-                if len(kept) == MAX_ATTRIBUTES:
+                if len(kept) >= MAX_ATTRIBUTES and key not in kept:
                     raise BadAttributeError(f"a run has at most {MAX_ATTRIBUTES} attributes, and {key!r} is one more")
-                kept[str(key)] = stored_value(text, scrub)
+                kept[str.__str__(key)] = stored_value(text, scrub)  # orjson refuses a subclass as a key
         except BadAttributeError as error:
             if refused is None:
                 raise
             refused(error)
-    return orjson.dumps(kept, option=orjson.OPT_SORT_KEYS).decode() if kept else ""
+    return kept
+
+
+def as_json(stored: dict[str, str]) -> str:
+    return orjson.dumps(stored, option=orjson.OPT_SORT_KEYS).decode() if stored else ""
 
 
 def decode(text: str) -> dict[str, str]:

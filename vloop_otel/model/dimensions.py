@@ -27,3 +27,4 @@ DIMENSIONS: Final = (
     Dimension("variant", "The arm of an experiment.", "run", "vloop.variant", dashboard_variable=False),
 )
 DIMENSION_NAMES: Final = tuple(dimension.name for dimension in DIMENSIONS)
+ENVIRONMENT_KEY: Final = "deployment.environment.name"  # in an OpenTelemetry resource

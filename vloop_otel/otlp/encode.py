@@ -13,6 +13,7 @@ from functools import lru_cache
 from itertools import repeat
 from typing import Any, Final
 
+from vloop_otel.model.dimensions import ENVIRONMENT_KEY
 from vloop_otel.model.events import ATTRIBUTE_PREFIX, Event
 
 _SCOPE: Final = b"vloop_otel"
@@ -24,13 +25,15 @@ _LINKS: Final = {"trace_id": (9, 16), "span_id": (10, 8)}  # LogRecord's field, 
 
 
 def encode_request(events: list[Event], resource: Mapping[str, str]) -> bytes:
-    """`events` must be well typed. Each service among them gets a resource of its own."""
-    by_service = defaultdict(list)
+    """`events` must be well typed. Each service and environment among them gets a resource of its own."""
+    by_origin = defaultdict(list)
     for event in events:
-        by_service[event.get("service", "")].append(event)
+        by_origin[event.get("service", ""), event.get("environment")].append(event)
     request = []
-    for service, group in by_service.items():
+    for (service, environment), group in by_origin.items():
         attributes = {**resource, "service.name": service or "unknown_service"}
+        if environment:
+            attributes[ENVIRONMENT_KEY] = environment
         described = [_attribute(1, key, str, len(text.encode())) + text.encode() for key, text in attributes.items()]
         scope_logs = _field(1, _field(1, _SCOPE)) + _log_records(group)
         request.append(_field(1, _field(1, b"".join(described)) + _field(2, scope_logs)))

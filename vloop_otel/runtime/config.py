@@ -16,7 +16,7 @@ from vloop_otel.model.pricing import Rates
 from vloop_otel.model.threads import real_lock
 from vloop_otel.runtime import faults
 from vloop_otel.runtime.export import metrics, providers
-from vloop_otel.runtime.export.telemetry import Telemetry, reading, silent, tracer_of
+from vloop_otel.runtime.export.telemetry import Telemetry, environment_of, reading, silent
 from vloop_otel.runtime.options import check_amount, check_function, check_name
 from vloop_otel.runtime.privacy import Content, Privacy, clean_name
 
@@ -36,6 +36,7 @@ def configure(
     directory: str | os.PathLike[str] | None = None,
     endpoint: str | None = None,
     service: str | None = None,
+    environment: str | None = None,
     content: Content | None = None,
     redact: Callable[[str], str] | None = None,
     prices: Mapping[str, Mapping[str, float]] | None = None,
@@ -52,6 +53,8 @@ def configure(
         directory: Holds the journal. By default `VLOOP_DIR`, or `.vloop`.
         endpoint: An OTLP receiver's URL. By default `VLOOP_ENDPOINT`, or the standard `OTEL_*` variables.
         service: By default `OTEL_SERVICE_NAME`, or the program's name.
+        environment: Such as `production`. By default `VLOOP_ENVIRONMENT`, or the resource's
+            `deployment.environment.name`.
         content: How much text is recorded: `none`, `template`, `reason` (the default) or `full`. Also `VLOOP_CONTENT`.
         redact: Rewrites each text before it is recorded. The built-in scrubbing still follows.
         prices: By model, US dollars for a million `input`, `output`, `cached` and `cache_write` tokens.
@@ -69,13 +72,15 @@ def configure(
     check_function("clock", clock)
     if service is not None:
         check_name("service", service)
+    if environment not in (None, ""):
+        check_name("environment", environment)
     _check_method("tracer_provider", tracer_provider, "get_tracer", "an OpenTelemetry TracerProvider")
     _check_method("meter_provider", meter_provider, "get_meter", "an OpenTelemetry MeterProvider")
     _check_method("registry", registry, "register", "a prometheus_client.CollectorRegistry")
     if not isinstance(export, bool):
         raise TypeError(f"export must be True or False, not {export!r}")
     telemetry = silent() if disabled() else Telemetry()
-    telemetry.service = service or _service()
+    _identify(telemetry, service, environment)
     if clock is not None:
         telemetry.now = reading(clock)
     telemetry.privacy, telemetry.prices = Privacy(_content(content), redact), _rates(prices or {})
@@ -86,11 +91,13 @@ def configure(
             span_exporters = providers.exporters("TRACES") if tracing else []
             metric_exporters = providers.exporters("METRICS") if metering else []
             if tracer_provider is not None:
-                telemetry.tracer = tracer_of(tracer_provider)
+                telemetry.trace_with(tracer_provider)
+            elif export and (tracers := providers.global_tracers()):  # its environment goes to the metrics' resource
+                telemetry.trace_with(tracers)
             counted = [metrics.metrics_for(each) for each in (meter_provider, registry) if each is not None]
             telemetry.delivery = _delivery(directory, endpoint, telemetry.service, max_bytes)
             if export:  # last, since it cannot be undone
-                providers.install(telemetry.service, span_exporters, metric_exporters)
+                providers.install(telemetry.service, telemetry.environment, span_exporters, metric_exporters)
                 if meter_provider is None and (meters := providers.global_meters()) and providers.is_ours(meters):
                     counted.append(metrics.metrics_for(meters))
             telemetry.metrics = counted or None
@@ -133,7 +140,8 @@ def _replace(telemetry: Telemetry | None) -> None:
 
 def _from_environment() -> Telemetry:
     """The program is under way by now, so a wrong variable is reported instead of raised."""
-    telemetry = Telemetry(service=_service(), privacy=Privacy("none"))
+    telemetry = Telemetry(privacy=Privacy("none"))
+    _identify(telemetry, None, None)
     try:
         telemetry.privacy = Privacy(_content(None))
     except ValueError as error:
@@ -174,10 +182,16 @@ def disabled() -> bool:
     return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
 
 
-def _service() -> str:
+def _identify(telemetry: Telemetry, service: str | None, environment: str | None) -> None:
     from vloop_otel.otlp.destination import resource_from_environment
 
-    name = os.environ.get("OTEL_SERVICE_NAME") or resource_from_environment().get("service.name")
+    resource = resource_from_environment()
+    given = clean_name(environment or os.environ.get("VLOOP_ENVIRONMENT", "")).strip()
+    telemetry.environment, telemetry.environment_given = given or environment_of(resource), bool(given)
+    telemetry.service = service or _service(os.environ.get("OTEL_SERVICE_NAME") or resource.get("service.name"))
+
+
+def _service(name: str | None) -> str:
     program = Path(sys.argv[0] if sys.argv else "")
     program_name = program.parent.name if program.stem == "__main__" else program.stem
     return clean_name(name or (program_name if program_name[:1].isalnum() else "python")).strip()

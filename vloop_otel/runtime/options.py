@@ -18,6 +18,7 @@ from vloop_otel.runtime.usage.responses import Usage
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 Text = str | int | Callable[..., object] | None  # a value, or a function of the decorated call's arguments
+Attributes = Mapping[str, object] | Callable[..., Mapping[str, object] | None] | None
 Exceptions = type[BaseException] | tuple[type[BaseException], ...]
 Price = float | Callable[[Any], float | None] | None  # US dollars, or a function of the call's result
 
@@ -33,6 +34,7 @@ class LoopKeywords(TypedDict, total=False):
     version: Text
     variant: Text
     task: object
+    attributes: Attributes
     pauses: Exceptions
 
 
@@ -44,6 +46,7 @@ class LoopOptions:
     version: Text = None
     variant: Text = None
     task: object = None
+    attributes: Attributes = None
     pauses: Exceptions = ()
 
     def __post_init__(self) -> None:
@@ -51,6 +54,8 @@ class LoopOptions:
         if self.max_attempts is not None:
             check_count("max_attempts", self.max_attempts)
         check_count("required_passes", self.required_passes)
+        if not (self.attributes is None or callable(self.attributes) or isinstance(self.attributes, Mapping)):
+            raise TypeError(f"attributes must be a dict, or a function that gives one, not {self.attributes!r}")
         _settle_exceptions(self, "pauses")
 
 

@@ -1,9 +1,10 @@
 """Decides what of the user's text may leave the process, and in what form."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from vloop_otel.model.attributes import BadAttributeError, updated
 from vloop_otel.model.events import Event
 from vloop_otel.model.verdicts import Verdict, reason_text
 from vloop_otel.reasons.deferred import can_wait
@@ -27,6 +28,10 @@ def clean_name(value: object) -> str:
 
 def _encodable(text: str) -> str:
     return text.encode("utf-8", "replace").decode()
+
+
+def _refuse_attribute(error: BadAttributeError) -> None:
+    contain("an attribute was left out", advice=f"The run is recorded without it: {error}.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +67,14 @@ class Privacy:
             with contained(*_REDACTION_FAILED):
                 return _encodable(scrub(self.redact(text) if self.redact else text)[:limit])
         return ""
+
+    def attributes(self, stored: dict[str, str], given: Mapping[str, object]) -> dict[str, str]:
+        """A run's attributes, with those of the given ones that are good."""
+        try:
+            return updated(stored, given, self.text if self.redact else scrub, _refuse_attribute)
+        except Exception as error:
+            contain("attributes could not be read", error, "Give a dict of text, numbers and bools.")
+            return stored
 
     def call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> str:
         """A call's arguments, one to a line."""

@@ -7,6 +7,8 @@ from typing import Any
 
 from opentelemetry import metrics, trace
 
+from vloop_otel.model.dimensions import ENVIRONMENT_KEY
+
 _OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 
 _installed: list[Any] = []
@@ -48,7 +50,7 @@ def _otlp_exporter(signal: str) -> str:
     return _OTLP_EXPORTERS[protocol]
 
 
-def install(service: str, span_exporters: list[Any], metric_exporters: list[Any]) -> None:
+def install(service: str, environment: str, span_exporters: list[Any], metric_exporters: list[Any]) -> None:
     """Set the global provider of each signal that has exporters. The SDK flushes them at exit."""
     from opentelemetry.sdk.metrics import MeterProvider
     from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
@@ -56,7 +58,7 @@ def install(service: str, span_exporters: list[Any], metric_exporters: list[Any]
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-    resource = Resource.create({"service.name": service})
+    resource = Resource.create({"service.name": service} | ({ENVIRONMENT_KEY: environment} if environment else {}))
     if span_exporters:
         _installed.append(tracers := TracerProvider(resource=resource))
         for exporter in span_exporters:

@@ -51,8 +51,11 @@ def start(tracer: Tracer | None, name: str, parent: Context, at: int, event: Eve
     return span, context
 
 
-def end(span: Any, event: Any, at: int, tokens: bool = False) -> None:
-    """End a span with an event's fields. Leave `tokens` out where a span beneath has them, or backends sum both."""
+def end(span: Any, event: Any, at: int, tokens: bool = False, own: dict[str, str] | None = None) -> None:
+    """End a span with an event's fields. Leave `tokens` out where a span beneath has them, or backends sum both.
+
+    `own` is given for a run's span, and holds the run's attributes.
+    """
     if span is None:
         return
     try:
@@ -70,6 +73,11 @@ def end(span: Any, event: Any, at: int, tokens: bool = False) -> None:
                     attributes["gen_ai.evaluation.explanation"] = explanation
             elif "outcome" in event:
                 attributes["vloop.outcome"] = event["outcome"]
+            if own is not None:
+                if "environment" in event:  # the resource may be the program's own, and lack it
+                    attributes["vloop.environment"] = event["environment"]
+                for key, value in own.items():
+                    attributes["vloop.attribute." + key] = value
             if not event.keys().isdisjoint(_RARER):
                 attributes |= {name: event[field] for field, name in _RARER.items() if field in event}
             if tokens:

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from opentelemetry import trace
 
+from vloop_otel.model.dimensions import ENVIRONMENT_KEY
 from vloop_otel.model.events import Event
 from vloop_otel.model.pricing import Rates, is_priceable
 from vloop_otel.runtime.export import providers
 from vloop_otel.runtime.export.metrics import Metrics, metrics_for
 from vloop_otel.runtime.faults import contain, contained
-from vloop_otel.runtime.privacy import Privacy
+from vloop_otel.runtime.privacy import Privacy, clean_name
 
 if TYPE_CHECKING:
     from vloop_otel.runtime.shipping.delivery import Delivery
@@ -32,6 +33,8 @@ listeners: list[Listener] = []  # open `testing.capture()` blocks; while there i
 @dataclass(slots=True, kw_only=True)
 class Telemetry:
     service: str = ""
+    environment: str = ""
+    environment_given: bool = False  # by our own setting, which a tracer provider's resource does not replace
     delivery: "Delivery | None" = None
     misconfigured: bool = False  # wrong variables keep events from where they were meant to go
     now: Callable[[], int] = time.time_ns  # nanoseconds since the epoch
@@ -44,9 +47,19 @@ class Telemetry:
     def find_providers(self) -> None:
         with contained("the global OpenTelemetry providers could not be used"):
             if self.tracer is None and (tracers := providers.global_tracers()):
-                self.tracer = tracer_of(tracers)
+                self.trace_with(tracers)
             if self.metrics is None and (meters := providers.global_meters()):
                 self.metrics = [metrics_for(meters)]
+
+    def trace_with(self, provider: trace.TracerProvider) -> None:
+        if not self.environment_given:
+            resource = getattr(getattr(provider, "resource", None), "attributes", None)
+            self.environment = environment_of(resource) or self.environment
+        if hasattr(provider, "add_span_processor"):
+            from vloop_otel.runtime.export import llm_spans  # needs the SDK, which such a provider has loaded
+
+            llm_spans.watch(provider)
+        self.tracer = provider.get_tracer("vloop_otel")
 
     def price(self, event: Event, declared_model: str) -> None:
         """Apply the user's own prices. A response names a dated release where the user names the model."""
@@ -87,12 +100,11 @@ def _nanoseconds(seconds: float) -> int:
     return round(seconds * 1e6) * 1000  # a float of this size holds no more than microseconds
 
 
-def tracer_of(provider: trace.TracerProvider) -> trace.Tracer:
-    if hasattr(provider, "add_span_processor"):
-        from vloop_otel.runtime.export import llm_spans  # needs the SDK, which such a provider has loaded
-
-        llm_spans.watch(provider)
-    return provider.get_tracer("vloop_otel")
+def environment_of(resource: object) -> str:
+    """What a resource's attributes say, under the conventions' name or their older one."""
+    if not isinstance(resource, Mapping):
+        return ""
+    return clean_name(resource.get(ENVIRONMENT_KEY) or resource.get("deployment.environment") or "").strip()
 
 
 def silent() -> Telemetry:

@@ -50,6 +50,13 @@ class Attempt:
                 return True
         return False
 
+    def marks(self) -> list[tuple[str, str]]:
+        """All that `repeats` needs of its rejections: the hashes of the candidate and of the reason."""
+        return sorted({(_hash(each), _signature(each)) for each in self.rejections})
+
+    def restore(self, marks: list[tuple[str, str]]) -> None:
+        self.rejections = [{"candidate_sha": sha, "signature": mark, "fingerprint": ""} for sha, mark in marks]
+
 
 def _hash(rejection: Event) -> str:
     return rejection.get("candidate_sha", "")
@@ -66,7 +73,7 @@ _NONE_YET = Attempt(0)  # never changed, since any step replaces it
 
 
 class Attempts:
-    __slots__ = ("_previous", "earlier", "held", "last", "over", "required_passes", "stuck")
+    __slots__ = ("earlier", "held", "last", "over", "previous", "required_passes", "stuck")
 
     def __init__(self, required_passes: int) -> None:
         self.required_passes = required_passes
@@ -75,11 +82,11 @@ class Attempts:
         self.held = 0  # `with run.attempt()` blocks that are open; in one, no generate opens an attempt
         self.stuck = False
         self.earlier: list[Candidate] = []
-        self._previous: Attempt | None = None  # if it was rejected
+        self.previous: Attempt | None = None  # if it was rejected
 
     def open(self) -> None:
         if self.last.number:
-            self.close()
+            self.previous = self.last if self.close() == "rejected" else None
             for candidate in self.last.candidates:
                 candidate.stand_in = ()  # the user's objects, of no more use to us
             self.earlier = (self.earlier + self.last.candidates)[-_MOST_EARLIER:]
@@ -87,12 +94,16 @@ class Attempts:
 
     def close(self) -> StepVerdict:
         """Compare the last attempt with the one before it, and say how it stands."""
-        last, previous = self.last, self._previous
-        standing = last.standing(self.required_passes)
-        if standing == "rejected" and previous is not None and previous is not last:
-            self.stuck = self.stuck or last.repeats(previous)
-        self._previous = last if standing == "rejected" else None
+        standing = self.last.standing(self.required_passes)
+        if standing == "rejected":
+            self.stuck = self.is_stuck()
         return standing
+
+    def is_stuck(self) -> bool:
+        """What `stuck` would be if the last attempt closed now."""
+        if self.stuck or self.previous is None:
+            return self.stuck
+        return self.last.standing(self.required_passes) == "rejected" and self.last.repeats(self.previous)
 
     def add(self, attempt: Attempt, candidate: Candidate) -> None:
         attempt.failure = None

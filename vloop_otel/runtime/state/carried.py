@@ -4,10 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from vloop_otel.model.attributes import MAX_ATTRIBUTES
 from vloop_otel.model.events import StepVerdict
 
 Id = Annotated[str, Field(pattern=r"^[0-9a-f]{0,64}$")]
 Nanoseconds = Annotated[int, Field(ge=0, lt=2**63 - 2**32)]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Calls = tuple[Nanoseconds, Annotated[Count, Field(gt=0)], Count, Count, Count, Count]
 
 
 class Carried(BaseModel, strict=True):
@@ -24,3 +27,11 @@ class Carried(BaseModel, strict=True):
     stuck: bool
     paused: bool
     candidates: list[tuple[Id, Id, Nanoseconds, dict[str, StepVerdict], dict[str, int]]]
+    # The first release's carriers end here.
+    environment: str = ""
+    attributes: Annotated[dict[str, str], Field(max_length=MAX_ATTRIBUTES)] = {}
+    whole: tuple[dict[str, StepVerdict], dict[str, int]] | None = None
+    rejections: list[tuple[Id, Id]] = []
+    previous: list[tuple[Id, Id]] = []
+    usd: Annotated[float, Field(ge=0)] | None = None
+    unpriced: list[tuple[tuple[str, str, int], Calls]] = []

@@ -3,22 +3,25 @@
 import itertools
 import os
 import threading
+from collections.abc import Mapping
 from traceback import walk_tb
 from typing import Any
 
 from opentelemetry.context import Context, get_current
 from opentelemetry.trace import Span, get_current_span, set_span_in_context
 
+from vloop_otel.model.attributes import as_json
 from vloop_otel.model.events import EVENT_VERSION, Event, Outcome, StepVerdict
 from vloop_otel.runtime.context import Scope, current
 from vloop_otel.runtime.export import spans
 from vloop_otel.runtime.export.telemetry import Telemetry, listeners
 from vloop_otel.runtime.faults import contain
-from vloop_otel.runtime.options import TEXT_OPTIONS, LoopOptions, text_option
+from vloop_otel.runtime.options import TEXT_OPTIONS, LoopOptions, ask, text_option
 from vloop_otel.runtime.privacy import NAME_LIMIT, clean_name
 from vloop_otel.runtime.sentinel import NOTHING
 from vloop_otel.runtime.state.attempts import Attempt, Attempts
 from vloop_otel.runtime.usage.spend import Spend
+from vloop_otel.runtime.usage.total import Total
 
 # By name, since their libraries may be absent: asyncio's, concurrent.futures', trio's and gevent's.
 _CANCELLATIONS = frozenset({"CancelledError", "Cancelled", "GreenletExit", "KeyboardInterrupt", "GeneratorExit"})
@@ -51,6 +54,9 @@ class Recording(Scope["Recording"]):
     ends = True  # false for a part of a run that another process will end
     enclosing: "Scope[Recording] | None" = None  # the step or watch of another run that this one is inside
     handle: Any = None  # a weak reference to the user's `Run`, once they have asked for it
+    total: Total | None = None  # once it has spent something
+    _attributes_changed = False  # since the last event that had them
+    _shared = False  # with another process, whose later attributes this one's must not replace
     _failures: tuple[tuple[object, StepVerdict], ...] = ()
     _last_item: object = NOTHING
     _counted_stuck = False
@@ -68,6 +74,7 @@ class Recording(Scope["Recording"]):
         }
         self.ts = 0  # of the latest event
         self.ended = False
+        self.attributes: dict[str, str] = {}
         self._details: Event = {}
         self._process = _process
 
@@ -82,13 +89,15 @@ class Recording(Scope["Recording"]):
         base.setdefault("started_at", now)
         if telemetry.tracer is None or telemetry.metrics is None:
             telemetry.find_providers()
+        if telemetry.environment:
+            base.setdefault("environment", telemetry.environment)
         parent = get_current() if parent is None else parent
         self._span, self.otel = spans.start(telemetry.tracer, f"loop {base['loop']}", parent, now, base)
         self._describe(args, kwargs)
         if around is not None:
             self.enclosing = around.spender
         if "resumed" in base:
-            self._counted_stuck = self.attempts.stuck
+            self._shared, self._counted_stuck = True, self.attempts.is_stuck()
             return
         if around is not None:
             self._details["parent_run_id"] = around.recording.base["run_id"]
@@ -112,6 +121,26 @@ class Recording(Scope["Recording"]):
                 text := text_option(name, given, args, kwargs, self._task if name == "task" else clean_name)
             ):
                 details[name] = text
+        if (given := options.attributes) is not None and (
+            not callable(given) or (given := ask("attributes", given, *args, **kwargs)) is not None
+        ):
+            self.set_attributes(given)
+
+    def set_attributes(self, given: Mapping[str, object]) -> None:
+        with self.lock:
+            attributes = self.telemetry.privacy.attributes(self.attributes, given)
+            if attributes != self.attributes and not self.ended:
+                self.attributes, self._attributes_changed = attributes, True
+
+    def share(self) -> None:
+        """Another process is about to go on with the run."""
+        self._shared = True
+        self._record_attributes()
+
+    def _record_attributes(self) -> None:
+        """Where new attributes cannot wait for the next event, they go on one that spends nothing."""
+        if self._attributes_changed:
+            self.emit({**self.base, "kind": "usage", "id": new_id()}, self.telemetry.now())
 
     def _task(self, value: object) -> str:
         return self.telemetry.privacy.text(str(value), NAME_LIMIT)
@@ -122,10 +151,17 @@ class Recording(Scope["Recording"]):
 
     def emit(self, event: Event, now: int, counted: Event | None = None) -> None:
         """Record an event. Once it has its `ts` it is recorded, whatever interrupts this."""
+        if self._attributes_changed:
+            self._attributes_changed = False
+            event["attributes"] = as_json(self.attributes)
         try:
             # The store orders steps by their time, so it rises even if the clock does not. With no call in this line,
             # no other thread or signal can come between its parts.
             self.ts = event["ts"] = now if now > self.ts else self.ts + 1
+            if "usd" in event or "input_tokens" in event or "output_tokens" in event:
+                with self.lock:
+                    self.total = self.total or Total()
+                    self.total.add(event, now)
             self.telemetry.record(event, counted)
         except BaseException:
             if "ts" in event:
@@ -140,7 +176,7 @@ class Recording(Scope["Recording"]):
         """In a forked child, this copy sees only a part of the run."""
         if self._process is not _process:
             self._process, self.lock = _process, threading.RLock()
-            self.base["resumed"] = True
+            self.base["resumed"] = self._shared = True
 
     def attempt_for_step(self, *, generating: bool) -> Attempt:
         attempts = self.attempts
@@ -176,12 +212,16 @@ class Recording(Scope["Recording"]):
                     return
                 now, event = self.telemetry.now(), self.base | self._details
                 event["kind"], event["id"] = "end", new_id()
+                if self.attributes and not self._shared:
+                    self._attributes_changed = True  # the start may have been lost
                 self._conclude(event, self._last_item if result is NOTHING else result, error)
                 shown = event | {"attempt": self.attempts.last.number} if self.ends else self.base
                 self.ended, unsent, self._last_item = True, self.ends, NOTHING
             if self.ends:
                 self.emit(event, now, shown)
-            spans.end(self._span, shown, now)
+            else:
+                self._record_attributes()
+            spans.end(self._span, shown, now, own=self.attributes)
             if self.attempts.stuck:
                 self._count_stuck()
         except Exception as fault:

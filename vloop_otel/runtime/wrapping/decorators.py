@@ -1,11 +1,12 @@
 """The three decorators, and the functions that go with them. They observe: they never retry, stop or alter a call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from opentelemetry.context import Context, get_current
 
+from vloop_otel.model.attributes import encode
 from vloop_otel.model.events import EVENT_VERSION, Event, VerifierKind
 from vloop_otel.runtime import config
 from vloop_otel.runtime.context import Borrowed, Scope, current
@@ -69,11 +70,14 @@ def loop(target: Any = None, /, *, name: str | None = None, **options: Any) -> A
         max_attempts: The loop's own limit. It is recorded, never enforced.
         required_passes: How many times in a row a stage must pass a candidate.
         version, variant, task: Text, or a function of the call's arguments that gives it.
+        attributes: Your own keys and values, such as a tenant: a dict, or a function of the call's arguments.
         pauses: Exceptions that mean that the run waits for a person.
     """
     if isinstance(target, str):
         target, name = None, target
     check_keywords(options, "vloop.loop", LoopKeywords)
+    if isinstance(attributes := options.get("attributes"), Mapping):
+        encode(attributes)  # raises here, where a run could only leave a bad one out
     return _decorate(target, lambda default: _Loop(LoopOptions(default if name is None else name, **options)))
 
 

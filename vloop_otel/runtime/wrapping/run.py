@@ -43,6 +43,27 @@ class Run(Block):
         """What `vloop.label` takes, and the store's `run_id`."""
         return self._recording.base["run_id"]
 
+    @property
+    def attempts(self) -> int:
+        """How many attempts have opened, the current one included."""
+        return self._recording.attempts.last.number
+
+    @property
+    def usd(self) -> float | None:
+        """What the finished steps cost, as far as they have a price; None if none has."""
+        recording = self._recording
+        recording.notice_fork()
+        with recording.lock:
+            return recording.total and recording.total.priced()
+
+    @property
+    def stuck(self) -> bool:
+        """Whether two attempts in a row were rejected the same way, the current one included."""
+        recording = self._recording
+        recording.notice_fork()
+        with recording.lock:
+            return recording.attempts.is_stuck()
+
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self._recording.options.name!r}>"
 
@@ -86,6 +107,10 @@ class Run(Block):
         with recording.lock:
             recording.attempts.over = True
         return _holding(recording)
+
+    def set(self, /, **attributes: object) -> None:
+        """Add or replace attributes. They hold for the whole run, and are recorded with its next event."""
+        self._open().set_attributes(attributes)
 
     def escalate(self) -> None:
         """Say that the loop hands the task over. The run's outcome will be `escalated`."""
