@@ -1,10 +1,13 @@
 """Each of the other alerts fires on its fault and is quiet on the nearest thing that is none."""
 
+import re
+
 import numpy as np
 import pytest
 
 from tests.monitor.store.histories import Run
 from tests.support.traffic import HOUR, MONDAY, Runs, arrivals, play
+from vloop_otel.monitor.settings.alerts import AlertOptions
 
 COLUMN = "no such column: total"
 
@@ -57,6 +60,12 @@ def loops():
         ],
         "worse but cheaper": [runs(0, 48).having(usd=0.05), runs(48, 12, 2.2).having(usd=0.001)],
         "one fault, priced": [runs(0, 48).having(usd=0.01), stuck(48, 3, 30).having(usd=0.01)],
+        "under its limits": [runs(0, 12, 1.3).having(usd=0.01)],
+        "a few runs over its limits": [fixed(0, 1, 2, 3, accepted=False).having(usd=0.02)],
+        "under min_acceptance": [runs(0, 3), fixed(0, 3, 15, 1, accepted=False)],
+        "over max_mean_attempts": [fixed(0, 3, 30, 3)],
+        "over max_usd_per_accepted": [runs(0, 3).having(usd=0.1)],
+        "advisory stops rejecting": [each.having(advisory=True) for each in (runs(0, 48), fixed(48, 8, 30, 1))],
         "silent for a while": [runs(0, 48), runs(60, 60)],
         "silent every night": [office.only((office.time - MONDAY) / HOUR % 24 < 9)],
         "silent after one try": [runs(0, 3)],
@@ -86,6 +95,8 @@ def events():
         *each("never checked", 280, lambda run, n: skips(run)),
         *each("cancelled", 280, lambda run, n: passes(run) if n < 250 else run.end("cancelled")),
         *each("provider down", 280, lambda run, n: passes(run) if n < 250 else run.end("error")),
+        *each("all errors", 100, lambda run, n: run.end("error", error="AuthenticationError")),
+        *each("some errors", 100, lambda run, n: passes(run) if n % 3 else run.end("error")),
         *each("flips", 30, lambda run, n: passes(run.reject("timeout") if n % 5 == 0 else run)),
         *each("agrees", 30, lambda run, n: passes(run.accept())),
         *each("crashes", 40, lambda run, n: passes(run.check("error") if n % 4 == 0 else run)),
@@ -97,7 +108,9 @@ def events():
 
 @pytest.fixture(scope="module")
 def alerts(replayed):
-    return replayed(loops(), events())
+    limits = AlertOptions(min_acceptance=0.9, max_mean_attempts=2, max_usd_per_accepted=0.05)
+    played = loops()
+    return replayed(played, events(), {loop: limits for loop in played if re.search("limits|min_|max_", loop)})
 
 
 def named(alerts, name):
@@ -118,6 +131,11 @@ def named(alerts, name):
         ("stops checking", "UnverifiedOutput", "page", "run-25"),
         ("returns rejects", "UnverifiedOutput", "page", "unchecked or rejected"),
         ("stops rejecting", "VerifierStoppedRejecting", "page", '"tests"'),
+        ("advisory stops rejecting", "VerifierNeverRejects", "ticket", "checks that pass"),
+        ("all errors", "LoopFailing", "page", "AuthenticationError"),
+        ("under min_acceptance", "ObjectiveMissed", "page", "min_acceptance = 0.9"),
+        ("over max_mean_attempts", "ObjectiveMissed", "page", "3.00, which breaks max_mean_attempts = 2"),
+        ("over max_usd_per_accepted", "ObjectiveMissed", "page", "max_usd_per_accepted = 0.05"),
         ("never rejects", "VerifierNeverRejects", "ticket", '"judge"'),
         ("flips", "FlakyVerifier", "ticket", "changes its verdict"),
         ("crashes", "FlakyVerifier", "ticket", "crash"),
@@ -142,6 +160,9 @@ def test_it_fires_once_and_says_why(alerts, loop, name, severity, words):
         "always gives up often",
         "cancelled",
         "never checked",
+        "some errors",
+        "under its limits",
+        "a few runs over its limits",
         "seldom rejects",
         "few checks",
         "agrees",

@@ -75,7 +75,7 @@ def culprits(watch: Watch, suspect: Suspect, before: Array, after: Array) -> lis
         rest = _Part(n0.sum() - n0[code], y0.sum() - y0[code]), _Part(n1.sum() - n1[code], y1.sum() - y1[code])
         variance = watch.family(rule).variance((usual + y1.sum() / n1.sum()) / 2)
         variance *= float(suspect.baseline.noise.dispersion(n1.sum())) ** 0.5
-        if key in DEPLOYED and _came_with_it(*own, *rest, _Part(older[code], older_total[code])):
+        if key in DEPLOYED and _came_with_it(*own, *rest, _Part(older[code], older_total[code]), variance):
             how: Role | None = "back" if _was_withdrawn(frame, key, code, suspect.first) else "new"
         else:
             how = _role(*own, *rest, variance) or (("new" if n0[code] < _LEAST_RUNS else "rose") if fired else None)
@@ -84,7 +84,7 @@ def culprits(watch: Watch, suspect: Suspect, before: Array, after: Array) -> lis
     return sorted(found, key=lambda culprit: culprit.how not in ("new", "back"))
 
 
-def _came_with_it(own0: _Part, own1: _Part, rest0: _Part, rest1: _Part, earlier: _Part) -> bool:
+def _came_with_it(own0: _Part, own1: _Part, rest0: _Part, rest1: _Part, earlier: _Part, variance: float) -> bool:
     """Whether a model or version arrived, holds most of the rise, and has not already been seen to do well.
 
     When it takes over there is nothing beside it to compare with, so only its timing can speak.
@@ -93,7 +93,9 @@ def _came_with_it(own0: _Part, own1: _Part, rest0: _Part, rest1: _Part, earlier:
     if own1.size < _LEAST_RUNS or rest0.size < _LEAST_RUNS or share1 < _ARRIVED * share0:
         return False
     rise, rest_rise = own1.mean - rest0.mean, rest1.mean - rest0.mean
-    did_well = earlier.size > max(own1.size, _RECENT_RUNS) and earlier.mean - rest0.mean < rise * (1 - _MOST)
+    worse = earlier.mean - rest0.mean
+    did_badly = worse >= rise * (1 - _MOST) or _clear(worse, variance, earlier, rest0)
+    did_well = earlier.size > max(own1.size, _RECENT_RUNS) and not did_badly
     return not did_well and rise * own1.size > max(rest_rise * rest1.size, 0)
 
 
@@ -108,20 +110,21 @@ def _role(own0: _Part, own1: _Part, rest0: _Part, rest1: _Part, variance: float)
     """A segment against the rest, before (0) and after (1), where the difference is too large for chance."""
     if own1.size < _LEAST_RUNS or rest0.size < _LEAST_RUNS:
         return None
-
-    def clear(difference: float, *parts: _Part) -> bool:
-        return bool(difference >= _CLEAR * np.sqrt(variance * sum(1 / part.size for part in parts)))
-
     new = own0.size < _LEAST_RUNS
     reference = rest0 if new else own0
     own_rise, rest_rise = own1.mean - reference.mean, rest1.mean - rest0.mean
-    apart = rest1.size >= _LEAST_RUNS and clear(own_rise - rest_rise, own1, rest1, rest0, reference)
+    apart = rest1.size >= _LEAST_RUNS and _clear(own_rise - rest_rise, variance, own1, rest1, rest0, reference)
     if apart and rest_rise <= own_rise * (1 - _MOST):
         return "new" if new else "rose"
     size0, size1 = own0.size + rest0.size, own1.size + rest1.size
     rise = (own1.total + rest1.total) / size1 - (own0.total + rest0.total) / size0
     gain, gap = own1.size / size1 - own0.size / size0, own0.mean - rest0.mean
-    return "mix" if not new and clear(gap, own0, rest0) and gain * gap >= _MOST * rise else None
+    return "mix" if not new and _clear(gap, variance, own0, rest0) and gain * gap >= _MOST * rise else None
+
+
+def _clear(difference: float, variance: float, *parts: _Part) -> bool:
+    """Whether a difference between the means of these parts is too large for chance."""
+    return bool(difference >= _CLEAR * np.sqrt(variance * sum(1 / max(part.size, 1) for part in parts)))
 
 
 def grown(frame: Frame, table: str, column: str, key: str, before: Array, after: Array) -> list[Growth]:
