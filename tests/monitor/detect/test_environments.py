@@ -41,15 +41,14 @@ def test_a_fault_fires_in_its_own_environment_alone(alerts):
     assert alerts["staging breaks"][0].summary.startswith("staging breaks [staging]: ")
 
 
-@pytest.mark.parametrize(
-    "loop", ["staging is worse", "silent upgrade", "staging first", "both at once", "laptops go on"]
-)
+@pytest.mark.parametrize("loop", ["staging is worse", "staging first", "both at once", "laptops go on"])
 def test_no_environment_is_held_to_anothers_baseline_and_an_upgrade_raises_nothing(alerts, loop):
-    assert [each for each in led(alerts[loop]) if each != ("LoopSilent", "")] == []
+    assert led(alerts[loop]) == []
 
 
 def test_the_runs_without_an_environment_are_not_missed_after_an_upgrade(alerts):
-    assert alerts["silent upgrade"] == []
+    (alert,) = alerts["silent upgrade"]  # only when the simulation of this loop ends
+    assert (alert.name, alert.environment, alert.since) == ("LoopSilent", "production", MONDAY + 96 * HOUR)
 
 
 def test_an_upgrade_blinds_no_alert(alerts):

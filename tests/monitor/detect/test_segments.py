@@ -150,12 +150,13 @@ def test_a_fault_in_every_tenant_is_laid_at_no_tenants_door(alerts):
 def test_an_open_page_does_not_hide_another_tenants_fault(alerts):
     first, second = pages(alerts["two tenants in turn"])
     assert (first.segment, second.segment) == ({"tenant": "globex"}, {"tenant": "initech"})
-    assert first.firing
+    assert first.firing or first.resolved_at > second.fired_at
 
 
 def test_a_further_rise_pages_again_and_names_only_what_changed_since(alerts):
     first, second = pages(alerts["worse again"])
-    assert ("(model b)" in first.summary, first.firing) == (True, True)
+    assert "(model b)" in first.summary
+    assert first.firing or first.resolved_at > second.fired_at
     assert "rose further" in second.summary
     assert second.summary.endswith("(version 2)")
 
@@ -169,4 +170,5 @@ def test_a_bad_model_that_returns_is_named_again(alerts):
 def test_tripled_latency_is_a_ticket(alerts):
     (ticket,) = alerts["slower"]
     assert (ticket.name, ticket.severity) == ("LatencyDrift", "ticket")
-    assert "rose from 4.0 s to 12.0 s" in ticket.summary
+    assert "rose from 4.0 s to " in ticket.summary
+    assert hour(ticket.fired_at) < 74

@@ -103,7 +103,7 @@ def _was_withdrawn(frame: Frame, key: str, code: int, first: int) -> bool:
     own = frame.sums_by("runs", "runs", key, np.array([code]))[0]
     present = np.flatnonzero(own)
     gaps = np.diff((frame.runs - own).cumsum()[present])[present[:-1] < first]
-    return bool(len(gaps) and gaps.max() >= max(_ABSENT_RUNS, _RECENT_RUNS * gaps.mean()))
+    return bool(len(gaps) and gaps.max() >= max(_ABSENT_RUNS, _RECENT_RUNS * np.median(gaps)))
 
 
 def _role(own0: _Part, own1: _Part, rest0: _Part, rest1: _Part, variance: float) -> Role | None:

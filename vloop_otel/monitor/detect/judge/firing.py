@@ -78,7 +78,7 @@ class Comparison:
         # Without the noise model, whose caution about long windows would pull the start towards the present.
         evidence = baseline.family.excess(seen, size, expected, baseline.size)
         high = (seen >= bar * _ROUNDING) & (seen * size >= rule.least * _ROUNDING)
-        # Of equals take the latest: a new version's change did not begin before its first run.
+        high &= size > np.append(size[1:], 0)  # a new version's change did not begin before its first run
         best = -1 - int(np.where(high & (size >= rule.least_size), evidence, -1)[::-1].argmax())
         figures = (float(values[best]) for values in (seen, size, expected, beyond))
         return Suspect(self.signal, self.baseline, int(first[best]), last, *figures)
