@@ -129,7 +129,7 @@ def test_an_alert_ends_when_it_is_disabled_or_its_loop_has_had_no_runs_for_a_wee
     add(store, stuck(0, 1))
     add(store, stuck(0, 1), loop="muted")
     assert len(evaluate(store, defaults, at(1))) == 2
-    muted = {"loop": AlertOptions(), "muted": AlertOptions(disabled=("RepeatedRejection",))}
+    muted = {"": AlertOptions(), "loop": AlertOptions(), "muted": AlertOptions(disabled=("RepeatedRejection",))}
     assert {alert.loop: alert.firing for alert in evaluate(store, muted.get, at(2))} == {"loop": True, "muted": False}
     (ended,) = evaluate(store, muted.get, MONDAY + 30 * DAY)
     assert ended.resolved_at == at(1) + 7 * DAY

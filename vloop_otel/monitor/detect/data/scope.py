@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from vloop_otel.model.units import DAY, HOUR, MINUTE
+from vloop_otel.monitor.alerts.alert import place_of
 from vloop_otel.monitor.store import Store
 
 _HANDOVER_S = 2 * DAY  # how long a rolling upgrade may take, from the first run that names an environment
@@ -46,7 +47,7 @@ class Scope:
 
     @property
     def title(self) -> str:
-        return f"{self.loop} [{self.environment}]" if self.environment else self.loop
+        return place_of(self.loop, self.environment)
 
     def holds(self, environment: str, time: float) -> bool:
         return environment == self.environment if environment else (time < self.handover) == bool(self.environment)

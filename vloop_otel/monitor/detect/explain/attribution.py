@@ -129,7 +129,7 @@ def _clear(difference: float, variance: float, *parts: _Part) -> bool:
 
 def grown(frame: Frame, table: str, column: str, key: str, before: Array, after: Array) -> list[Growth]:
     """The values of `key` whose count for each run clearly grew, the largest growth first."""
-    n0, n1 = max(frame.runs @ before, 1), frame.runs @ after
+    n0, n1 = max(float(frame.runs @ before), 1), frame.runs @ after
     y0, y1 = (frame.totals_by(table, column, key, bins) for bins in (before, after))
     scale = max(y0.max(initial=0) / n0, y1.max(initial=0) / n1, 1)
     evidence = Family().excess(y1 / n1 / scale, n1, y0 / n0 / scale, n0)
@@ -141,7 +141,7 @@ def grown(frame: Frame, table: str, column: str, key: str, before: Array, after:
 
 def unseen_reasons(frame: Frame, before: Array, after: Array) -> list[Growth]:
     """The reasons that the baseline never met, commonest first, if together they are clearly more than usual."""
-    n0, n1 = max(frame.runs @ before, 1), frame.runs @ after
+    n0, n1 = max(float(frame.runs @ before), 1), frame.runs @ after
     y0, y1 = (frame.totals_by("reasons", "runs", "fingerprint", bins) for bins in (before, after))
     codes = np.flatnonzero((y0 == 0) & (y1 > 0))
     # A reason that the baseline met only once was unseen at the time, which gives the usual rate.
@@ -159,5 +159,5 @@ def leading_stage(frame: Frame, before: Array, after: Array) -> Growth | None:
     stages = grown(frame, "stages", "rejected", "stage", before, after)
     growth = [stage.after - stage.before for stage in stages]
     rejected = frame.sums("stages", "rejected")
-    extra = rejected @ after / (frame.runs @ after) - rejected @ before / max(frame.runs @ before, 1)
+    extra = rejected @ after / (frame.runs @ after) - rejected @ before / max(float(frame.runs @ before), 1)
     return stages[0] if stages and growth[0] >= _MOST * max(extra, sum(growth)) else None

@@ -168,7 +168,8 @@ class Watch:
 
     def _fit(self, signal: Signal, incident: Array, whole: Baseline | None = None) -> Baseline:
         rule, used = signal.rule, self.pool & (signal.size > 0)
-        family, count, work = self.family(rule), signal.count, {}
+        family, count = self.family(rule), signal.count
+        work: dict[str, Array] = {}
         if self.frame.kinds_of_work:
             terms, calm = Terms(self.frame, rule, signal.value), ~incident
             mean = signal.count @ calm / (signal.size @ calm)
@@ -177,10 +178,10 @@ class Watch:
                 known = self.frame.totals_by(terms.size_table, terms.size * self._own_level(terms, work), key, calm)
                 if (levels := own_levels(size, total - size * mean - known, family.variance(mean))).any():
                     work[key] = levels
-            levels = self._own_level(terms, work)
-            count = count - self.frame.sums(terms.size_table, terms.size * levels)
+            by_row = self._own_level(terms, work)
+            count = count - self.frame.sums(terms.size_table, terms.size * by_row)
             if family.bounded:
-                explained = self.frame.sums(terms.size_table, terms.size * levels**2) @ calm / (signal.size @ calm)
+                explained = self.frame.sums(terms.size_table, terms.size * by_row**2) @ calm / (signal.size @ calm)
                 left = max(1 - explained / family.variance(mean), _LEAST_VARIANCE)
                 family = replace(family, spread=family.spread * left)
         bins = self.frame.start[used], signal.size[used], count[used], incident[used]
