@@ -2,7 +2,7 @@ import re
 import time
 
 from tests.support.commands import vloop
-from vloop_otel.demo import COLUMN_RENAME, PROMPT_CHANGE
+from vloop_otel.demo import COLUMN_RENAME, PROMPT_CHANGE, TENANT, TENANT_TRIGGER
 from vloop_otel.model.units import HOUR
 from vloop_otel.monitor.alerts.state import history
 from vloop_otel.monitor.store import open_store
@@ -11,23 +11,30 @@ from vloop_otel.monitor.store import open_store
 def test_the_demo_says_what_is_simulated_and_shows_alerts_before_figures(played_demo):
     folder, result = played_demo
     assert "SIMULATED" in result.stdout
-    assert re.findall(r"PAGE +(\w+)", result.stdout) == ["RepeatedRejection", "AttemptsDrift"]
+    latest, _, first = re.findall(r"PAGE +(\w+)", result.stdout)
+    assert (latest, first) == ("RepeatedRejection", "AttemptsDrift")
+    assert f"tenant={TENANT}" in result.stdout
+    means = dict(re.findall(r"^ +(production|staging) +[\d,]+ +([\d.]+)", result.stdout, re.MULTILINE))
+    assert float(means["staging"]) > 1.3 * float(means["production"])
     assert result.stdout.rindex("PAGE") < result.stdout.index("Top reasons")
     assert "Try next" in result.stderr
     assert (folder / "report.html").exists()
 
 
-def test_each_fault_pages_once_within_the_hour_and_names_its_cause(demo_folder):
+def test_each_fault_pages_once_and_soon_and_names_its_cause(demo_folder):
     with open_store(demo_folder) as store:
         end = store.value("SELECT max(ended_at) FROM runs").timestamp()
-        drift, repeats = (alert for alert in history(store) if alert.leads)
+        drift, tenant, repeats = (alert for alert in history(store) if alert.leads)
+        assert {alert.environment for alert in history(store)} == {"production"}
         acceptance = store.value(
             "SELECT avg(outcome = 'accepted') FROM runs WHERE version = 'prompt-v2' AND ended_at < {before:UInt32}",
-            before=int(end - COLUMN_RENAME - HOUR),
+            before=int(end - TENANT_TRIGGER - HOUR),
         )
     assert time.time() - HOUR < end < time.time()
     assert 0 < drift.fired_at - (end - PROMPT_CHANGE) < HOUR
     assert 0 < repeats.fired_at - (end - COLUMN_RENAME) < HOUR
+    assert 0 < tenant.fired_at - (end - TENANT_TRIGGER) < 4 * HOUR  # it has few runs
+    assert tenant.segment == {"tenant": TENANT}
     assert "prompt-v2" in drift.summary
     assert "total_cents" in repeats.summary
     assert acceptance > 0.99

@@ -20,7 +20,7 @@ def demo(
     folder: Annotated[Path, typer.Option("--dir", help="The demo's own folder.")] = Path("vloop-demo"),
 ) -> None:
     """Play a simulated incident through the real decorators, store and detectors."""
-    from vloop_otel.demo import COLUMN_RENAME, PROMPT_CHANGE, play
+    from vloop_otel.demo import COLUMN_RENAME, PROMPT_CHANGE, TENANT, TENANT_TRIGGER, play
     from vloop_otel.monitor.alerts.state import firing
     from vloop_otel.monitor.analysis.report import build_report
     from vloop_otel.monitor.store import open_store
@@ -28,24 +28,28 @@ def demo(
 
     _prepare(folder)
     now, out = time.time(), console()
-    out.print("A week of a text-to-SQL loop", style="bold")
+    out.print("A week of a text-to-SQL loop with three tenants, in production and in staging", style="bold")
     out.print(
         "The generator is SIMULATED (seeded, no model is called) and the clock is wound forward.\n"
         "The verifier (SQLite), the decorators, the store (ClickHouse) and the detectors are real.\n"
+        "Staging tries a draft prompt and does worse all week. It has its own baseline, so it pages no one.\n"
+        "In production:\n"
         f"  {when(now - PROMPT_CHANGE)}  a shorter prompt ships, without the table's constraints\n"
+        f"  {when(now - TENANT_TRIGGER)}  one tenant, {TENANT}, adds a trigger that refuses every change\n"
         f"  {when(now - COLUMN_RENAME)}  a migration renames orders.total_cents\n"
-        "The detectors know of neither.\n"
+        "The detectors know of none of these.\n"
     )
     with progress("Playing the week"):
         play(folder, now=now)
     with open_store(folder) as store:
-        print_report(out, build_report(store), firing(store))
+        print_report(out, build_report(store, by="environment"), firing(store))
         write_page(store, Selection(), folder / "report.html")
     note(
         f"\nTry next:\n"
         f"  open {folder / 'report.html'} in a browser\n"
         f"  export VLOOP_DIR={shlex.quote(str(folder))}\n"
         "  vloop backtest                       when each page would have come\n"
+        "  vloop report --by tenant             each tenant's figures\n"
         "  vloop compare prompt-v1 prompt-v2    what the new prompt changed\n"
         "  vloop advise                         the retry budget, and what repeats cost\n"
         "  vloop render monitoring              Grafana dashboards and alert rules\n"

@@ -10,7 +10,10 @@ from vloop_otel.model.units import HOUR
 
 # When things happen, in seconds before the end.
 PROMPT_CHANGE = 30 * HOUR
+TENANT_TRIGGER = 12 * HOUR
 COLUMN_RENAME = 2 * HOUR
+
+TENANT = "initech"  # whose database gets the trigger
 
 
 def play(directory: Path, *, now: float | None = None, days: float = 7) -> None:

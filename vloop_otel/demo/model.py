@@ -18,6 +18,7 @@ class Prompt:
 
 FULL_PROMPT = Prompt("prompt-v1", tokens=2400, first_slip=0.24, forgets_constraints=1)
 SHORT_PROMPT = Prompt("prompt-v2", tokens=2200, first_slip=0.68, forgets_constraints=1.5)
+DRAFT_PROMPT = Prompt("prompt-draft", tokens=1500, first_slip=0.85, forgets_constraints=1)
 _SLIP_AFTER_FEEDBACK = 0.22
 
 

@@ -88,7 +88,7 @@ def past_budgets(
     places = _Scopes(scopes)
     budgets = _budgets(places.by_loop, options_for)
     for scope, spend in _spend(store, places, budgets, 0).items():
-        alert = None
+        alert: Alert | None = None
         for hour in range(int(min(spend)), int(end), HOUR) if scope in scopes else ():
             time = min(hour + HOUR, end)
             was, alert = alert, _over_budget(scope, spend, budgets[scope.loop], alert, hour, time)
