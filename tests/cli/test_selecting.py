@@ -206,4 +206,4 @@ def test_folded_values_stay_exact_until_retention_and_are_then_refused(vloop, st
         len(vloop("report", "--json", "--loop", "crowd", "--by", "user", "--since", since)["loops"][0]["groups"])
         == USERS
     )
-    assert vloop("report", "--json", "--where", "user=early")["loops"][0]["runs"] == 1
+    assert vloop("report", "--json", "--by", "tenant")["loops"][0]["groups"][0]["runs"] == USERS + 1  # not folded

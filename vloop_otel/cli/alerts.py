@@ -114,6 +114,8 @@ def accept(
 
 def print_alerts(out: Console, alerts: Sequence["Alert"]) -> None:
     """Each incident once, pages first, with the alerts that followed under the one that led."""
+    if not alerts:
+        return
     from vloop_otel.monitor.alerts.incident import by_urgency, group_incidents
 
     for incident in by_urgency(group_incidents(alerts)):
