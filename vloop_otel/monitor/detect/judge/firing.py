@@ -218,8 +218,9 @@ def _plain_average(watch: Watch, rule: Rule, signals: Signals) -> tuple[Array, A
     ones = np.ones(len(signals.count))
     if isinstance(rule.test, Limit):
         return ones * (rule.test.level(watch.options) or 0), ones
-    known = np.maximum(signals.size[:, watch.calm].sum(axis=1), 1e-9) * ones
-    level = signals.count[:, watch.calm].sum(axis=1) / known
+    calm = watch.calm.astype(float)
+    known = np.maximum(np.einsum("vb,b->v", signals.size, calm), 1e-9) * ones
+    level = np.einsum("vb,b->v", signals.count, calm) / known
     if rule is ATTEMPTS:
         level = ones * watch.attempts.expected(watch.frame.start).min()
     elif rule.whole and (new := known < NEW_SEGMENT_RUNS).any():
