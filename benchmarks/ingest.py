@@ -1,5 +1,7 @@
 """Events a second that `vloop serve` receives and stores, beside bare inserts of the same rows; and its memory.
 
+It runs a second time with an environment and three attributes on every run.
+
     python benchmarks/ingest.py [EVENTS]
 
 Linux only, since it reads the server's memory and CPU time from /proc. Exits with 1 if a target is missed.
@@ -21,12 +23,13 @@ from statistics import median
 import pyarrow as pa
 
 import vloop_otel as vloop
+from vloop_otel.model.attributes import encode
 from vloop_otel.monitor.store import open_store
 from vloop_otel.monitor.store.write import SCHEMA, write_table
 from vloop_otel.otlp.encode import encode_request
 
 RUNS_A_BATCH, SENDERS = 500, 4  # a batch of about the size that a shipper sends
-TARGET_RATE, TARGET_GROWTH = 25_000, 1.15
+TARGET_RATE, TARGET_GROWTH, TARGET_WITH_ATTRIBUTES = 25_000, 1.15, 0.85
 COMMAND = [sys.executable, "-m", "vloop_otel.cli"]
 ENV = {name: value for name, value in os.environ.items() if not name.startswith(("VLOOP_", "OTEL_"))}
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -50,7 +53,7 @@ def one_run():
     return [event | {"service": "shop"} for event in seen.events]
 
 
-def batches(count):
+def batches(count, attributes):
     """Runs a millisecond apart, each with ids, times and sizes of its own."""
     model = one_run()
     began = time.time_ns() - count * RUNS_A_BATCH * 10**6
@@ -59,6 +62,13 @@ def batches(count):
         for number in range(batch * RUNS_A_BATCH, (batch + 1) * RUNS_A_BATCH):
             at = began + number * 10**6
             run = {"run_id": os.urandom(16).hex(), "trace_id": os.urandom(16).hex(), "started_at": at}
+            of_run = {}
+            if attributes:
+                run["environment"] = "production"
+                tenant = number % 20
+                of_run["attributes"] = encode(
+                    {"tenant": f"tenant-{tenant}", "plan": f"plan-{tenant % 3}", "language": f"l{number // 20 % 5}"}
+                )
             for step, event in enumerate(model):
                 own = {
                     "duration_s": (number * 7 + step) / 1e6,
@@ -68,15 +78,16 @@ def batches(count):
                     "candidate_sha": f"{number * 4 + event.get('attempt', 0):016x}",
                 }
                 kept = {name: value for name, value in own.items() if name in event}
+                kept |= of_run if event["kind"] in ("start", "end") else {}
                 events.append(event | run | kept | {"ts": at + step, "span_id": os.urandom(8).hex()})
         yield events
 
 
-def prepare_and_insert_bare(folder, count):
+def prepare_and_insert_bare(folder, count, attributes):
     """Write each batch to a file as a request, and time its insert as a ready Arrow table."""
     events = seconds = 0
     with open_store(folder / "bare") as store:
-        for number, batch in enumerate(batches(count)):
+        for number, batch in enumerate(batches(count, attributes)):
             (folder / f"{number}.request").write_bytes(encode_request(batch, {}))
             present = set().union(*batch)
             table = pa.Table.from_pylist(batch, pa.schema(field for field in SCHEMA if field.name in present))
@@ -123,11 +134,11 @@ def receive(folder, count, url, pid):
     return time.perf_counter() - began, usage(pid)[1] - cpu, memory
 
 
-def main():
-    count = max(int(sys.argv[1]) if sys.argv[1:] else 1_200_000, 12_000) // (6 * RUNS_A_BATCH)
+def measure(count, *, attributes):
+    """Prints the figures. Returns the rates of receiving and of counting, and whether a target was missed."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        events, bare_s = prepare_and_insert_bare(folder, count)
+        events, bare_s = prepare_and_insert_bare(folder, count, attributes)
         with serving(folder, "1d") as (url, pid):
             seconds, cpu_s, memory = receive(folder, count, url, pid)
         began = time.perf_counter()
@@ -142,7 +153,19 @@ def main():
     print(f"then counted         {events / counting_s:9,.0f} a second; {counted:,} found after SIGKILL")
     print(f"server memory, MB    {' '.join(f'{each:.0f}' for each in quarters)} by quarter; peak {max(memory):.0f}")
     print(f"last over second quarter  {growth:.2f} (target at most {TARGET_GROWTH})")
-    return rate < TARGET_RATE or growth > TARGET_GROWTH or counted != events
+    return rate, events / counting_s, rate < TARGET_RATE or growth > TARGET_GROWTH or counted != events
+
+
+def main():
+    count = max(int(sys.argv[1]) if sys.argv[1:] else 1_200_000, 12_000) // (6 * RUNS_A_BATCH)
+    receiving, counting, missed = measure(count, attributes=False)
+    print("\nWith an environment and three attributes on every run:")
+    receiving_with, counting_with, missed_with = measure(count, attributes=True)
+    share = receiving_with / receiving
+    print(
+        f"of the rates without: received {share:.2f} (target {TARGET_WITH_ATTRIBUTES}), counted {counting_with / counting:.2f}"
+    )
+    return missed or missed_with or share < TARGET_WITH_ATTRIBUTES
 
 
 if __name__ == "__main__":

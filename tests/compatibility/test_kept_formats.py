@@ -24,6 +24,15 @@ def assert_holds(found, kept):
         assert found == pytest.approx(kept)
 
 
+def restore(store, release, scratch):
+    for line in (release / "store.jsonl").read_text().splitlines():
+        table = json.loads(line)
+        store.execute(table["create"])
+        if table["rows"]:
+            (scratch / "rows").write_text("".join(table["rows"]), encoding="utf-8")
+            store.execute(f"INSERT INTO {table['name']} FROM INFILE '{scratch / 'rows'}' FORMAT TabSeparated")
+
+
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
 def release(request, tmp_path):
     shutil.copy(request.param / "vloop.toml", tmp_path)
@@ -39,12 +48,7 @@ def test_a_kept_journal_gives_the_same_figures(release, tmp_path):
 
 def test_a_kept_store_gives_the_same_figures_alerts_and_labels(release, tmp_path):
     with open_embedded(tmp_path / ".vloop", share=False) as store:  # not migrated: the command below does that
-        for line in (release / "store.jsonl").read_text().splitlines():
-            table = json.loads(line)
-            store.execute(table["create"])
-            if table["rows"]:
-                (tmp_path / "rows").write_text("".join(table["rows"]), encoding="utf-8")
-                store.execute(f"INSERT INTO {table['name']} FROM INFILE '{tmp_path / 'rows'}' FORMAT TabSeparated")
+        restore(store, release, tmp_path)
     kept = json.loads((release / "report.json").read_text())
     assert kept["alerts"]
     assert_holds(vloop_json(tmp_path, "report"), kept)

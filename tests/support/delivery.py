@@ -23,6 +23,7 @@ def every_field():
     by_type = {str: 'it\'s a \\ "näme" 😀', int: 7, float: 0.25, bool: True}
     event = {name: by_type.get(kind) for name, kind in Event.__annotations__.items()}
     choices = {"verdict": "rejected", "verifier": "judge", "outcome": "accepted"}
+    choices["attributes"] = r'{"repo":"a/b","tenant":"\\ \"näme\" 😀"}'
     return event | check(1, **choices, trace_id="ab" * 16, span_id="cd" * 8)
 
 

@@ -21,7 +21,9 @@ RESERVED: Final = frozenset(
     | {"alertname", "severity", "incident", "segment", "source"}
 )
 
-_KEY = re.compile(rf"[A-Za-z][A-Za-z0-9_.-]{{0,{MAX_KEY - 1}}}")
+KEY_PATTERN: Final = rf"[A-Za-z][A-Za-z0-9_.-]{{0,{MAX_KEY - 1}}}"
+
+_KEY = re.compile(KEY_PATTERN)
 _MOST_SCRUBBED = 8_000  # far past the cut, so that a secret that straddles it is still recognised
 
 

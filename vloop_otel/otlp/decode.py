@@ -1,6 +1,6 @@
 """Finds our events in an OTLP logs request. `decode_protobuf` and `decode_json` walk its two encodings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -12,6 +12,11 @@ MAX_ATTRIBUTES: Final = 512
 
 FIELDS: Final = {ATTRIBUTE_PREFIX + name: name for name in FIELD_TYPES}
 KIND: Final = ATTRIBUTE_PREFIX + "kind"
+# The fields that a resource gives to events that lack them, each from the first of its keys that has a value.
+RESOURCE_KEYS: Final = {
+    "service": ("service.name",),
+    "environment": ("deployment.environment.name", "deployment.environment"),
+}
 
 # An attribute becomes a field and its value, or one of these two, so that a record is read by one call of dict().
 NOT_OURS: Final = ("", None)
@@ -34,6 +39,15 @@ def checked(name: str, value: object) -> tuple[str, object]:
     return NOT_OURS if value is None else (name, value)
 
 
+def resource_fields(attributes: Mapping[str, object]) -> dict[str, str]:
+    fields = {"service": ""}
+    for name, keys in RESOURCE_KEYS.items():
+        for key in reversed(keys):
+            if isinstance(text := attributes.get(key), str) and text:
+                fields[name] = text[:MAX_NAME]
+    return fields
+
+
 @dataclass
 class Decoded:
     events: list[Event] = field(default_factory=list)
@@ -53,7 +67,7 @@ class Decoded:
         self.rejected += 1
         self.problem = self.problem or problem
 
-    def add(self, fields: dict[str, Any], service: str, own: Sequence[object] = ()) -> None:
+    def add(self, fields: dict[str, Any], resource: dict[str, str], own: Sequence[object] = ()) -> None:
         """Take one record's attributes, each of which has been through `checked`.
 
         `own` is the record's own time, trace id and span id, which another sender may give in place of attributes.
@@ -65,7 +79,9 @@ class Decoded:
             given = zip(("ts", "trace_id", "span_id"), own, strict=True)
             fields.update([checked(name, value) for name, value in given if value and name not in fields])
         fields.pop("", None)
-        fields.setdefault("service", service[:MAX_NAME])
+        for name, text in resource.items():
+            if not fields.get(name):
+                fields[name] = text
         try:
             refuse_newer(fields.get("v"))
             if FAULT in fields:

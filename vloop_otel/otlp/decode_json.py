@@ -9,7 +9,16 @@ from typing import Any, Final
 
 import orjson
 
-from vloop_otel.otlp.decode import FIELDS, KIND, MAX_ATTRIBUTES, BadRequestError, Decoded, TooLargeError, checked
+from vloop_otel.otlp.decode import (
+    FIELDS,
+    KIND,
+    MAX_ATTRIBUTES,
+    BadRequestError,
+    Decoded,
+    TooLargeError,
+    checked,
+    resource_fields,
+)
 
 _MAX_CONTAINERS: Final = 1_000_000  # an empty object takes three bytes to send and seventy to hold
 
@@ -25,10 +34,10 @@ def decode_json(body: bytes) -> Decoded:
         raise BadRequestError("The body must be a JSON object with the key resourceLogs.")
     decoded = Decoded()
     for resource in _counted(decoded, request, "resourceLogs"):
-        service = _service(resource.get("resource"))
+        shared = resource_fields({key: _value(value) for key, value in _attributes(resource.get("resource")).items()})
         for scope in _counted(decoded, resource, "scopeLogs"):
             for record in _counted(decoded, scope, "logRecords"):
-                _take(decoded, record, service)
+                _take(decoded, record, shared)
     return decoded
 
 
@@ -49,12 +58,7 @@ def _attributes(owner: object) -> dict[str, object]:
     return {pair["key"]: pair.get("value") for pair in pairs if type(pair) is dict and type(pair.get("key")) is str}
 
 
-def _service(resource: object) -> str:
-    name = _value(_attributes(resource).get("service.name"))
-    return name if isinstance(name, str) else ""
-
-
-def _take(decoded: Decoded, record: dict[str, Any], service: str) -> None:
+def _take(decoded: Decoded, record: dict[str, Any], shared: dict[str, str]) -> None:
     attributes = _attributes(record)
     if KIND not in attributes:
         decoded.ignored += 1
@@ -63,7 +67,7 @@ def _take(decoded: Decoded, record: dict[str, Any], service: str) -> None:
     else:
         fields = dict(checked(FIELDS[key], _value(value)) for key, value in attributes.items() if key in FIELDS)
         ids = (str(record.get(key) or "").lower() for key in ("traceId", "spanId"))
-        decoded.add(fields, service, (_number(record.get("timeUnixNano"), int), *ids))
+        decoded.add(fields, shared, (_number(record.get("timeUnixNano"), int), *ids))
 
 
 def _value(any_value: object) -> object:

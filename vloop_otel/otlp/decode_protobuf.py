@@ -21,7 +21,9 @@ from vloop_otel.otlp import decode
 from vloop_otel.otlp.decode import FIELDS, MAX_ATTRIBUTES, BadRequestError, Decoded, TooLargeError, checked
 
 _KIND_KEY: Final = KeyValue(key=decode.KIND).SerializeToString()
-_SERVICE_KEY: Final = KeyValue(key="service.name").SerializeToString()
+_RESOURCE_KEYS: Final = tuple(
+    KeyValue(key=key).SerializeToString() for keys in decode.RESOURCE_KEYS.values() for key in keys
+)
 _MAX_ATTRIBUTE_BYTES: Final = 2**19  # over the longest text that is kept, at four bytes a character
 _MAX_ATTRIBUTES_IN_ALL: Final = 1_000_000
 
@@ -80,7 +82,7 @@ def _decode(body: bytes) -> Decoded:
     decoded.expect(len(resources))
     for resource in map(_resource_logs, resources):
         decoded.expect(len(resource.scope_logs))
-        service = _service(resource.resource)
+        shared = _shared(resource.resource)
         for scope in map(_scope_logs, resource.scope_logs):
             decoded.expect(len(scope.log_records))
             for raw in scope.log_records:
@@ -96,14 +98,13 @@ def _decode(body: bytes) -> Decoded:
                     raise TooLargeError(f"A request may hold {_MAX_ATTRIBUTES_IN_ALL:,} attributes.")
                 fields = dict(map(attribute, attributes[:]))
                 if "ts" in fields and ("trace_id" in fields or not record.trace_id):
-                    decoded.add(fields, service)
+                    decoded.add(fields, shared)
                 else:
-                    decoded.add(fields, service, (record.time_unix_nano, record.trace_id.hex(), record.span_id.hex()))
+                    decoded.add(fields, shared, (record.time_unix_nano, record.trace_id.hex(), record.span_id.hex()))
     return decoded
 
 
-def _service(resource: bytes) -> str:
-    for raw in _resource(resource).attributes[:MAX_ATTRIBUTES]:
-        if raw.startswith(_SERVICE_KEY) and len(raw) <= _MAX_ATTRIBUTE_BYTES:
-            return KeyValue.FromString(raw).value.string_value
-    return ""
+def _shared(resource: bytes) -> dict[str, str]:
+    wanted = (raw for raw in _resource(resource).attributes[:MAX_ATTRIBUTES] if raw.startswith(_RESOURCE_KEYS))
+    pairs = (KeyValue.FromString(raw) for raw in wanted if len(raw) <= _MAX_ATTRIBUTE_BYTES)
+    return decode.resource_fields({pair.key: pair.value.string_value for pair in pairs})

@@ -1,5 +1,6 @@
 """Extreme and odd values of every field, by every way in: none is lost in silence, and every command still works."""
 
+import json
 import math
 import time
 from itertools import count
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 from starlette.testclient import TestClient
 
-from tests.monitor.ingest.ways import LIVE_WAYS, by_import, query
+from tests.monitor.ingest.ways import ATTRIBUTES, LIVE_WAYS, by_import, query
 from tests.support.commands import vloop, vloop_json
 from vloop_otel.model.events import FIELD_TYPES, RANGES
 from vloop_otel.monitor.notify.pager import Pager
@@ -23,7 +24,12 @@ pytestmark = pytest.mark.system
 
 NOW = (int(time.time()) - 600) * 10**9
 ODD_TEXT = ["", "\0", "a\\", "\\N", "'\"`{x:String}%s$x", "\n\t\x1b[2J\u202e😀", "</script>", "2026/03/04", "é" * 1025]
-IMPORTED = {"usd": "cost_usd", "verdict": "accepted", "started_at": "vloop_started_at"}
+IMPORTED = {
+    "usd": "cost_usd",
+    "verdict": "accepted",
+    "started_at": "vloop_started_at",
+    "attributes": "vloop_attributes",
+}
 numbers = count()
 
 
@@ -34,6 +40,8 @@ def edges(name):
         least, most = RANGES[name]
         beyond = [-5.0, 1e300, 1e308, 1e308, 5e-324] if kind is float else [least - 1, most + 1, 2**63 - 1]
         return [kind(least), kind(most), *beyond, "x"]
+    if name == "attributes":
+        return [*ODD_TEXT, *(text for text, _ in ATTRIBUTES), *(json.dumps({"key": text}) for text in ODD_TEXT), 7]
     if kind is str:
         return [*ODD_TEXT, *(["x" * 70_000] if name in ("loop", "reason") else []), 7]
     return [*get_args(kind), "x", 2] if get_args(kind) else [True, False, "x"]
@@ -123,6 +131,11 @@ def test_no_stored_number_is_outside_its_range(shortfalls, folder):
     (row,) = query(folder, f"SELECT {outside} FROM events")
     assert not any(row.values()), row
     assert query(folder, "SELECT count() AS n FROM events WHERE adjusted = 'usd'")[0]["n"] >= 20 * len(LIVE_WAYS)
+
+
+def test_the_rollups_hold_only_flat_objects_of_texts(shortfalls, folder):
+    found = [json.loads(row["attributes"] or "{}") for row in query(folder, "SELECT DISTINCT attributes FROM runs_1h")]
+    assert {type(value) for each in found for value in each.values()} == {str}
 
 
 @pytest.mark.parametrize(

@@ -15,21 +15,35 @@ from vloop_otel.monitor.server.receiver import Receiver
 from vloop_otel.monitor.store import open_store
 
 MAP = "Map(LowCardinality(String), String)"
+# What a sender may give as attributes, and what is stored of it.
+ATTRIBUTES = [
+    ('{"tenant":"acme"}', '{"tenant":"acme"}'),
+    ('{ "b": "\\u00e9\\/", "a": "\\"" }', '{"a":"\\"","b":"é/"}'),
+    ("{}", "{}"),
+    ('{"tenant":"acme"', ""),
+    ('["tenant"]', ""),
+    ("[" * 5000, ""),
+    ('{"a":"\\ud800"}', ""),
+    ('{"a":7,"b":true,"c":null,"d":[1],"e":{"f":"g"},"h":""}', '{"a":"7","b":"true"}'),
+    ('{"model":"x","a b":"x","(other)":"x","":"x","ok":"x"}', '{"ok":"x"}'),
+    (json.dumps(dict.fromkeys("abcdefghij", "x")), "{" + ",".join(f'"{key}":"x"' for key in "abcdefgh") + "}"),
+]
 
 
-def create_logs(store, attributes=MAP):
+def create_logs(store, attributes=MAP, *, with_resource=False):
     """The logs table of the Collector's ClickHouse exporter."""
+    resource = f", ResourceAttributes {attributes}" * with_resource
     store.execute("DROP VIEW IF EXISTS events_from_otel_otel_logs")
     store.execute("DROP DATABASE IF EXISTS otel")
     store.execute("CREATE DATABASE otel")
     store.execute(
         "CREATE TABLE otel.otel_logs (Timestamp DateTime64(9), TraceId String, SpanId String, Body String, "
-        f"ServiceName LowCardinality(String), LogAttributes {attributes}) "
+        f"ServiceName LowCardinality(String), LogAttributes {attributes}{resource}) "
         "ENGINE = MergeTree PARTITION BY toDate(Timestamp) ORDER BY (ServiceName, Timestamp)"
     )
 
 
-def export(store, events, *, typed=False):
+def export(store, events, *, typed=False, resource=None):
     """As the exporter does: values as text for a Map column, and as they are for a JSON one."""
     rows = []
     for event in events:
@@ -37,7 +51,7 @@ def export(store, events, *, typed=False):
         ts = event.get("ts")
         seconds, nanoseconds = divmod(ts if type(ts) is int and 10**18 <= ts < 2**62 else T0, 10**9)
         row = {"Timestamp": f"{seconds}.{nanoseconds:09}", "ServiceName": "shop", "LogAttributes": text | {"host": "a"}}
-        rows.append(json.dumps(row))
+        rows.append(json.dumps(row | ({"ResourceAttributes": resource} if resource else {})))
     columns = ", ".join(f"{row['name']} {row['type']}" for row in store.rows("DESCRIBE otel.otel_logs"))
     insert = "INSERT INTO otel.otel_logs SELECT * FROM format(JSONEachRow, {columns:String}, {rows:String})"
     store.execute(insert, columns=columns, rows="\n".join(rows))

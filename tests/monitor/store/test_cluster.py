@@ -33,7 +33,12 @@ def test_a_run_stays_on_one_shard():
 def test_distributed_tables_give_the_same_figures(store, tmp_path, http_clickhouse):
     shared = Run("shared").generate().reject("x", resumed=True).generate(attempt=1).accept().end("unverified")
     gone = {"v": 1, "kind": "exit", "id": "p", "ts": START * 10**9, "process": "p"}
-    events = [*retried("a", "x", "x"), *shared, *Run("killed", process="p").events, gone]
+    events = [
+        *retried("a", "x", "x", environment="ci", attributes='{"tenant":"acme"}'),
+        *shared,
+        *Run("killed", process="p").events,
+        gone,
+    ]
     with open_store(tmp_path, f"{http_clickhouse.url}?cluster=one_node") as cluster:
         assert cluster.value("SELECT engine FROM system.tables WHERE name = 'runs'") == "Distributed"
         for each in (store, cluster):
@@ -44,5 +49,6 @@ def test_distributed_tables_give_the_same_figures(store, tmp_path, http_clickhou
             rebuild(each, START + 60, 3600, lambda *_: None)
             expire(each, START + 9 * 86400, events_days=1, rollups_days=None)
             assert each.value("SELECT count() FROM labels") == 0
+            assert each.value("SELECT attributes FROM stages_1h FINAL WHERE environment = 'ci'") == '{"tenant":"acme"}'
         assert build_report(store).loops[0].attempts == 5
         assert build_report(cluster) == build_report(store)

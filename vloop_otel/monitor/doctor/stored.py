@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from vloop_otel.model.events import MEASURES
+from vloop_otel.model.events import ATTRIBUTE_PREFIX, FIELD_TYPES, MEASURES
 from vloop_otel.model.units import counted, duration, listed
 from vloop_otel.monitor.doctor.finding import Finding
+from vloop_otel.monitor.ingest.admission import ATTRIBUTES_RULE
 from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.settings.file import nearest
-from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store import Store, places
 from vloop_otel.monitor.store.queries import health
 from vloop_otel.monitor.store.queries.loops import last_runs, lost_events
 
@@ -20,9 +21,19 @@ _LOSS_FIXES = {
     "write_failed": "Free space in the application's VLOOP_DIR, and check that it can be written.",
     "torn_line": "A process died in mid-write, or its disk was full. Each cost one event.",
     "too_many_loops": "Keep ids out of loop names. The monitor takes 1,000 different loops a day.",
+    "too_many_environments": "Keep ids out of environment names. A loop may have 250 different ones a day.",
     "too_old": "Their runs started before the cut of [retention]. Keep events longer, or deliver them sooner.",
     "out_of_range": "Look for an absurd time, or an attempt number over 100,000.",
 }
+
+
+def _folded(store: Store) -> Iterator[Finding]:
+    for key, loops in health.folded_keys(store).items():
+        what = f"The attribute `{key}` has over {places.MAX_VALUES} values a day, or too many beside the other keys,"
+        if key in places.LIMITS:
+            what = f"Attributes have over {places.LIMITS[key]:,} {key.strip('()')} a day"
+        message = f"{what} in {listed(loops)}. Alerts and dashboards see the rest as (other)."
+        yield Finding("events", "warning", message, "Totals stay exact, and --where still finds every run.")
 
 
 def events(store: Store, settings: Settings, now: float) -> Iterator[Finding]:
@@ -30,12 +41,16 @@ def events(store: Store, settings: Settings, now: float) -> Iterator[Finding]:
         fix = _LOSS_FIXES.get(cause, "The application's log and the receiver's say what was wrong with them.")
         yield Finding("events", "warning", f"Lost in the last week: {counted(count, 'event')} ({cause}).", fix)
     for field, count in health.adjusted_events(store).items():
-        fault, fix = (
-            ("outside its range, stored as unknown", "Correct what the application records.")
-            if field in MEASURES
-            else ("beyond the limit on different values, stored as (other)", "Keep ids out of it.")
-        )
+        fault, fix = "beyond the limit on different values, stored as (other)", "Keep ids out of it."
+        if field in MEASURES:
+            fault, fix = "outside its range, stored as unknown", "Correct what the application records."
+        elif field == "attributes":
+            fault, fix = "that could not all be stored as sent", f"They must be {ATTRIBUTES_RULE}."
         yield Finding("events", "warning", f"In the last week, {counted(count, 'event')} had `{field}` {fault}.", fix)
+    for view in health.feeds_without(store, [ATTRIBUTE_PREFIX + name for name in FIELD_TYPES]):
+        message = f"The Collector's feed {view} is from an earlier release, so it drops environments and attributes."
+        yield Finding("events", "warning", message, "Run `vloop collector --install` again, with the same --table.")
+    yield from _folded(store)
     loops = health.recent_loops(store)
     if not loops:
         fix = (

@@ -10,9 +10,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Final, Literal, NamedTuple
 
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from vloop_otel.model.attributes import MAX_ATTRIBUTES, MAX_VALUE, OTHER, decode, encode
 from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.model.events import EVENT_VERSION, MEASURES, RANGES, Event
 from vloop_otel.model.units import DAY, HOUR, MINUTE
@@ -23,16 +25,19 @@ from vloop_otel.monitor.store.write import as_table, read_names, write_table
 MAX_LOOPS: Final = 1000
 MAX_VALUES: Final = 250  # of each field in `_FOLDED`, within one loop: each multiplies rollup rows and series
 FORGET_AFTER_S: Final = DAY
-OTHER: Final = "(other)"
+ATTRIBUTES_RULE: Final = f"a JSON object of up to {MAX_ATTRIBUTES} texts of {MAX_VALUE} characters, with valid keys"
 
-_FOLDED: Final = (*DIMENSION_NAMES, "stage", "error")  # a loss's `error` is a label of its series
+# A loss's `error` is a label of its series. Environments that were folded would share a baseline and incidents.
+_FOLDED: Final = {*DIMENSION_NAMES, "stage", "error"} - {"environment"}
 
-Refusal = Literal["out_of_range", "too_old", "too_many_loops"]
+Refusal = Literal["out_of_range", "too_old", "too_many_loops", "too_many_environments"]
 REFUSALS: Final[dict[Refusal, str]] = {
     "out_of_range": f"a number is out of range, such as an attempt over {RANGES['attempt'].most:,}",
     "too_old": "the run is older than the store's retention",
     "too_many_loops": f"there are already {MAX_LOOPS:,} loops; keep ids and other values out of the name",
+    "too_many_environments": f"the loop already has {MAX_VALUES} environments; keep ids out of the name",
 }
+_LIMITED: Final[dict[str, Refusal]] = {"loop": "too_many_loops", "environment": "too_many_environments"}
 
 
 class Admitted(NamedTuple):
@@ -45,6 +50,8 @@ class Admitted(NamedTuple):
 def describe_adjustment(name: str) -> str:
     if name in MEASURES:
         return f"{name} is not from {MEASURES[name].least:,} to {MEASURES[name].most:,}, so it is stored as unknown"
+    if name == "attributes":
+        return f"attributes must be {ATTRIBUTES_RULE}, so others are cut or left out"
     return f"a loop has over {MAX_VALUES} values of {name}, so further ones are stored as {OTHER}"
 
 
@@ -90,8 +97,9 @@ class Admission:
             refused |= dict.fromkeys(_rows(_outside(events[name], name)), "out_of_range")
         if self._earliest and "started_at" in events.column_names:
             refused |= dict.fromkeys(_rows(pc.less(events["started_at"].cast(pa.int64()), self._earliest)), "too_old")
-        if self._names and "loop" in events.column_names:
-            refused |= dict.fromkeys(_rows(self._names.over_limit(events, "loop", refused, now)), "too_many_loops")
+        for name, cause in _LIMITED.items():
+            if self._names and name in events.column_names:
+                refused |= dict.fromkeys(_rows(self._names.over_limit(events, name, refused, now)), cause)
         return refused
 
     def _adjust(self, events: pa.Table, refused: dict[int, Refusal], now: float) -> tuple[pa.Table, dict[int, str]]:
@@ -100,6 +108,9 @@ class Admission:
         for index, name in enumerate(events.column_names):
             if name in MEASURES:
                 wrong, replacement = _outside(events[name], name), None
+            elif name == "attributes":
+                wrong, replacement = _attributes(events[name])
+                events = events.set_column(index, name, replacement)
             elif name in _FOLDED and self._names:
                 wrong, replacement = self._names.over_limit(events, name, refused, now), OTHER
             else:
@@ -162,6 +173,21 @@ class _Names:
     def _load(self, since: float) -> None:
         for row in read_names(self._store, since):
             self._places[row["loop"], row["field"]][row["value"]] = row["at"]
+
+
+def _attributes(column: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
+    """Which rows lose something, and each row's attributes in their one valid spelling."""
+    distinct = column.fill_null("").combine_chunks().dictionary_encode()
+    changed, texts = [], []
+    for text in distinct.dictionary.to_pylist():
+        try:
+            given = orjson.loads(text or "{}")
+        except ValueError:
+            given = None
+        kept = encode(given, refused=lambda _: None) if isinstance(given, dict) else ""
+        changed.append(decode(kept) != given)
+        texts.append("{}" if text and given == {} else kept)  # which removes a run's earlier ones
+    return pa.array(changed, pa.bool_()).take(distinct.indices), pa.array(texts, pa.string()).take(distinct.indices)
 
 
 def _outside(column: pa.ChunkedArray, name: str) -> pa.Array:

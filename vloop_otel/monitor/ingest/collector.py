@@ -10,12 +10,13 @@ from importlib.resources import files
 from string import Template
 from typing import Final
 
-from vloop_otel.model import validation
+from vloop_otel.model import attributes, validation
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.events import ATTRIBUTE_PREFIX, EVENT_VERSION, FIELD_TYPES, KINDS, MEASURES, NULLABLE, RANGES
 from vloop_otel.monitor.ingest.admission import FORGET_AFTER_S, MAX_LOOPS
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.retention import horizon
+from vloop_otel.otlp.decode import RESOURCE_KEYS
 
 _NAME: Final = re.compile(r"[\w-]+", re.ASCII)
 _RECORD_COLUMNS: Final = {
@@ -105,7 +106,18 @@ class Feed:
     def _attribute(self, name: str) -> str:
         key = ATTRIBUTE_PREFIX + name
         text = f"ifNull(toString(LogAttributes.`{key}`), '')" if self.json_type else f"LogAttributes['{key}']"
+        if name == "environment":
+            texts = (f"nullIf({each}, '')" for each in (text, *map(self._of_resource, RESOURCE_KEYS[name])))
+            return f"coalesce({', '.join(texts)}, '')"
         return f"if({text} = '', {_RECORD_COLUMNS[name]}, {text})" if name in _RECORD_COLUMNS else text
+
+    def _of_resource(self, key: str) -> str:
+        """A table of the user's own design may have no such column, and then the pattern matches none."""
+        column = "COLUMNS('^ResourceAttributes$')"
+        if not self.json_type:
+            return f"mapConcat({column}, map('', ''))['{key}']"
+        path = ", ".join(map(repr, key.split(".")))
+        return f"extract(JSONExtractRaw(concat('', {column}), {path}), '^\"(.*)\"$')"
 
     def _records(self) -> str:
         """Our records, with each field as the text `sent_<field>`, and the `fault` that refuses one, if any."""
@@ -119,14 +131,28 @@ class Feed:
         )
 
     def _live(self) -> str:
-        sql = Template(files("vloop_otel.monitor.store").joinpath("sql/feed.sql").read_text(encoding="utf-8"))
-        return sql.substitute(store=f"`{self.database}`", day=FORGET_AFTER_S, most=MAX_LOOPS, records=self._records())
+        return _sql("feed").substitute(
+            store=f"`{self.database}`", day=FORGET_AFTER_S, most=MAX_LOOPS, records=self._records()
+        )
 
     def _select(self, records: str) -> str:
         """An event for each record: itself, or the loss that counts it."""
         columns = "".join(f"    {_column(name)} AS `{name}`,\n" for name in FIELD_TYPES)
         outside = "".join(f"NOT {_in_range(name)}, '{name}', " for name in MEASURES)
-        return f"SELECT\n{columns}    multiIf(refusal != '', '', {outside}'') AS adjusted\nFROM ({records})"
+        adjusted = f"multiIf(refusal != '', '', {outside}attributes_changed, 'attributes', '')"
+        checked = _sql("feed_attributes").substitute(
+            records=records,
+            key=attributes.KEY_PATTERN,
+            reserved=sorted(attributes.RESERVED),
+            most=attributes.MAX_ATTRIBUTES,
+            longest=attributes.MAX_VALUE,
+            other=attributes.OTHER,
+        )
+        return f"SELECT\n{columns}    {adjusted} AS adjusted\nFROM ({checked})"
+
+
+def _sql(name: str) -> Template:
+    return Template(files("vloop_otel.monitor.store").joinpath(f"sql/{name}.sql").read_text(encoding="utf-8"))
 
 
 def _in_range(name: str) -> str:
@@ -154,6 +180,8 @@ def _well_formed(name: str) -> str:
 
 def _column(name: str) -> str:
     kind, sent = FIELD_TYPES[name], f"sent_{name}"
+    if name == "attributes":
+        return "valid_attributes"
     if name == "started_at":
         sent = f"if(toInt64OrZero({sent}) = 0, sent_ts, {sent})"
     elif name in MEASURES:
@@ -173,13 +201,13 @@ def feed_for(store: Store, source: str) -> Feed:
     """The feed from `source`, fitted to the table as it is on this server."""
     feed = Feed(source, store.value("SELECT currentDatabase()"), store.cluster)
     database, table = source.split(".")
-    attributes = store.value(
+    logged = store.value(
         "SELECT type FROM system.columns "
         "WHERE database = {database:String} AND table = {table:String} AND name = 'LogAttributes'",
         database=database,
         table=table,
     )
-    if attributes is None:
+    if logged is None:
         found = store.rows(
             "SELECT concat(database, '.', table) AS source FROM system.columns WHERE name = 'LogAttributes' LIMIT 5"
         )
@@ -189,7 +217,7 @@ def feed_for(store: Store, source: str) -> Feed:
             else "Start the Collector once, so that it creates its table, and point VLOOP_CLICKHOUSE_URL at its server."
         )
         raise InputError(f"The store at {store.description} has no Collector logs table {source}. {advice}")
-    return Feed(source, feed.database, feed.cluster, attributes if attributes.startswith("JSON") else "")
+    return Feed(source, feed.database, feed.cluster, logged if logged.startswith("JSON") else "")
 
 
 def install(store: Store, feed: Feed) -> None:

@@ -11,6 +11,7 @@ _VIEW = re.compile(r"CREATE MATERIALIZED VIEW IF NOT EXISTS (\w+) TO (\w+) AS(.*
 _PLAIN_VIEW = re.compile(r"(CREATE (?:OR REPLACE VIEW|VIEW IF NOT EXISTS) \w+)(.*)", re.DOTALL)
 _VIEW_QUERY = re.compile(r"(ALTER TABLE \w+)( MODIFY QUERY.*)", re.DOTALL)
 _ALTER = re.compile(r"ALTER TABLE (\w+)(.*)", re.DOTALL)
+_SORT_KEY = re.compile(r",\s*MODIFY ORDER BY \([^)]*\)")
 
 
 def on_cluster(statements: list[str], cluster: str) -> list[str]:
@@ -37,7 +38,11 @@ def _spread(statement: str, cluster: str) -> list[str]:
     if view := _PLAIN_VIEW.fullmatch(statement):
         return [f"{view[1]} {everywhere}{view[2]}"]
     if alter := _ALTER.fullmatch(statement):
-        return [f"ALTER TABLE {alter[1]}{suffix} {everywhere}{alter[2]}" for suffix in ("_local", "")]
+        name, change = alter.groups()
+        return [
+            f"ALTER TABLE {name}_local {everywhere}{change}",
+            f"ALTER TABLE {name} {everywhere}{_SORT_KEY.sub('', change)}",  # a Distributed table has none
+        ]
     return [statement]
 
 

@@ -16,7 +16,7 @@ from string import Template
 from vloop_otel.model.dimensions import DIMENSION_NAMES, DIMENSIONS
 from vloop_otel.model.events import MAX_TIME, RANGES
 from vloop_otel.model.units import HOUR, MINUTE
-from vloop_otel.monitor.store import figures
+from vloop_otel.monitor.store import figures, places
 from vloop_otel.monitor.store.connection import Store
 from vloop_otel.monitor.store.damage import refuse_if_damaged
 from vloop_otel.monitor.store.engine import Params, Row
@@ -92,6 +92,15 @@ class _Batch:
         return f"{self.scope('started', grain)} AND slot >= toDateTime({start - start % grain})"
 
 
+@dataclass(frozen=True)
+class _Minutes:
+    """The minutes of a batch in which runs have changed, as conditions."""
+
+    params: Params
+    runs: str
+    rows: str  # of a rollup
+
+
 def refresh(
     store: Store,
     now: float | None = None,
@@ -114,13 +123,18 @@ def derive_marked(store: Store, now: float | None, abandon_after: int, progress:
         if not marks + overdue:
             return
         batches = list(_batches(marks + overdue, horizon(store)))
-        minutes = partial(_derive_minutes, store, limits, [row["first"] for row in overdue])
+        runs = partial(_derive_runs, store, limits, [row["first"] for row in overdue])
+        # Two batches may share a day's places or an hour, so each step is finished for all before the next.
         with ThreadPoolExecutor(_WORKERS) as pool:
-            # Two batches may share an hour, so all minutes come first.
-            for done, _ in enumerate(pool.map(minutes, batches), 1):
-                progress(done, len(batches) * 1.1)
+            minutes = []
+            for each in pool.map(runs, batches):
+                minutes.append(each)
+                progress(len(minutes) * 0.7, len(batches))
+            folds = [places.assign(store, each.runs, each.params) for each in minutes]
+            for done, _ in enumerate(pool.map(partial(_derive_minutes, store), minutes, folds), 1):
+                progress(len(batches) * 0.7 + done * 0.2, len(batches))
             for done, _ in enumerate(pool.map(partial(_derive_hours, store), batches), 1):
-                progress(len(batches) + done * 0.1, len(batches) * 1.1)
+                progress(len(batches) * 0.9 + done * 0.1, len(batches))
         # A young mark stays open for another pass: its events may not have reached this replica yet.
         store.insert("marks", [{"id": mark["mark"], "open": -1} for mark in marks if mark["settled"]])
 
@@ -146,7 +160,7 @@ def _batches(work: list[Row], earliest: int) -> Iterator[_Batch]:
         yield batch
 
 
-def _derive_minutes(store: Store, limits: dict[str, int], overdue: list[int], batch: _Batch) -> None:
+def _derive_runs(store: Store, limits: dict[str, int], overdue: list[int], batch: _Batch) -> _Minutes:
     params = {**limits, **_params(store, batch)}
     if batch.whole or _mostly_new(store, batch, params):
         runs = minutes = batch.scope("started_at")
@@ -161,9 +175,14 @@ def _derive_minutes(store: Store, limits: dict[str, int], overdue: list[int], ba
     if store.value(f"SELECT count() FROM events WHERE {runs} AND resumed", **params):
         store.execute(_statement("renumber").substitute(scope=runs), **params)
     store.execute(_statement("runs").substitute(scope=runs), **params)
-    for rollup in BY_MINUTE:
-        store.execute(rollup.rewrite(minutes, f"{batch.rollup_scope(MINUTE)} AND {own}") + _FILTER_FIRST, **params)
     store.execute(OPEN_RUNS.rewrite(minutes, f"{batch.scope('started')} AND {own}"), **params)
+    return _Minutes(params, minutes, f"{batch.rollup_scope(MINUTE)} AND {own}")
+
+
+def _derive_minutes(store: Store, minutes: _Minutes, folded: str | None) -> None:
+    params = {**minutes.params, "revision": store.revision()}
+    for rollup in BY_MINUTE:
+        store.execute(rollup.rewrite(minutes.runs, minutes.rows, folded) + _FILTER_FIRST, **params)
 
 
 def _mostly_new(store: Store, batch: _Batch, params: Params) -> bool:

@@ -9,7 +9,8 @@ _OF_EXPIRED_RUN = """(
     (loop, run_id) IN (SELECT arrayJoin([toString(loop), '']), run_id FROM runs WHERE started_at < $cut)
     AND (loop, run_id) NOT IN (SELECT arrayJoin([toString(loop), '']), run_id FROM runs WHERE started_at >= $cut)
 )"""
-_KEPT_INCIDENTS = "SELECT incident FROM alerts FINAL WHERE resolved_at IS NULL OR resolved_at >= $cut"
+# A ticket that outlives its page is notified under its own id.
+_KEPT_INCIDENTS = "SELECT arrayJoin([incident, id]) FROM alerts FINAL WHERE resolved_at IS NULL OR resolved_at >= $cut"
 
 # In order, since some read a table that a later one changes.
 _WITH_EVENTS = [
@@ -18,6 +19,7 @@ _WITH_EVENTS = [
     ("events", "DELETE WHERE started_at < $cut"),
     ("runs", "DELETE WHERE started_at < $cut"),
     ("open_runs", "DELETE WHERE started < $cut"),
+    ("places", "DELETE WHERE day < toUnixTimestamp($cut)"),
     ("names", "DELETE WHERE seen_at < $cut"),
     # Until a merge, the row from when an alert fired stands beside the resolved one.
     ("alerts", "DELETE WHERE resolved_at IS NULL AND id IN (SELECT id FROM alerts WHERE resolved_at < $cut)"),

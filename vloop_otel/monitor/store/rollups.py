@@ -24,14 +24,19 @@ class Rollup:
     where: str
     source: str = "runs FINAL"
 
-    def rewrite(self, source_scope: str, own_scope: str) -> str:
-        """One insert that writes the new rows and marks every old one deleted, a revision lower."""
-        columns = {**self.keys, **self.measures}
+    def rewrite(self, source_scope: str, own_scope: str, folded: str | None = None) -> str:
+        """One insert that writes the new rows and marks every old one deleted, a revision lower.
+
+        `folded` is the SQL that stands for a run's attributes.
+        """
+        keys = self.keys | ({"attributes": "folded"} if folded else {})
+        columns = keys | self.measures
         return f"""
             INSERT INTO {self.table} ({", ".join(columns)}, revision, deleted)
+            {f"WITH {folded} AS folded" if folded else ""}
             SELECT {", ".join(columns.values())}, {{revision:UInt64}}, 0
             FROM {self.source} WHERE {source_scope} AND {self.where}
-            GROUP BY {", ".join(self.keys.values())}
+            GROUP BY {", ".join(keys.values())}
             UNION ALL
             SELECT {", ".join(columns)}, toUInt64({{revision:UInt64}} - 1), 1
             FROM {self.table} FINAL WHERE {own_scope}

@@ -27,3 +27,16 @@ ALTER TABLE alerts ADD COLUMN IF NOT EXISTS environment LowCardinality(String), 
 ALTER TABLE baselines ADD COLUMN IF NOT EXISTS environment LowCardinality(String), MODIFY ORDER BY (loop, hour, environment);
 ALTER TABLE loop_status ADD COLUMN IF NOT EXISTS environment LowCardinality(String), MODIFY ORDER BY (loop, environment);
 ALTER TABLE normals ADD COLUMN IF NOT EXISTS environment LowCardinality(String), MODIFY ORDER BY (loop, accepted_at, environment);
+
+-- The values of `key` that the rollups keep for runs that started on a day. Also the lists '(keys)' and '(combinations)'.
+CREATE TABLE IF NOT EXISTS places
+(
+    loop String,
+    day UInt32,
+    key String,
+    names Array(String),
+    revision UInt64
+)
+ENGINE = ReplacingMergeTree(revision)
+ORDER BY (day, loop, key)
+SETTINGS index_granularity = 256;

@@ -1,5 +1,6 @@
 """What `vloop doctor` asks of the store."""
 
+from vloop_otel.model.attributes import OTHER
 from vloop_otel.model.units import DAY, HOUR
 from vloop_otel.monitor.store import figures
 from vloop_otel.monitor.store.connection import Store
@@ -18,6 +19,15 @@ WHERE slot > latest - {WEEK_S} GROUP BY loop
 _ADJUSTED = f"""
 SELECT adjusted, count() AS events FROM events FINAL
 WHERE adjusted != '' AND received_at > now() - {WEEK_S} GROUP BY adjusted ORDER BY adjusted
+"""
+_FOLDED = f"""
+SELECT key, groupUniqArray(loop) AS loops
+FROM places FINAL JOIN (SELECT loop, max(day) AS latest FROM places GROUP BY loop) AS ends USING loop
+WHERE day > latest - {WEEK_S} AND names[-1] = '{OTHER}' GROUP BY key ORDER BY key
+"""
+_OLD_FEEDS = """
+SELECT name FROM system.tables WHERE database = currentDatabase() AND startsWith(name, 'events_from_')
+    AND engine = 'MaterializedView' AND NOT arrayAll(key -> position(as_select, key) > 0, {keys:Array(String)})
 """
 # Hours that another process may be deriving right now are left out.
 _MISCOUNTED = f"""
@@ -43,6 +53,16 @@ def recent_loops(store: Store) -> list[Row]:
 def adjusted_events(store: Store) -> dict[str, int]:
     """For each field, how many of the last week's events were stored without the value that they came with."""
     return {row["adjusted"]: row["events"] for row in store.rows(_ADJUSTED)}
+
+
+def folded_keys(store: Store) -> dict[str, list[str]]:
+    """Each list of places that was over its limit in the last week in which a loop ran, with those loops."""
+    return {row["key"]: sorted(row["loops"]) for row in store.rows(_FOLDED)}
+
+
+def feeds_without(store: Store, keys: list[str]) -> list[str]:
+    """The views on a Collector's table that do not read all of these log attributes."""
+    return [row["name"] for row in store.rows(_OLD_FEEDS, keys=keys)]
 
 
 def miscounted_hours(store: Store) -> int:
