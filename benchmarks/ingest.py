@@ -162,9 +162,8 @@ def main():
     print("\nWith an environment and three attributes on every run:")
     receiving_with, counting_with, missed_with = measure(count, attributes=True)
     share = receiving_with / receiving
-    print(
-        f"of the rates without: received {share:.2f} (target {TARGET_WITH_ATTRIBUTES}), counted {counting_with / counting:.2f}"
-    )
+    print(f"received, over the rate without  {share:.2f} (target at least {TARGET_WITH_ATTRIBUTES})")
+    print(f"counted, over the rate without   {counting_with / counting:.2f}")
     return missed or missed_with or share < TARGET_WITH_ATTRIBUTES
 
 

@@ -18,7 +18,8 @@ import os, time
 import vloop_otel as vloop
 
 now = time.time() - 1800
-vloop.configure(service="billing", clock=lambda: now, prices={"writer": {"input": 2, "output": 8}})
+prices = {"writer": {"input": 2, "output": 8}}
+vloop.configure(service="billing", environment="production", clock=lambda: now, prices=prices)
 
 @vloop.generate(model="writer")
 def write(number):
@@ -33,7 +34,9 @@ def check(draft, reason):
 
 plans = [[""], ["row 7: 'amount' is required", ""], ["3 tests failed", "1 test failed", ""]]
 for number, reasons in enumerate(plans + [["no such column: total"] * 2] * 20):
-    with vloop.run("facture é's", max_attempts=3, version="v1", task=str(number)) as run:
+    tenant = {"tenant": "acme" if number % 2 else "l'été"}
+    with vloop.run("facture é's", max_attempts=3, version="v1", task=str(number), attributes=tenant) as run:
+        run.set(language="fr")
         for attempt, reason in enumerate(reasons):
             check(write(attempt), reason)
     if not reasons[-1]:

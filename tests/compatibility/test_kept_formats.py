@@ -24,6 +24,13 @@ def assert_holds(found, kept):
         assert found == pytest.approx(kept)
 
 
+def assert_placed(release, folder):
+    """The first release had no environments or attributes."""
+    placed = """environment = 'production' AND attributes = '{"language":"fr","tenant":"acme"}'"""
+    found = vloop_json(folder, "sql", f"SELECT sum(runs) AS n FROM runs_1h WHERE {placed}")
+    assert found == [{"n": 0 if release.name == "v1" else 11}]
+
+
 def restore(store, release, scratch):
     for line in (release / "store.jsonl").read_text().splitlines():
         table = json.loads(line)
@@ -44,6 +51,7 @@ def test_a_kept_journal_gives_the_same_figures(release, tmp_path):
     kept = json.loads((release / "report.json").read_text())["loops"]
     assert sum(loop["runs"] for loop in kept) == 25
     assert_holds(vloop_json(tmp_path, "report")["loops"], kept)
+    assert_placed(release, tmp_path)
 
 
 def test_a_kept_store_gives_the_same_figures_alerts_and_labels(release, tmp_path):
@@ -52,6 +60,7 @@ def test_a_kept_store_gives_the_same_figures_alerts_and_labels(release, tmp_path
     kept = json.loads((release / "report.json").read_text())
     assert kept["alerts"]
     assert_holds(vloop_json(tmp_path, "report"), kept)
+    assert_placed(release, tmp_path)
     assert vloop_json(tmp_path, "sql", "SELECT count() AS n, sum(correct) AS right FROM labels") == [
         {"n": 3, "right": 2}
     ]

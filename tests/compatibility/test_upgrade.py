@@ -80,9 +80,8 @@ def test_an_open_incident_keeps_its_id_and_is_not_notified_again(tmp_path, servi
         restore(store, V1, tmp_path)
         [alert] = store.rows("SELECT id, loop, subject, incident FROM alerts")
         now = store.value("SELECT toUnixTimestamp(max(evaluated_at)) FROM evaluations") + 300
-        store.execute(
-            f"INSERT INTO notifications VALUES ('{alert['incident']}', 'hook', 'trigger', 'sent', 0, '', '', {now - 300}, 0, 1)"
-        )
+        sent = {"incident": alert["incident"], "notifier": "hook", "action": "trigger", "status": "sent"}
+        store.insert("notifications", [sent | {"tried_at": now - 300, "revision": 1}])
         migrate(store)
         events = []
         for n in range(10):  # the fault goes on

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import duration, listed
+from vloop_otel.monitor.alerts.alert import place_of
 from vloop_otel.monitor.alerts.incident import Links
 from vloop_otel.monitor.alerts.notifications import read_notifications
-from vloop_otel.monitor.alerts.state import last_evaluated, monitor_down, statuses
+from vloop_otel.monitor.alerts.state import environment_statuses, last_evaluated, monitor_down
 from vloop_otel.monitor.doctor.finding import Finding
 from vloop_otel.monitor.notify.services import Alertmanager, build_notifiers
 from vloop_otel.monitor.settings import Settings
-from vloop_otel.monitor.settings.notifiers import VARIABLE, PagerDutyOptions, SlackOptions
+from vloop_otel.monitor.settings.notifiers import VARIABLE, PagerDutyOptions, SlackOptions, takers
 from vloop_otel.monitor.store import Store
 
 _START = "Start `vloop serve`, or run `vloop check` from cron."
@@ -39,7 +40,7 @@ def notifiers(settings: Settings) -> Iterator[Finding]:
 
 
 def evaluation(store: Store, settings: Settings, now: float) -> Iterator[Finding]:
-    evaluated_at, loops = last_evaluated(store), statuses(store)
+    evaluated_at, loops = last_evaluated(store), environment_statuses(store)
     if evaluated_at is None:
         yield Finding("alerts", "warning", "Alerts have never been evaluated.", _START)
     else:
@@ -50,14 +51,14 @@ def evaluation(store: Store, settings: Settings, now: float) -> Iterator[Finding
             yield Finding("alerts", "warning", message, _START)
         else:
             yield Finding("alerts", "ok", message)
-    if young := [loop for loop, status in loops.items() if status != "watching"]:
+    if young := [place_of(*each) for each, status in loops.items() if status != "watching"]:
         fix = "Wait for more runs, or load earlier ones with `vloop import`."
         yield Finding(
             "alerts", "warning", f"Too few runs for a baseline, so no drift alerts yet: {listed(young)}.", fix
         )
-    takers = settings.notifiers.values()
-    if takers and (unheard := [loop for loop in loops if not any(each.wants(loop, "page") for each in takers)]):
-        fix = 'Add them to a notifier\'s `loops`, and "page" to its `severities`.'
+    unheard = [place_of(*each) for each in loops if not takers(settings.notifiers, *each, "page")]
+    if settings.notifiers and unheard:
+        fix = 'Add them to a notifier\'s `loops` and `environments`, and "page" to its `severities`.'
         yield Finding("paging", "warning", f"No notifier takes the pages of {listed(unheard)}.", fix)
 
 

@@ -116,8 +116,10 @@ class Feed:
         column = "COLUMNS('^ResourceAttributes$')"
         if not self.json_type:
             return f"mapConcat({column}, map('', ''))['{key}']"
-        path = ", ".join(map(repr, key.split(".")))
-        return f"extract(JSONExtractRaw(concat('', {column}), {path}), '^\"(.*)\"$')"
+        # As JSON text, a key that is also the start of another one comes twice, which hides the second from a path.
+        first, *rest = key.split(".")
+        pattern = "[{][^}]*".join(f'"{part}":' for part in rest) + '"([^"]*)"'
+        return f"extract(JSONExtractRaw(concat('', {column}), '{first}'), '{pattern}')"
 
     def _records(self) -> str:
         """Our records, with each field as the text `sent_<field>`, and the `fault` that refuses one, if any."""

@@ -40,8 +40,9 @@ def assign(store: Store, scope: str, params: Params) -> str | None:
         new = sorted({day for _, day in lists.new})
         runs = f"""{runs} AND (loop, day) IN ({lists.stored_days})
             UNION ALL SELECT loop, {_DAY} + arrayJoin([0, {DAY}]) AS day, attributes {ended}
-            AND started_at >= toDateTime({max(new[0] - DAY, 0)}) AND started_at < toDateTime({new[-1] + DAY}) AND day IN {new}
-            AND loop IN (SELECT loop FROM runs WHERE {scope}) AND (loop, day) NOT IN ({lists.stored_days})"""
+            AND started_at >= toDateTime({max(new[0] - DAY, 0)}) AND started_at < toDateTime({new[-1] + DAY})
+            AND loop IN (SELECT loop FROM runs WHERE {scope})
+            AND day IN {new} AND (loop, day) NOT IN ({lists.stored_days})"""
     lists.fill(f"(SELECT loop, day, attributes, count() AS runs FROM ({runs}) GROUP BY loop, day, attributes)")
     return lists.folded(_DAY)
 
