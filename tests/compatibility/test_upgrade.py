@@ -74,6 +74,21 @@ def test_an_upgrade_that_stops_after_each_statement_in_turn_changes_no_row(tmp_p
         assert contents(store) == before
 
 
+def test_longer_sort_keys_keep_old_rows_and_tell_environments_apart(tmp_path):
+    """It restores no fixture, so it also runs on an older engine."""
+    with open_embedded(tmp_path / ".vloop", share=False) as store:
+        for statement in (each for version in range(1, 6) for each in migrations()[version]):
+            store.execute(statement)
+        store.insert("runs_1h", [{"loop": "sql", "runs": 1}])
+        for _ in range(2):
+            store.execute("DROP TABLE IF EXISTS migrations")
+            migrate(store)
+        store.insert("runs_1h", [{"loop": "sql", "runs": 2, "environment": "ci"}])
+        store.insert("runs_1h", [{"loop": "sql", "runs": 4, "attributes": '{"tenant":"acme"}'}])
+        store.execute("OPTIMIZE TABLE runs_1h FINAL")
+        assert store.value("SELECT sum(runs) FROM runs_1h") == 7
+
+
 @pytest.mark.parametrize("environment", ["", "production"])
 def test_an_open_incident_keeps_its_id_and_is_not_notified_again(tmp_path, service, environment):
     with open_embedded(tmp_path / ".vloop", share=False) as store:
