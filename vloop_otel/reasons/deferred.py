@@ -3,10 +3,14 @@
 A short reason with nothing to scrub goes into the journal whole. Whoever reads the journal derives the rest from it.
 """
 
+from functools import lru_cache
+
 from vloop_otel.model.events import Event
 from vloop_otel.reasons.describe import MAX_REASON, describe
 from vloop_otel.reasons.scrub import scrub
 from vloop_otel.reasons.text import plain
+
+_described = lru_cache(maxsize=256)(describe)  # a rejection often repeats a recent one word for word
 
 
 def can_wait(reason: str) -> bool:
@@ -18,4 +22,4 @@ def add_fingerprint(event: Event) -> None:
     """Fill in the fingerprint, template and signature of an event from the journal that has only its reason."""
     if "fingerprint" not in event and isinstance(reason := event.get("reason"), str):
         del event["reason"]  # it comes back, unless it is blank
-        event.update(describe(reason))
+        event.update((_described if len(reason) <= MAX_REASON else describe)(reason))
