@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace import TracerProvider
 import vloop_otel as vloop
 from tests.support.loops import check, events, only, write
 from vloop_otel.integrations._recording import Loop
+from vloop_otel.journal.reader import Drain
 from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.monitor.store.write import write_events
 from vloop_otel.otlp.encode import encode_request
@@ -101,6 +102,15 @@ def test_each_environment_is_a_resource_of_its_own_in_otlp(seen):
         record = texts(logs.scope_logs[0].log_records[0])
         assert texts(logs.resource)[NEW] == record["vloop.environment"] == environment
         assert record["vloop.attributes"] == '{"tenant":"acme"}'
+
+
+def test_the_longest_attributes_come_out_of_the_journal_whole(tmp_path):
+    longest = {letter * 64: '"' * 200 for letter in "abcdefgh"}
+    vloop.configure(directory=tmp_path)
+    vloop.run("sql", attributes=longest).end()
+    read = []
+    Drain(tmp_path / "journal", "stored", read.extend, batch_bytes=2**20).run()
+    assert [(event["v"], json.loads(event["attributes"])) for event in read] == [(1, longest)] * 2
 
 
 def test_an_adapter_gives_its_function_the_frameworks_arguments(seen):

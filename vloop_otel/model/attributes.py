@@ -111,4 +111,4 @@ def as_json(stored: dict[str, str]) -> str:
 
 def decode(text: str) -> dict[str, str]:
     """The attributes in a text that `encode` made."""
-    return orjson.loads(text) if text else {}  # type: ignore[no-any-return]
+    return orjson.loads(text) if text else {}

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from vloop_otel.model.events import Event
 from vloop_otel.model.pricing import TOKEN_FIELDS, list_price
 
 _TIER = 1000  # a list price rises with the input's size, at whole thousands of tokens
@@ -17,7 +16,7 @@ class Total:
         # By model, provider and tier: the time of the first, their number, and the sum of each token field.
         self.unpriced: dict[tuple[str, str, int], tuple[int, ...]] = {}
 
-    def add(self, event: Event, now: int) -> None:
+    def add(self, event: Any, now: int) -> None:
         if "usd" in event:
             self.usd = (self.usd or 0.0) + event["usd"]
         elif "model" in event:

@@ -54,7 +54,7 @@ class Run(Block):
         recording = self._recording
         recording.notice_fork()
         with recording.lock:
-            return recording.total and recording.total.priced()
+            return recording.total.priced() if recording.total else None
 
     @property
     def stuck(self) -> bool:
