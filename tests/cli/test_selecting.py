@@ -24,7 +24,7 @@ from vloop_otel.monitor.store.write import write_events
 from vloop_otel.reasons.scrub import scrub
 
 ODD = "it's {x:String} \\ %s=<b>"
-USERS = 600
+USERS, KEYS = 600, 20
 
 
 def stored(events, loop, environment="", **attributes):
@@ -47,6 +47,8 @@ def store(module_store):
     ]
     for n in range(USERS):
         events += stored(many({"a+": 1}), "crowd", user=f"user-{n}")
+    for n in range(KEYS):
+        events += stored(many({"+": 1}), "wide", **{f"key{n}": "set"})
     write_events(module_store, events)
     refresh(module_store, START + 60)
     state.save(
@@ -184,6 +186,15 @@ def test_each_environment_has_its_own_baseline_and_series(store):
     spent = series[catalog.LOOP_RUNNING_COST]
     assert (spent["support", "staging"], spent["support", "production"], spent["fresh", "ci"]) == (600, 0, None)
     assert len(series[catalog.INCIDENT_OPEN]) == 4
+
+
+def test_a_key_that_the_rollups_have_folded_away_is_still_exact(vloop, store):
+    rolled_up = store.value("SELECT groupUniqArrayArray(JSONExtractKeys(attributes)) FROM runs_1h FINAL")
+    key = next(name for n in range(KEYS) if (name := f"key{n}") not in rolled_up)
+    [grouped] = vloop("report", "--json", "--loop", "wide", "--by", key)["loops"]
+
+    assert [(group["value"], group["runs"]) for group in grouped["groups"]] == [("", KEYS - 1), ("set", 1)]
+    assert [loop["runs"] for loop in vloop("report", "--json", "--where", f"{key}=set")["loops"]] == [1]
 
 
 def test_folded_values_stay_exact_until_retention_and_are_then_refused(vloop, store):

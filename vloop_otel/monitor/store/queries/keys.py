@@ -19,7 +19,7 @@ def is_folded(store: Store, selection: Selection, split: str | None = None) -> b
     keys = selection.attributes(split)
     if not keys:
         return False
-    folded = " OR ".join(f"{key_sql(key)} = '{OTHER}'" for key in keys)
+    folded = " OR ".join(map(_folded, keys))
     return bool(store.value(f"SELECT 1 {_may_match(selection)} AND ({folded}) LIMIT 1", **selection.params))
 
 
@@ -74,11 +74,16 @@ def attributes_with(store: Store, selection: Selection, values: list[str]) -> li
     return [row["key"] for row in rows]
 
 
+def _folded(key: str) -> str:
+    """On a row of a rollup. Keys beyond a loop's limit are folded too, so a missing one may be among those."""
+    return f"({key_sql(key)} = '{OTHER}' OR {key_sql(key)} = '' AND JSONHas(attributes, '{OTHER}'))"
+
+
 def _may_match(selection: Selection, *step: int) -> str:
     """The rows of the runs' rollup that hold selected runs, or could, since they are folded."""
     keys = selection.attributes()
     dimensions = replace(selection, matching={k: v for k, v in selection.matching.items() if k not in keys})
-    loose = (f"{key_sql(key)} IN ({text_sql(selection.matching[key])}, '{OTHER}')" for key in keys)
+    loose = (f"({key_sql(key)} = {text_sql(selection.matching[key])} OR {_folded(key)})" for key in keys)
     return " AND ".join([dimensions.rollup("runs", *step), *loose])
 
 
