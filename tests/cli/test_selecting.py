@@ -45,6 +45,8 @@ def store(module_store):
         *stored(many({"+": 5}), "upgraded", "production"),
         *stored(many({"+": 1}, at=START - 10 * DAY), "crowd", user="early"),
     ]
+    for n in range(120):
+        events += stored(many({"+": 1}, at=START - 20 * DAY), "old", user=f"gone-{n}")
     for n in range(USERS):
         events += stored(many({"a+": 1}), "crowd", user=f"user-{n}")
     for n in range(KEYS):
@@ -213,8 +215,6 @@ def test_folded_values_stay_exact_until_retention_and_are_then_refused(vloop, st
     since = refusal.partition("--since ")[2].split()[0]
 
     assert "retention has removed" in refusal
-    assert (
-        len(vloop("report", "--json", "--loop", "crowd", "--by", "user", "--since", since)["loops"][0]["groups"])
-        == USERS
-    )
-    assert vloop("report", "--json", "--by", "tenant")["loops"][0]["groups"][0]["runs"] == USERS + 1  # not folded
+    # The run of `early` has gone too, but its day was not folded.
+    assert vloop("report", "--json", "--by", "user", "--since", since)["loops"][0] == crowd
+    assert "may have had it" in vloop("report", "--where", "user=gone-7", code=2)

@@ -52,15 +52,21 @@ class Selection:
         """The attributes among the keys that are matched, and among these."""
         return [key for key in (*self.matching, *more_keys) if key is not None and key not in KEYS]
 
-    def rollup(self, name: str, step: int = HOUR, *, from_runs: bool | None = None) -> str:
+    def rollup(self, name: str, step: int = HOUR, *, from_runs: bool | None = None, cut: int = 0) -> str:
         """A `FROM ... WHERE ...` clause on the coarsest rollup (`runs`, `stages`, `reasons`) that is still exact.
 
         Rollups fold an attribute's rarer values together. So with `from_runs`, which is the default where an
-        attribute is matched, the same columns are summed from `runs`.
+        attribute is matched, the same columns are summed from `runs`: all but those that started before `cut`, of
+        which retention has left only the rollups.
         """
         if self.attributes() if from_runs is None else from_runs:
             [rollup] = (rollup for rollup in BY_MINUTE if rollup.table == f"{name}_1m")
-            return f"FROM {rollup.select(self.where(), attributes='attributes')} WHERE 1"
+            columns = ", ".join(rollup.keys | rollup.measures)
+            return f"""FROM (
+                SELECT {columns} FROM {rollup.select(f"{self.where()} AND started_at >= toDateTime({cut})")}
+                UNION ALL
+                SELECT {columns} FROM {rollup.table} FINAL WHERE {self.where("slot")} AND started < toDateTime({cut})
+            ) WHERE 1"""
         hourly = all(int(edge or 0) % HOUR < MINUTE for edge in (self.since, self.until, step))
         return f"FROM {name}_{'1h' if hourly else '1m'} FINAL WHERE {self.where('slot')}"
 

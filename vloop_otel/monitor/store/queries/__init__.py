@@ -10,6 +10,7 @@ from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.figures import BASELINE
 from vloop_otel.monitor.store.queries.keys import is_folded
+from vloop_otel.monitor.store.retention import horizon
 from vloop_otel.monitor.store.selection import Selection, key_sql
 
 # How time is cut: a step in seconds, or for each loop a start and a step. Other loops are then left out.
@@ -50,7 +51,8 @@ def totals(
         return []
     hourly = math.gcd(*edges) % HOUR == 0 and not any("slot" in sql for sql in figures.values())
     grain = HOUR if hourly else MINUTE
-    source = selection.rollup(of, grain, from_runs=is_folded(store, selection, split))
+    folded = is_folded(store, selection, split)
+    source = selection.rollup(of, grain, from_runs=folded, cut=horizon(store) if folded else 0)
     rows = f"""(
         SELECT *, {grid}, {grain} AS grain, toUnixTimestamp(slot) AS at, toStartOfHour(slot) AS hour,
             start + intDiv(at - start, step) * step AS time

@@ -25,12 +25,14 @@ def is_folded(store: Store, selection: Selection, split: str | None = None) -> b
 
 def require_exact(store: Store, selection: Selection, split: str | None = None) -> None:
     """Refuse totals that must be summed from runs, if retention has removed some of those."""
-    if not (is_folded(store, selection, split) and (cut := horizon(store))):
+    keys = selection.attributes(split)
+    if not (keys and (cut := horizon(store))):
         return
-    query = f"SELECT toUnixTimestamp(max(slot)) {_may_match(selection, MINUTE)} AND started < toDateTime({cut})"
+    gone = f"started < toDateTime({cut}) AND ({' OR '.join(map(_folded, keys))})"
+    query = f"SELECT toUnixTimestamp(max(slot)) {_may_match(selection, MINUTE)} AND {gone}"
     if last := store.value(query, **selection.params):
         raise InputError(
-            f"Figures by {' and '.join(dict.fromkeys(selection.attributes(split)))} would be too low. With so many "
+            f"Figures by {' and '.join(dict.fromkeys(keys))} would be too low. With so many "
             f"values they are summed from single runs, and retention has removed those from before {when(cut)}. "
             f"Use --since {iso(last + MINUTE)} or later."
         )
