@@ -143,14 +143,13 @@ class Feed:
         outside = "".join(f"NOT {_in_range(name)}, '{name}', " for name in MEASURES)
         adjusted = f"multiIf(refusal != '', '', {outside}attributes_changed, 'attributes', '')"
         checked = _sql("feed_attributes").substitute(
-            records=records,
             key=attributes.KEY_PATTERN,
             reserved=sorted(attributes.RESERVED),
             most=attributes.MAX_ATTRIBUTES,
             longest=attributes.MAX_VALUE,
             other=attributes.OTHER,
         )
-        return f"SELECT\n{columns}    {adjusted} AS adjusted\nFROM ({checked})"
+        return f"{checked}SELECT\n{columns}    {adjusted} AS adjusted\nFROM ({records})"
 
 
 def _sql(name: str) -> Template:

@@ -29,11 +29,12 @@ _Counts = list[tuple[str, int]]  # runs of each name, the busiest first
 
 
 def assign(store: Store, scope: str, params: Params) -> str | None:
-    """Give places to the runs in `scope`. Returns the SQL of such a run's folded attributes, unless none has any."""
-    ended = f"FROM runs FINAL WHERE attributes != '' AND {HAS_ENDED}"
-    days = store.rows(f"SELECT DISTINCT loop, {_DAY} AS day {ended} AND {scope}", **params)
+    """Give places to the runs in `scope`. Returns the SQL of such a run's folded attributes, if any may be folded."""
+    # Without FINAL, this costs next to nothing where there are no attributes.
+    days = store.rows(f"SELECT DISTINCT loop, {_DAY} AS day FROM runs WHERE attributes != '' AND {scope}", **params)
     if not days:
         return None
+    ended = f"FROM runs FINAL WHERE attributes != '' AND {HAS_ENDED}"
     lists = _Lists(store, {(row["loop"], row["day"]) for row in days}, params)
     runs = f"SELECT loop, {_DAY} AS day, attributes {ended} AND {scope}"
     if lists.new:
@@ -44,7 +45,7 @@ def assign(store: Store, scope: str, params: Params) -> str | None:
             AND loop IN (SELECT loop FROM runs WHERE {scope})
             AND day IN {new} AND (loop, day) NOT IN ({lists.stored_days})"""
     lists.fill(f"(SELECT loop, day, attributes, count() AS runs FROM ({runs}) GROUP BY loop, day, attributes)")
-    return lists.folded(_DAY)
+    return lists.folded(_DAY) if lists.any_closed() else None
 
 
 class _Lists:
@@ -80,6 +81,9 @@ class _Lists:
         for day, counts in found.items():
             self._add(day, COMBINATIONS, counts[COMBINATIONS])
         self._save()
+
+    def any_closed(self) -> bool:
+        return any(names[-1] == OTHER for lists in self._lists.values() for names in lists.values())
 
     def folded(self, day: str) -> str:
         """Most runs have a listed combination as they are, and need no parsing."""
