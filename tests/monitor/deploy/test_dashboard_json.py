@@ -97,7 +97,8 @@ def test_the_clickhouse_dashboards_link_to_each_other_and_share_variables_and_an
     assert len(linked) == 5
     for board in linked:
         assert {link["url"] for link in board["links"]} == {f"/d/{each['uid']}" for each in linked if each is not board}
-        assert [each["name"] for each in board["templating"]["list"][:4]] == ["service", "loop", "model", "version"]
+        names = [each["name"] for each in board["templating"]["list"][:8]]
+        assert names == ["environment", "service", "loop", "model", "version", "attribute", "value", "exact"]
         assert [each["name"] for each in board["annotations"]["list"]] == ["Alerts", "Versions"]
 
 

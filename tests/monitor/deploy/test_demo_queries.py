@@ -12,6 +12,7 @@ from tests.support.grafana import Reader, sql_boards
 from tests.support.needs import engine
 from tests.support.series import attempts_series
 from tests.support.stores import HttpClickHouse
+from vloop_otel.monitor.alerts.incident import read_incidents
 from vloop_otel.monitor.alerts.state import firing
 from vloop_otel.monitor.analysis.report import build_report
 from vloop_otel.monitor.deploy.files import generate
@@ -59,7 +60,18 @@ def by_series(rows):
 
 
 def test_every_query_has_the_shape_of_its_panel_and_something_to_show(shown):
-    assert {key for key, rows in shown.items() if not rows} == {("verifiers", "Events dropped, by cause")}
+    # test_segments.py chooses an attribute, and has open runs.
+    elsewhere = {"value", "By attribute, worst first", "Open runs"}
+    assert {name for (_, name), rows in shown.items() if not rows} - elsewhere == {"Events dropped, by cause"}
+
+
+def picking_what_has_runs(viewer, variable):
+    """Attributes are tried from the last, since the first is none."""
+    rows = viewer.rows("rejections", variable)
+    if variable == "attribute":
+        return viewer.choosing(attribute=rows[-1]["value"])
+    choices = (viewer.choosing(**{variable: [row["value"]]}) for row in rows)
+    return next((each for each in choices if each.value("fleet", "Runs")), viewer)
 
 
 def test_every_query_runs_with_a_value_picked_in_each_variable(viewer, loops):
@@ -69,7 +81,7 @@ def test_every_query_runs_with_a_value_picked_in_each_variable(viewer, loops):
         name for (board, name), query in viewer.queries.items() if (board, query.kind) == ("rejections", "variable")
     ):
         if variable != "loop":
-            viewer = viewer.picking(variable, viewer.rows("rejections", variable)[0]["label"], board="rejections")
+            viewer = picking_what_has_runs(viewer, variable)
 
     shown = viewer.everything()
 
@@ -100,12 +112,15 @@ def test_the_oldest_clickhouse_shows_the_same_figures(viewer, oldest, grafana_ru
     def rows_of(viewer):
         shown = viewer.everything() | {title: viewer.instances(rule) for title, rule in grafana_rules.items()}
         del shown["fleet", "Since the last evaluation"], shown["MonitorDown"]
+        for row in shown["fleet", "Open runs"]:
+            del row["Age"]
         return shown
 
     # The two engines must not fall on different sides of the moment when the demo's last evaluation grows old.
     boards = sql_boards(generate(RenderOptions(monitor_down_minutes=1440)))
     top = viewer.rows("rejections", "Top causes")[0]
-    for chosen in ({}, {"loop": top["loop_key"], "cause": top["cause_key"]}):
+    narrow = {"loop": top["loop_key"], "cause": top["cause_key"], "attribute": "tenant", "value": "(none)"}
+    for chosen in ({}, narrow):
         new, old = (
             rows_of(Viewer(each, boards, viewer.start, viewer.end, **chosen)) for each in (viewer.reader, oldest)
         )
@@ -113,9 +128,15 @@ def test_the_oldest_clickhouse_shows_the_same_figures(viewer, oldest, grafana_ru
         assert old == {name: [pytest.approx(row) for row in rows] for name, rows in new.items()}
 
 
-def test_each_loops_row_agrees_with_the_report(shown, loops):
-    fleet = {row["Loop"]: row for row in shown["fleet", "Loops, worst first"]}
-    costs = {row["Loop"]: row for row in shown["cost", "Loops by spend"]}
+def test_each_loops_row_agrees_with_the_report(demo, viewer, shown):
+    fleet = {(row["Loop"], row["Environment"]): row for row in shown["fleet", "Loops, worst first"] if row["Runs"]}
+    costs = {(row["Loop"], row["Environment"]): row for row in shown["cost", "Loops by spend"]}
+    loops = {
+        (loop.loop, name or "(none)"): loop
+        for name in (row["environment"] for row in demo.rows("SELECT DISTINCT environment FROM runs"))
+        for loop in build_report(demo, Selection(None, viewer.start, viewer.end, {"environment": name})).loops
+        if loop.runs
+    }
     assert fleet.keys() == costs.keys() == loops.keys()
     for name, loop in loops.items():
         expected = {
@@ -195,13 +216,13 @@ def test_the_baseline_is_the_detectors(demo, viewer):
 
 def test_the_fleet_and_the_rules_show_what_fires(demo, viewer, shown, grafana_rules):
     alerts = firing(demo)
-    paging = {alert.loop for alert in alerts if alert.severity == "page"}
+    paging = {(alert.loop, alert.environment or "(none)") for alert in alerts if alert.severity == "page"}
     instances = [each for rule in grafana_rules.values() for each in viewer.instances(rule) if each]
 
     assert paging
-    assert {row["Loop"] for row in shown["fleet", "Loops, worst first"][: len(paging)]} == paging
+    assert {(row["Loop"], row["Environment"]) for row in shown["fleet", "Loops, worst first"][: len(paging)]} == paging
     listed = [
         row for row in shown["fleet", "Firing alerts"] if row["State"] != "unknown"
     ]  # the demo may be minutes old
     assert sorted((row["Alert"], row["Loop"]) for row in listed) == sorted((alert.name, alert.loop) for alert in alerts)
-    assert sorted(each["incident"] for each in instances) == sorted({alert.incident for alert in alerts})
+    assert sorted(each["incident"] for each in instances) == sorted(each.id for each in read_incidents(demo))

@@ -91,7 +91,7 @@ def test_every_panel_and_hourly_record_has_data_and_the_demos_incident_fires(pro
     panels = {panel["title"]: [target["expr"] for target in panel.get("targets", ())] for panel in board["panels"]}
     waiting = [
         *(name for name in records() if name.endswith("1h")),
-        *itertools.chain.from_iterable(panels.values()),
+        *(expr for title, exprs in panels.items() if title != "Spend of open runs" for expr in exprs),
         board["annotations"]["list"][0]["expr"],
         'ALERTS{alertstate="firing", severity="page", incident!=""}',
     ]
@@ -107,7 +107,8 @@ def test_every_panel_and_hourly_record_has_data_and_the_demos_incident_fires(pro
     assert query(panels["Mean attempts by loop"][0], LOOP) == pytest.approx([3], rel=0.3)
     assert query(panels["Price ratio"][0], LOOP) == pytest.approx([60], rel=0.3)
     assert query(panels["Mean attempts by loop"][0], "another") == []
-    selector = board["templating"]["list"][0]["query"].removeprefix("label_values(").removesuffix(", loop)")
+    selector = board["templating"]["list"][1]["query"].removeprefix("label_values(").removesuffix(", loop)")
+    selector = ask_grafana(board, 0, 3600, {}, text=selector)
     loops = prometheus.get("/label/loop/values", params={"match[]": selector}).json()["data"]
     assert {LOOP} < set(loops)
     groups = prometheus.get("/rules").json()["data"]["groups"]

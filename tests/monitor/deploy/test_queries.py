@@ -52,6 +52,7 @@ def test_an_empty_store_shows_nothing_and_pages_only_for_the_missing_evaluator(v
 
     for table in (("fleet", "Firing alerts"), ("loop", "Alerts")):
         assert [row["State"] for row in shown.pop(table)] == ["unknown"]
+    assert [row["label"] for row in shown.pop(("fleet", "attribute"))] == ["(none)"]
     assert {value for rows in shown.values() for row in rows for value in row.values()} == {0, None}
     assert shown["fleet", "Mean attempts"] == shown["cost", "Spend"] == [{"value": None}]
     assert [title for title, rule in grafana_rules.items() if viewer.instances(rule)] == ["MonitorDown"]
@@ -168,7 +169,9 @@ def test_drops_and_lag_are_shown(store, viewer):
     assert viewer.rows("verifiers", "Ingest lag") == [{"time": START, "p50": 40, "worst": 40}]
 
 
-def test_a_rule_fires_once_for_an_incident_until_its_last_page_resolves(store, viewer, grafana_rules):
+def test_a_rule_fires_once_for_an_incident_until_its_last_page_resolves_and_then_for_its_ticket(
+    store, viewer, grafana_rules
+):
     def fired():
         found = {title: viewer.instances(rule) for title, rule in grafana_rules.items() if title != "MonitorDown"}
         return {title: [each["loop"] for each in instances] for title, instances in found.items() if instances}
@@ -181,7 +184,7 @@ def test_a_rule_fires_once_for_an_incident_until_its_last_page_resolves(store, v
     assert fired() == {"AttemptsDrift": [ODD], "RepeatedRejection (ticket)": ["loop"]}
 
     alert(store, "follow", "RejectionSurge", loop=ODD, incident="lead", resolved=True)
-    assert fired() == {"RepeatedRejection (ticket)": ["loop"]}
+    assert fired() == {"SlowConvergence": [ODD], "RepeatedRejection (ticket)": ["loop"]}
 
 
 def test_the_rule_for_a_dead_evaluator_fires_after_five_minutes(store, viewer, grafana_rules):

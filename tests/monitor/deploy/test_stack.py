@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tomllib
 from pathlib import Path
@@ -84,6 +85,15 @@ def test_prometheus_and_alertmanager_accept_their_files_and_route_by_severity(ou
     for severity in ("page", "ticket"):
         routed = run("amtool", "config", "routes", "test", f"--config.file={alertmanager}", f"severity={severity}")
         assert routed.split()[0] == severity
+
+
+def test_the_commented_route_keeps_staging_from_the_pager(rendered, tmp_path):
+    text = re.sub(r"# (?=- receiver|  matchers)", "", rendered["exporters/alertmanager.yaml"])
+    (file := tmp_path / "alertmanager.yaml").write_text(text)
+
+    for labels, receiver in ((["environment=staging"], "ticket"), (["environment=production"], "page"), ([], "page")):
+        routed = run("amtool", "config", "routes", "test", f"--config.file={file}", "severity=page", *labels)
+        assert routed.split()[0] == receiver
 
 
 def test_compose_accepts_the_stack_which_mounts_real_files_and_listens_on_loopback(out):

@@ -88,6 +88,12 @@ def choice(name: str, description: str, query: str | Json, datasource: dict[str,
     }
 
 
+def box(name: str, label: str, description: str) -> Json:
+    """A variable for free text."""
+    empty = {"query": "", "current": {"text": "", "value": ""}}
+    return {"type": "textbox", "name": name, "label": label, "description": description, **empty}
+
+
 def _placed(sections: Sections, datasource: dict[str, str]) -> Iterator[Panel]:
     top = 0
     for title, lines in sections.items():

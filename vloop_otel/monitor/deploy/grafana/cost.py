@@ -21,7 +21,7 @@ def _quantiles(values: Column, description: str) -> Panel:
     columns = [Column(f"p{p}", f"q[{n}]", values.unit, color=_QUANTILES[p]) for n, p in enumerate(_QUANTILES, 1)]
     found = f"""
         SELECT $__timeInterval(ended_at) AS time, quantilesBFloat16Array({levels})({values.expr}) AS q
-        FROM $db.runs FINAL WHERE ended_in_range AND in_scope GROUP BY time"""
+        FROM $db.runs FINAL WHERE ended_in_range AND {sql.RAW_IN_SCOPE} GROUP BY time"""
     query = sql.select([Column("time"), *columns], "found WHERE isFinite(q[1]) ORDER BY time")
     return lines(values.title, description, Query(columns, [sql.target(query, "timeseries", found=found)]))
 
@@ -57,13 +57,13 @@ _LOOPS = table(
     "A loop that discards much of a large spend is the one to fix first. Times are means for a run.",
     sql.rows(
         [
-            *shared.loop_link("cost"),
+            *shared.place_link("cost"),
             *(_GENERATION, _VERIFICATION, _DISCARDED, shared.USD_PER_ACCEPTED, _PRICE_RATIO),
             Column("Generating", figures.per_run("generate_s"), Unit.SECONDS),
             Column("Verifying", figures.per_run("verify_s"), Unit.SECONDS),
             *(_LATENCY_RATIO, _UNPRICED),
         ],
-        f"runs_shown GROUP BY loop ORDER BY {figures.SPEND} DESC NULLS LAST, loop",
+        f"runs_shown GROUP BY loop, environment ORDER BY {figures.SPEND} DESC NULLS LAST, loop, environment",
     ),
     empty=shared.NO_RUNS,
 )

@@ -18,8 +18,9 @@ _WHICH = f"Up to {_DRAWN} loops are drawn: those with alerts, then the busiest."
 
 _ATTEMPTS = lines(
     "Mean attempts by loop",
-    f"One line that steps up is that loop's fault; several at once point to a shared model or provider. {_WHICH}",
-    sql.over_time_by("loop", shared.MEAN_ATTEMPTS, f"runs_shown WHERE {_IS_DRAWN}", drawn_loops=_DRAWN_LOOPS),
+    "Each environment has its own line. One that steps up is that loop's fault; several at once point to a shared "
+    f"model or provider. {_WHICH}",
+    sql.over_time_by(sql.PLACE, shared.MEAN_ATTEMPTS, f"runs_shown WHERE {_IS_DRAWN}", drawn_loops=_DRAWN_LOOPS),
 )
 _RUNS = stacked(
     "Runs by loop",
@@ -38,25 +39,27 @@ def _loops(options: RenderOptions) -> Panel:
     state = "multiIf(pages > 0, 'page', names != '', 'ticket', status != '', status, 'not evaluated')"
     query = sql.rows(
         [
-            *shared.loop_link(),
+            *shared.place_link(),
             Column("State", state, width=120, colors={"page": "red", "ticket": "orange", "watching": "green"}),
             Column("Alerts", "names"),
             *(replace(column, expr="") for column in measured),
         ],
         """
-        (SELECT loop FROM (SELECT loop FROM runs_shown UNION ALL SELECT loop FROM alerting) GROUP BY loop) AS known
-        LEFT JOIN measured USING (loop) LEFT JOIN alerting USING (loop) LEFT JOIN statuses USING (loop)
-        ORDER BY pages > 0 DESC, names != '' DESC, "Against baseline" DESC, "Mean attempts" DESC, loop""",
-        measured=sql.select([Column("loop"), *measured], "runs_with_baseline GROUP BY loop"),
-        statuses=f"SELECT loop, status FROM $db.loop_status FINAL WHERE {shared.is_evaluated(options)}",
+        (SELECT * FROM measured FULL JOIN alerting USING (loop, environment)) AS known
+        LEFT JOIN statuses USING (loop, environment)
+        ORDER BY pages > 0 DESC, names != '' DESC, "Against baseline" DESC, "Mean attempts" DESC, loop, environment""",
+        measured=sql.select(
+            [Column("loop"), Column("environment"), *measured], "runs_with_baseline GROUP BY loop, environment"
+        ),
+        statuses=f"SELECT loop, environment, status FROM $db.loop_status FINAL WHERE {shared.is_evaluated(options)}",
         alerting="""
-            SELECT loop, countIf(severity = 'page') AS pages,
+            SELECT loop, environment, countIf(severity = 'page') AS pages,
                 arrayStringConcat(arraySort(groupUniqArray(name)), ', ') AS names
-            FROM firing_alerts GROUP BY loop""",
+            FROM firing_alerts GROUP BY loop, environment""",
     )
     description = (
-        "Loops with a page, then with a ticket, then by how far mean attempts is above the baseline. A loop that is "
-        "'warming up' has too little history to be compared with its past."
+        "Each loop in each environment: those with a page, then with a ticket, then by how far mean attempts is above "
+        "that environment's baseline. One that is 'warming up' has too little history to be compared with its past."
     )
     return table("Loops, worst first", description, query, empty=shared.NO_RUNS, height=10)
 
@@ -66,10 +69,17 @@ def dashboard(options: RenderOptions) -> Json:
     pages = shared.tile(
         Column("Pages firing", count, limits=shared.ANY_IS_BAD),
         "Open incidents that page, now, in the selected loops. Any is bad; a dash means that nothing is evaluated.",
-        f"({open_incidents_sql('$db.alerts')}) WHERE severity = 'page' AND {sql.picked('loop')}",
+        f"({open_incidents_sql('$db.alerts')}) WHERE severity = 'page' AND alert_in_scope",
     )
     description = "What fires now, whatever the range, pages first. Any row needs attention: click its loop."
     alerts = shared.alerts_table("Firing alerts", description, "resolved_at IS NULL", "Nothing is firing", options)
     totals = [shared.RUNS_TILE, shared.ATTEMPTS_TILE, shared.ACCEPTANCE_TILE, shared.COST_TILE]
-    layout = [[pages, shared.evaluation_tile(options), *totals], [alerts], [_loops(options)], [_ATTEMPTS, _RUNS]]
+    layout = [
+        [pages, shared.evaluation_tile(options), *totals],
+        [alerts],
+        [_loops(options)],
+        [_ATTEMPTS, _RUNS],
+        [shared.by_attribute(options)],
+        [shared.OPEN_RUNS],
+    ]
     return shared.dashboard("fleet", "Every loop, worst first, with what is firing.", {"": layout}, options)

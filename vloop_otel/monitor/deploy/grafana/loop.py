@@ -9,7 +9,7 @@ from vloop_otel.monitor.store import figures
 
 _LONGEST = 20
 _SPLIT = [dimension.name for dimension in DIMENSIONS if dimension.scope != "process"]
-_GROUPS = ", ".join(["loop", *_SPLIT])
+_GROUPS = ", ".join(["loop", "environment", *_SPLIT])
 _BASELINE = Column("Baseline", figures.BASELINE, Unit.NUMBER, color="text", dashed="Baseline")
 
 _FIRST_PASS = shared.tile(
@@ -18,8 +18,8 @@ _FIRST_PASS = shared.tile(
 )
 _ATTEMPTS = lines(
     "Mean attempts against the baseline",
-    "The dashed line is what AttemptsDrift expected of the whole loop, and is absent while it warms up. Staying "
-    "above it is bad; single points swing widely where runs are few.",
+    "The dashed line is what AttemptsDrift expected of the whole loop, each run by its own environment's baseline, "
+    "and is absent while it warms up. Staying above it is bad; single points swing widely where runs are few.",
     sql.over_time(shared.MEAN_ATTEMPTS, _BASELINE, source="runs_with_baseline"),
 )
 _ACCEPTANCE = lines(
@@ -69,7 +69,7 @@ _SLICES = table(
     "Where a change sits. One row with more attempts than the rest is the suspect; if all rose, see what they share.",
     sql.rows(
         [
-            *shared.loop_link(),
+            *shared.place_link(),
             *(Column(name.capitalize(), sql.label(name)) for name in _SPLIT),
             *(shared.RUNS, shared.MEAN_ATTEMPTS, shared.FIRST_PASS, shared.ACCEPTANCE, shared.USD_PER_ACCEPTED),
         ],
@@ -88,5 +88,7 @@ def dashboard(options: RenderOptions) -> Json:
         [_ATTEMPTS, _ACCEPTANCE],
         [_OUTCOMES, _DISTRIBUTION, _AT_ATTEMPT],
         [_SLICES],
+        [shared.by_attribute(options)],
+        [shared.OPEN_RUNS],
     ]
     return shared.dashboard("loop", "How the selected loop converges, against its own past.", {"": layout}, options)

@@ -10,14 +10,18 @@ from vloop_otel.monitor.deploy.grafana.panels import UNKNOWN, Column, Panel, Que
 from vloop_otel.monitor.deploy.options import RenderOptions
 from vloop_otel.monitor.deploy.text import Json
 
-# In a raw string, a name's quotes and backslashes need only the regular expression's escapes.
-_LOOP = "loop=~`${loop:regex}`"
+# In a raw string, a name's quotes and backslashes need only the regular expression's escapes. Nothing can escape a
+# backtick there, so a variable's value is the name's first stretch without one, and the filter allows for the rest.
+_WITHOUT_BACKTICKS = r"/^(?<text>`*(?<value>[^`]+)[\s\S]*)/"
+_ENVIRONMENT, _NAME = (rf"{name}=~`\x60*(${{{name}:regex}})(\x60.*)?`" for name in ("environment", "loop"))
+_LOOP = f"{_ENVIRONMENT}, {_NAME}"
+_PLACE, _LEGEND = "loop, environment", "{{loop}} {{environment}}"
 _RUNS, _VERDICTS, _COST = metrics.RUNS.name, metrics.VERDICTS.name, metrics.COST.name
 _ATTEMPTS, _DURATION = metrics.RUN_ATTEMPTS.name, metrics.PHASE_DURATION.name
 _ACCEPTED, _GENERATE, _VERIFY = 'outcome="accepted"', 'phase="generate"', 'phase="verify"'
 
 
-def _rate(metric: str, *matchers: str, by: str = "loop") -> str:
+def _rate(metric: str, *matchers: str, by: str = _PLACE) -> str:
     return f"sum by ({by}) (rate({metric}{{{', '.join((_LOOP, *matchers))}}}[$__rate_interval]))"
 
 
@@ -48,9 +52,9 @@ def _phase_ratio(metric: str) -> Query:
 
 
 def _share_of_checks(verdict: str) -> Query:
-    checks = _rate(_VERDICTS, by="loop, stage")
-    having = _rate(_VERDICTS, f'verdict="{verdict}"', by="loop, stage")
-    return _graph(Column("{{loop}}: {{stage}}", _ratio(f"({having} or 0 * {checks})", checks)))
+    checks = _rate(_VERDICTS, by=f"{_PLACE}, stage")
+    having = _rate(_VERDICTS, f'verdict="{verdict}"', by=f"{_PLACE}, stage")
+    return _graph(Column(_LEGEND + ": {{stage}}", _ratio(f"({having} or 0 * {checks})", checks)))
 
 
 def _graph(*columns: Column) -> Query:
@@ -59,7 +63,7 @@ def _graph(*columns: Column) -> Query:
 
 
 def _by_loop(expr: str, unit: Unit = Unit.COUNT) -> Query:
-    return _graph(Column("{{loop}}", expr, unit))
+    return _graph(Column(_LEGEND, expr, unit))
 
 
 def _now(expr: str, *columns: Column, shape: str = "time_series") -> Query:
@@ -80,8 +84,8 @@ def _latency(phase: str, title: str, description: str) -> Panel:
 def _application(options: RenderOptions) -> list[list[Panel]]:
     faults = f"sum(increase({metrics.FAULTS.name}[$__range])) or 0 * {_total(_RUNS)}"
     retried = "1 - " + _ratio(_rate(f"{_ATTEMPTS}_bucket", 'le=~"1|1.0"'), _rate(f"{_ATTEMPTS}_count"))
-    tokens = _rate(metrics.TOKENS.name, by="loop, direction")
-    tokens += f" / on (loop) group_left () ({_rate(f'{_ATTEMPTS}_sum')} > 0)"
+    tokens = _rate(metrics.TOKENS.name, by=f"{_PLACE}, direction")
+    tokens += f" / on ({_PLACE}) group_left () ({_rate(f'{_ATTEMPTS}_sum')} > 0)"
     tiles = [
         _like(shared.RUNS_TILE, _now(_total(_RUNS))),
         _like(shared.ATTEMPTS_TILE, _now(_mean_attempts(_total))),
@@ -122,7 +126,7 @@ def _application(options: RenderOptions) -> list[list[Panel]]:
             "Priced spend by phase. Growth faster than the number of runs is bad.",
             _graph(Column("{{phase}}", f"3600 * {_rate(_COST, by='phase')}", Unit.USD, colors=shared.PHASE_COLORS)),
         ),
-        _like(cost.TOKENS, _graph(Column("{{loop}}: {{direction}}", tokens))),
+        _like(cost.TOKENS, _graph(Column(_LEGEND + ": {{direction}}", tokens))),
         _like(cost.PRICE_RATIO, _phase_ratio(_COST), title="Price ratio"),
     ]
     latency = [
@@ -137,7 +141,7 @@ def _served(options: RenderOptions) -> list[list[Panel]]:
     """Servers on one store give the same loop figures, so those take `max`."""
     age = f"time() - max({monitor.LAST_EVALUATION.name} > 0)"
     stale = f'label_replace(absent({age} <= {options.monitor_down_minutes * 60}), "severity", "unknown", "", "")'
-    firing = f"max by (severity, alert, loop, subject) ({monitor.ALERT_FIRING.name}{{{_LOOP}}})"
+    firing = f"max by (severity, alert, {_PLACE}, subject) ({monitor.ALERT_FIRING.name}{{{_LOOP}}})"
     styles = (
         Column("severity", colors=shared.SEVERITY_COLORS),
         Column("Time", hidden=True),
@@ -150,12 +154,13 @@ def _served(options: RenderOptions) -> list[list[Panel]]:
         empty="Nothing is firing",
     )
     mean, expected = (
-        f"max by (loop) ({metric.name}{{{_LOOP}}})" for metric in (monitor.LOOP_MEAN_ATTEMPTS, monitor.LOOP_BASELINE)
+        f"max by ({_PLACE}) ({metric.name}{{{_LOOP}}})"
+        for metric in (monitor.LOOP_MEAN_ATTEMPTS, monitor.LOOP_BASELINE)
     )
     baseline = lines(
         "Mean attempts against the baseline",
         "The last hour's mean beside what AttemptsDrift expects. Staying above the baseline is bad.",
-        _graph(Column("{{loop}}", mean), Column("{{loop}} baseline", expected, Unit.NUMBER, dashed=".* baseline")),
+        _graph(Column(_LEGEND, mean), Column(f"{_LEGEND} baseline", expected, Unit.NUMBER, dashed=".* baseline")),
     )
     health = [
         _like(shared.evaluation_tile(options), _now(age), noValue=UNKNOWN),
@@ -169,7 +174,14 @@ def _served(options: RenderOptions) -> list[list[Panel]]:
             _now(_served_total(monitor.LOST_EVENTS), Column("Events dropped", limits={0: "green", 1: "orange"})),
         ),
     ]
-    return [[alerts, baseline], health]
+    running = [
+        lines(title, f"{what} Steady growth is bad.", _by_loop(f"max by ({_PLACE}) ({metric.name}{{{_LOOP}}})", unit))
+        for title, what, metric, unit in (
+            ("Open runs", "Runs that have started and not ended.", monitor.LOOP_RUNNING, Unit.COUNT),
+            ("Spend of open runs", "What those runs have spent so far.", monitor.LOOP_RUNNING_COST, Unit.USD),
+        )
+    ]
+    return [[alerts, baseline], running, health]
 
 
 def _served_total(metric: metrics.Metric) -> str:
@@ -179,22 +191,30 @@ def _served_total(metric: metrics.Metric) -> str:
 
 def dashboard(options: RenderOptions) -> Json:
     datasource = {"type": "prometheus", "uid": options.prometheus_uid}
-    loops = f'label_values({{__name__=~"{_RUNS}|{monitor.LOOP_RUNS.name}"}}, loop)'
+    runs = f'__name__=~"{_RUNS}|{monitor.LOOP_RUNS.name}"'
+    variables = [
+        board.choice(name, description, f"label_values({{{selector}}}, {name})", datasource, ".*")
+        | {"sort": 1, "regex": _WITHOUT_BACKTICKS}
+        for name, description, selector in (
+            ("environment", "Where the run happened. Only All has the series that name none.", runs),
+            ("loop", "The loop that a run belongs to.", f"{runs}, {_ENVIRONMENT}"),
+        )
+    ]
     alerts = {
         "name": "Alerts",
         "enable": True,
         "iconColor": "red",
         "datasource": datasource,
-        "expr": f'max by (alertname, loop) (ALERTS{{alertstate="firing", source=~"vloop.*", {_LOOP}}})',
+        "expr": f'max by (alertname, {_PLACE}) (ALERTS{{alertstate="firing", source=~"vloop.*", {_LOOP}}})',
         "step": "1m",
         "titleFormat": "{{alertname}}",
-        "tagKeys": "loop",
+        "tagKeys": "loop,environment",
     }
     return board.dashboard(
         "prometheus",
         "Loops from Prometheus alone. Counts are estimates, and there are no reasons or runs.",
         {"From the application's metrics": _application(options), "From vloop serve": _served(options)},
         datasource,
-        [board.choice("loop", "The loop that a run belongs to.", loops, datasource, ".*") | {"sort": 1}],
+        variables,
         [alerts],
     )

@@ -104,12 +104,15 @@ def rules(options: RenderOptions) -> Json:
 
 def _relay(kind: AlertKind, severity: Severity, options: RenderOptions) -> Json:
     query = (
-        f"SELECT loop, {sql.key('loop')} AS loop_key, incident, summary, 1 AS value\n"
+        f"SELECT loop, {sql.key('loop')} AS loop_key,\n"
+        f"    environment, {sql.key('environment')} AS environment_key,\n"
+        f"    {sql.SEGMENT} AS segment,\n    incident, summary, 1 AS value\n"
         f"FROM ({open_incidents_sql('$db.alerts')})\nWHERE name = '{kind.name}' AND severity = '{severity}'"
     )
+    place = "&".join(f"var-{name}={{{{ $labels.{name}_key | urlquery }}}}" for name in ("loop", "environment"))
     annotations = {
         "summary": f"{kind.name} in {{{{ $labels.summary }}}}",  # which begins with the loop's name
-        "dashboard_url": f"{{{{ externalURL }}}}d/{board.uid('loop')}?var-loop={{{{ $labels.loop_key | urlquery }}}}",
+        "dashboard_url": f"{{{{ externalURL }}}}d/{board.uid('loop')}?{place}",
     }
     # While the store is down, open incidents stay open, and MonitorDown alone pages.
     states = {"for": "0s", "noDataState": "OK", "execErrState": "KeepLast"}
@@ -150,7 +153,7 @@ def _rule(
     }
     if options.contacts_for(severity):
         # Set on the rule, since provisioning a policy would replace the organisation's whole tree.
-        grouping = ["alertname", "grafana_folder", "incident"]
+        grouping = ["alertname", "grafana_folder", "environment", "incident"]
         rule["notification_settings"] = {"receiver": f"vloop-{severity}", "group_by": grouping}
     return rule
 

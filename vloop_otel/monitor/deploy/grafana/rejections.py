@@ -1,6 +1,6 @@
 """Why candidates are rejected, from causes down to one run."""
 
-from vloop_otel.monitor.deploy.grafana import shared, sql
+from vloop_otel.monitor.deploy.grafana import board, shared, sql
 from vloop_otel.monitor.deploy.grafana.panels import Column, Panel, Unit, lines, stacked, table
 from vloop_otel.monitor.deploy.options import RenderOptions
 from vloop_otel.monitor.deploy.text import Json
@@ -11,8 +11,7 @@ _CAUSES = f"reasons_shown WHERE {sql.picked('cause', 'fingerprint')}"
 _TEMPLATE = "if(max(template) = '', if(fingerprint = '', '(no reason given)', fingerprint), max(template))"
 _SHORT_TEMPLATE = f"leftUTF8({_TEMPLATE}, 90)"
 _MOST_FREQUENT = "GROUP BY fingerprint ORDER BY sum(rejections) DESC, fingerprint"
-# Free text, in the one format that leaves no quote or backslash. A link sets it to the id's key.
-_RUN_ID = "trimBoth(decodeURLComponent('${run:percentencode}'))"
+_RUN_ID = sql.typed("run")  # a link sets it to the id's key
 
 _CAUSE = shared.linked(
     Column("Cause", _TEMPLATE, wrap=True), "rejections", "Only this cause", loop="loop", cause="fingerprint"
@@ -21,7 +20,6 @@ _REJECTIONS = Column("Rejections", "sum(rejections)", width=110)
 _RUNS = Column("Runs", figures.RUNS, width=110)
 _REPEATS = Column("Spend on repeats", "sum(stuck_usd)", Unit.USD, width=150, color="red")
 _OUTCOME = Column("Outcome", "outcome", width=110, colors=shared.OUTCOME_COLORS)
-_COST = Column("Cost", f"if({figures.IS_PRICED}, {figures.ROW_USD}, NULL)", Unit.USD, width=100)
 _VERDICT_COLORS = {"accepted": "green", "rejected": "red", "error": "purple"}
 
 
@@ -29,10 +27,15 @@ def _latest(counted: str, condition: str) -> str:
     """The newest runs that meet a condition, of which the rollups keep a count."""
     # They count a run once for each of its causes, hence the margin.
     start = sql.start_of_latest(_LISTED * 10, counted, f"{_CAUSES} AND {counted} > 0")
+    wanted = f"ended_in_range AND {sql.IS_LISTED}\n            AND {condition}"
+    # The rollups may not know an exact value. Its runs are searched for without FINAL, which reads far less.
     return f"""
         SELECT * FROM $db.runs FINAL
-        WHERE started_at >= ifNull({start}, range_to) AND ended_in_range AND in_scope
-            AND {condition}
+        WHERE if({sql.EXACT} = '', started_at >= ifNull({start}, range_to), (loop, started_at, run_id) GLOBAL IN (
+            SELECT loop, started_at, run_id FROM $db.runs
+            WHERE {sql.EXACT} != '' AND {wanted}
+            ORDER BY ended_at DESC LIMIT {_LISTED * 10}
+        )) AND {wanted}
         ORDER BY ended_at DESC, run_id LIMIT {_LISTED}"""
 
 
@@ -44,11 +47,12 @@ _THE_RUN = f"""
     SELECT loop, started_at, run_id FROM rejected_runs WHERE {_RUN_ID} = '' ORDER BY ended_at DESC, run_id LIMIT 1
     UNION ALL
     SELECT loop, started_at, run_id FROM $db.runs
-    WHERE {_RUN_ID} != '' AND (run_id = {_RUN_ID} OR run_id = {sql.decoded(_RUN_ID)}) AND {sql.picked("loop")}
-        AND started_at >= least(ifNull(rolled_up_start, range_from), range_from) AND started_at < range_to
+    WHERE {_RUN_ID} != '' AND (run_id = {_RUN_ID} OR run_id = {sql.decoded(_RUN_ID)}) AND {sql.IS_LISTED}
+        AND started_at >= least(ifNull(rolled_up_start, range_from), ifNull(earliest_open, range_from), range_from)
+        AND started_at < range_to
     ORDER BY started_at DESC LIMIT 1"""
 _IS_THE_RUN = "(loop, started_at, run_id) GLOBAL IN (SELECT * FROM the_run)"
-_NO_RUN, _NO_REJECTIONS = "No such run in this range and these loops", "No rejections in this range"
+_NO_RUN, _NO_REJECTIONS = "No such run in this range and selection", "No rejections in this range"
 
 _TILES = [
     shared.tile(
@@ -92,10 +96,12 @@ _TOP = table(
     empty=_NO_REJECTIONS,
     height=10,
 )
+# Runs that named no environment are the past of the one that continues them.
+_OWN_PAST = f"{sql.picked('loop')} AND (environment = '' OR {sql.picked('environment')})"
 _NEW = table(
     "New causes",
-    "Causes that their loop had never met before this range, newest first. One with many runs is bad, and usually "
-    "follows a change to the verifier or to what it checks against.",
+    "Causes that their loop had never met in the selected environments before this range, newest first. One with "
+    "many runs is bad, and usually follows a change to the verifier or to what it checks against.",
     sql.rows(
         [*_CAUSE, *shared.loop_link(), Column("First seen", "min(slot)", width=170), _REJECTIONS, _RUNS],
         f"""
@@ -103,11 +109,11 @@ _NEW = table(
         GROUP BY loop, fingerprint ORDER BY "First seen" DESC, "Rejections" DESC, loop, fingerprint LIMIT 200""",
         met_before=f"""
             SELECT loop, fingerprint FROM $db.reasons_1h FINAL
-            WHERE slot < toStartOfHour(range_from, 'UTC') AND {sql.picked("loop")}
+            WHERE slot < toStartOfHour(range_from, 'UTC') AND {_OWN_PAST}
             GROUP BY loop, fingerprint
             UNION ALL
             SELECT loop, fingerprint FROM $db.reasons_1m FINAL
-            WHERE slot >= toStartOfHour(range_from, 'UTC') AND slot < range_from AND {sql.picked("loop")}""",
+            WHERE slot >= toStartOfHour(range_from, 'UTC') AND slot < range_from AND {_OWN_PAST}""",
     ),
     empty="No new causes in this range",
 )
@@ -148,9 +154,8 @@ _STEPS = table(
 
 def _runs(title: str, description: str, runs: str, empty: str) -> Panel:
     columns = [
-        *shared.linked(Column("Run", "run_id"), "rejections", "Show this run", loop="loop", run="run_id"),
-        *shared.loop_link(),
-        *(Column("Ended", "ended_at", width=170), _OUTCOME, Column("Attempts", "attempts", width=90), _COST),
+        *(*shared.run_link(keep_cause=True), *shared.place_link(), shared.RUN_VALUE),
+        *(Column("Ended", "ended_at", width=170), _OUTCOME, Column("Attempts", "attempts", width=90), shared.RUN_COST),
     ]
     query = sql.rows(columns, "listed ORDER BY ended_at DESC, run_id", listed=runs)
     return table(title, f"{description} The latest {_LISTED}; click one to see its attempts below.", query, empty=empty)
@@ -160,8 +165,8 @@ def _run(options: RenderOptions) -> Panel:
     url = options.trace_url and options.trace_url.replace("{trace_id}", "${__value.raw:percentencode}")
     link = {"title": "Open the trace", "url": url, "targetBlank": True} if url else None
     columns = [
-        *(Column("Run", "run_id"), *shared.loop_link(), Column("Task", "task")),
-        *(Column("Started", "started_at", width=170), _OUTCOME, Column("Version", "version"), _COST),
+        *(Column("Run", "run_id"), *shared.place_link(), Column("Task", "task"), Column("Attributes", "attributes")),
+        *(Column("Started", "started_at", width=170), _OUTCOME, Column("Version", "version"), shared.RUN_COST),
         Column("Trace id", "trace_id", width=300, link=link),
     ]
     description = (
@@ -175,14 +180,7 @@ def _run(options: RenderOptions) -> Panel:
 def dashboard(options: RenderOptions) -> Json:
     about = "The fingerprint of a rejection, most frequent first."
     cause = shared.choice("cause", about, "fingerprint", _SHORT_TEMPLATE, f"reasons_shown {_MOST_FREQUENT}", options)
-    run = {
-        "type": "textbox",
-        "name": "run",
-        "label": "Run",
-        "description": "A run's id, from an alert or from `vloop show`.",
-        "query": "",
-        "current": {"text": "", "value": ""},
-    }
+    run = board.box("run", "Run", "A run's id, from an alert or from `vloop show`.")
     rejected = _runs("Runs with a rejection", "Many that end exhausted are bad.", _REJECTED_RUNS, _NO_REJECTIONS)
     stuck = _runs("Runs that were stuck", "Many in one loop are bad.", _STUCK_RUNS, "No stuck runs in this range")
     sections = {

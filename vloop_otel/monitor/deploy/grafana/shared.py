@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from vloop_otel.model.attributes import OTHER
 from vloop_otel.model.dimensions import DIMENSIONS
 from vloop_otel.monitor.deploy.grafana import board, sql
 from vloop_otel.monitor.deploy.grafana.panels import Column, Panel, Unit, stat, table
@@ -34,6 +35,13 @@ ACCEPTANCE = Column("Acceptance", figures.ACCEPTANCE, Unit.SHARE, color="green")
 STUCK = Column("Stuck", figures.STUCK_SHARE, Unit.SHARE, color="red")
 SPEND = Column("Spend", figures.SPEND, Unit.USD)
 USD_PER_ACCEPTED = Column("Cost per accepted", figures.USD_PER_ACCEPTED, Unit.USD)
+RUN_COST = Column("Cost", f"if({figures.IS_PRICED}, {figures.ROW_USD}, NULL)", Unit.USD, width=100)
+ENVIRONMENT = Column("Environment", sql.label("environment"), width=120)
+RUN_VALUE = Column("Attribute", f"if({sql.HAS_ATTRIBUTE}, {sql.VALUE}, '')")
+FOLDED = f"Values beyond the rollups' limit count as {OTHER}: type one in Exact value to list its runs."
+# Only runs that began in the minutes which `open_runs` names are read.
+OPEN = """$db.runs FINAL WHERE started_at >= ifNull(earliest_open, toDateTime(4294967295)) AND outcome = 'running'
+    AND (loop, toStartOfMinute(started_at)) GLOBAL IN (SELECT loop, started FROM $db.open_runs FINAL)"""
 
 _CHOICES = 1000
 # A version that comes back is marked again once this many of the loop's runs have gone without it.
@@ -42,34 +50,36 @@ _ABSENT_RUNS = 100
 # Grafana's schema asks these of every annotation's target. Only its built-in data source reads them.
 _BUILT_IN_TARGET = {"limit": 100, "matchAny": False, "tags": [], "type": "dashboard"}
 # Grafana reads an annotation's text as HTML.
-_ALERT_MARKS = sql.target(f"""
+_ALERT_MARKS = sql.target("""
     SELECT since AS time, greatest(since, ifNull(resolved_at, toDateTime64(range_to, 3, 'UTC'))) AS timeEnd,
         name AS title, encodeXMLComponent(summary) AS text, severity AS tags
     FROM $db.alerts FINAL
-    WHERE since <= range_to AND (resolved_at IS NULL OR resolved_at >= range_from) AND {sql.picked("loop")}
+    WHERE since <= range_to AND (resolved_at IS NULL OR resolved_at >= range_from) AND alert_in_scope
     ORDER BY time DESC LIMIT 500""")
 _VERSION_MARKS = sql.target(
-    """
-    SELECT time, encodeXMLComponent(concat(loop, ': version ', version)) AS text, 'version' AS tags
+    f"""
+    SELECT time, encodeXMLComponent(concat({sql.PLACE}, ': version ', version)) AS text, 'version' AS tags
     FROM (
-        SELECT loop, version, min(slot) AS time, min(time) OVER (PARTITION BY loop) AS loop_began
+        SELECT loop, environment, version, min(slot) AS time,
+            min(time) OVER (PARTITION BY loop, environment) AS loop_began
         FROM $db.runs_1m FINAL
-        WHERE slot >= range_from - INTERVAL 30 DAY AND slot < range_to
-            AND (loop, toStartOfHour(slot), version) GLOBAL IN (SELECT loop, slot, version FROM arrivals)
-        GROUP BY loop, version, toStartOfHour(slot)
+        WHERE slot >= range_from - INTERVAL 30 DAY AND slot < range_to AND in_segment
+            AND (loop, environment, toStartOfHour(slot), version) GLOBAL IN (SELECT * FROM arrivals)
+        GROUP BY loop, environment, version, toStartOfHour(slot)
     )
     WHERE time >= range_from AND time > loop_began AND version != ''
-    ORDER BY time DESC LIMIT 200""",
+    ORDER BY time DESC, text LIMIT 200""",
     version_hours="""
-        SELECT loop, slot, version,
-            sum(sum(runs)) OVER (PARTITION BY loop ORDER BY slot) AS runs_through,
-            runs_through - sum(sum(runs)) OVER (PARTITION BY loop, slot) AS runs_before
+        SELECT loop, environment, slot, version,
+            sum(sum(runs)) OVER (PARTITION BY loop, environment ORDER BY slot) AS runs_through,
+            runs_through - sum(sum(runs)) OVER (PARTITION BY loop, environment, slot) AS runs_before
         FROM $db.runs_1h FINAL
-        WHERE slot >= range_from - INTERVAL 30 DAY AND slot < range_to AND in_loops
-        GROUP BY loop, slot, version""",
+        WHERE slot >= range_from - INTERVAL 30 DAY AND slot < range_to AND in_loops AND in_segment
+        GROUP BY loop, environment, slot, version""",
     arrivals=f"""
-        SELECT loop, slot, version FROM (
-            SELECT *, lagInFrame(runs_through) OVER (PARTITION BY loop, version ORDER BY slot) AS last_seen
+        SELECT loop, environment, slot, version FROM (
+            SELECT *,
+                lagInFrame(runs_through) OVER (PARTITION BY loop, environment, version ORDER BY slot) AS last_seen
             FROM version_hours
         )
         WHERE last_seen = 0 OR runs_before - last_seen >= {_ABSENT_RUNS}""",
@@ -90,7 +100,7 @@ def dashboard(
         }
         for title, color, target in (("Alerts", "red", _ALERT_MARKS), ("Versions", "blue", _VERSION_MARKS))
     ]
-    variables = [*(_variable(each, options) for each in sql.VARIABLES), *more_variables]
+    variables = [*(_variable(each, options) for each in sql.VARIABLES), *_segment_variables(options), *more_variables]
     return board.dashboard(name, description, sections, datasource, variables, annotations, _LINKED)
 
 
@@ -102,17 +112,36 @@ def choice(name: str, description: str, column: str, label: str, source: str, op
 
 def _variable(name: str, options: RenderOptions) -> Json:
     descriptions = {each.name: each.description for each in DIMENSIONS} | {"loop": "The loop that a run belongs to."}
-    # Loops are listed even while silent, since an alert may link to one.
-    rollup = "$db.runs_1h FINAL" if name == "loop" else "ranged_runs"
+    # Loops and environments are listed even while silent, or before any run has ended, since an alert may link there.
+    rollup = "ranged_runs"
+    if name in ("environment", "loop"):
+        columns = "environment, service, loop"
+        rollup = f"(SELECT {columns} FROM $db.runs_1h FINAL UNION ALL SELECT {columns} FROM {OPEN})"
     narrowed = sql.scope(*sql.VARIABLES[: sql.VARIABLES.index(name)])
     order = "max(slot) DESC, label" if name == "version" else "label"
     source = f"{rollup} WHERE {narrowed}\nGROUP BY {name} ORDER BY {order}"
     return choice(name, descriptions[name], name, sql.label(name), source, options)
 
 
-def linked(column: Column, to: str, title: str, **set_from: str) -> list[Column]:
+def _segment_variables(options: RenderOptions) -> list[Json]:
+    rows = f"ranged_runs WHERE {sql.scope(*sql.VARIABLES)}"
+    keys = f"""(
+    SELECT '' AS name UNION ALL
+    SELECT arrayJoin(JSONExtractKeys(attributes)) FROM (SELECT attributes FROM {rows} GROUP BY attributes)
+) WHERE name != '{OTHER}' GROUP BY name ORDER BY name"""
+    values = f"(SELECT {sql.VALUE} AS name FROM {rows} AND {sql.HAS_ATTRIBUTE}) GROUP BY name ORDER BY name"
+    none, label = sql.NONE.strip("'"), sql.label("name")
+    one = {"multi": False, "includeAll": False, "current": {"selected": True, "text": none, "value": none}}
+    return [
+        choice("attribute", "One of your own keys on runs, such as tenant.", "name", label, keys, options) | one,
+        choice("value", f"The attribute's value. {FOLDED}", "name", label, values, options),
+        board.box("exact", "Exact value", "Any value of the attribute. Lists of runs take it in place of Value."),
+    ]
+
+
+def linked(column: Column, to: str, title: str, *, keep_cause: bool = False, **set_from: str) -> list[Column]:
     """The column as a link to a dashboard, which keeps the range and sets some variables from the row's columns."""
-    kept = (*sql.VARIABLES, "cause") if to == "rejections" else sql.VARIABLES
+    kept = (*sql.VARIABLES, *sql.SEGMENT_VARIABLES, *["cause"] * keep_cause)
     query = [
         "${__url_time_range}",
         *(f"${{{variable}:queryparam}}" for variable in kept if variable not in set_from),
@@ -124,6 +153,17 @@ def linked(column: Column, to: str, title: str, **set_from: str) -> list[Column]
 
 def loop_link(to: str = "loop") -> list[Column]:
     return linked(Column("Loop", "loop", width=180), to, "Show this loop", loop="loop")
+
+
+def place_link(to: str = "loop") -> list[Column]:
+    """For a row that is about one loop in one environment."""
+    loop = Column("Loop", "loop", width=180)
+    return [*linked(loop, to, "Show this loop", loop="loop", environment="environment"), ENVIRONMENT]
+
+
+def run_link(*, keep_cause: bool = False) -> list[Column]:
+    run = Column("Run", "run_id")
+    return linked(run, "rejections", "Show this run", keep_cause=keep_cause, loop="loop", run="run_id")
 
 
 def tile(column: Column, description: str, source: str = "runs_shown") -> Panel:
@@ -140,18 +180,19 @@ def alerts_table(title: str, description: str, condition: str, empty: str, optio
     columns = [
         Column("State", "state", width=90, colors=SEVERITY_COLORS),
         Column("Alert", "name", width=170),
-        *loop_link(),
+        *place_link(),
+        Column("Segment", sql.SEGMENT, width=150),
         Column("Since", "since", width=170),
         # The alerts of one incident price the same runs, so only its leader gives the extra cost.
         Column("What changed", r"if(follows, replaceRegexpOne(text, '\nExtra cost:[^\n]*', ''), text)", wrap=True),
     ]
     listed = rf"""
-        SELECT if(resolved_at IS NULL, severity, 'resolved') AS state, name, loop, since, fired_at,
-            incident != id AS follows, concat(summary, '\n', explanation) AS text
-        FROM $db.alerts FINAL WHERE {sql.picked("loop")} AND ({condition})
+        SELECT if(resolved_at IS NULL, severity, 'resolved') AS state, name, loop, environment, segment, since,
+            fired_at, incident != id AS follows, concat(summary, '\n', explanation) AS text
+        FROM $db.alerts FINAL WHERE alert_in_scope AND ({condition})
         UNION ALL
-        SELECT 'unknown', '', '', NULL, NULL, 0, '{NOT_EVALUATED}' WHERE {is_evaluated(options)} = 0"""
-    order = "state != 'unknown', state = 'resolved', state, follows, fired_at DESC, loop, name"
+        SELECT 'unknown', '', '', '', '', NULL, NULL, 0, '{NOT_EVALUATED}' WHERE {is_evaluated(options)} = 0"""
+    order = "state != 'unknown', state = 'resolved', state, follows, fired_at DESC, loop, environment, name, segment"
     query = sql.rows(columns, f"listed ORDER BY {order} LIMIT 200", listed=listed)
     return table(title, description, query, empty=empty)
 
@@ -170,6 +211,35 @@ COST_TILE = tile(
     USD_PER_ACCEPTED.named("Cost per accepted output"),
     "All priced spend, that of failed runs too, over accepted runs. A rise is bad; a dash means that it is unknown.",
 )
+OPEN_RUNS = table(
+    "Open runs",
+    "Runs that have not ended, now, whatever the range: the 50 costliest so far. Attempts or an age far beyond the "
+    "loop's usual are bad. No other figure counts a run until it ends.",
+    sql.rows(
+        [
+            *(*run_link(), *place_link(), RUN_VALUE, Column("Attempts", "attempts", width=90)),
+            Column("Age", "dateDiff('second', started_at, now())", Unit.SECONDS, width=100),
+            RUN_COST.named("Spend so far"),
+        ],
+        f'{OPEN} AND {sql.IS_LISTED}\nORDER BY "Spend so far" DESC NULLS LAST, attempts DESC, run_id LIMIT 50',
+    ),
+    empty="No run is open",
+)
+
+
+def by_attribute(options: RenderOptions) -> Panel:
+    value = linked(
+        Column("Value", sql.label("named")), "loop", "Only this", loop="loop", environment="environment", value="named"
+    )
+    query = sql.rows(
+        [*value, *place_link(), RUNS, MEAN_ATTEMPTS, FIRST_PASS, ACCEPTANCE, stuck(options), SPEND, USD_PER_ACCEPTED],
+        f"""
+        (SELECT *, {sql.VALUE} AS named FROM runs_shown WHERE {sql.HAS_ATTRIBUTE})
+        GROUP BY loop, environment, named
+        ORDER BY "Mean attempts" DESC, "Runs" DESC, loop, environment, named LIMIT 200""",
+    )
+    description = f"Most attempts first. One value far above the rest of its loop is the suspect. {FOLDED}"
+    return table("By attribute, worst first", description, query, empty="Choose an attribute that these runs have")
 
 
 def stuck(options: RenderOptions) -> Column:

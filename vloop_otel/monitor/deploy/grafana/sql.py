@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from textwrap import dedent, indent
 
+from vloop_otel.model.attributes import OTHER
 from vloop_otel.model.dimensions import DIMENSIONS
 from vloop_otel.monitor.deploy.grafana.panels import Column, Query
 from vloop_otel.monitor.deploy.options import RenderOptions
@@ -19,11 +20,24 @@ PLUGIN = "grafana-clickhouse-datasource"
 # Each variable narrows the lists of those after it. Every event carries the first group; only runs have the rest.
 _OF_EVENTS = (*(each.name for each in DIMENSIONS if each.dashboard_variable and each.scope == "process"), "loop")
 VARIABLES = (*_OF_EVENTS, *(each.name for each in DIMENSIONS if each.dashboard_variable and each.scope != "process"))
+# An attribute's key, some of its values in the rollups, and a box for any one value, which only lists of runs read.
+SEGMENT_VARIABLES = ("attribute", "value", "exact")
 # No Grafana format escapes a backslash, so a variable's value is the percent-encoded name, and its label the name.
 # It has ! in place of %, since Grafana may percent-decode a link several times.
 # No encoded name can be one of these two.
 ALL = "'*'"
 NONE = "'(none)'"
+EXACT = "exact_value"
+VALUE = "JSONExtractString(attributes, picked_attribute[1])"
+HAS_ATTRIBUTE = f"${{attribute:sqlstring}} != {NONE}"
+_ANY_VALUE = f"${{attribute:sqlstring}} = {NONE} OR has([${{value:sqlstring}}], {ALL})"
+# A loop in one environment, named as alerts name it.
+PLACE = "if(environment = '', loop, concat(loop, ' [', environment, ']'))"
+# An alert's segment as text, such as `tenant=acme`.
+SEGMENT = (
+    "arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), "
+    "JSONExtractKeysAndValues(segment, 'String'))), ', ')"
+)
 
 
 def key(name: str) -> str:
@@ -39,6 +53,11 @@ def label(name: str) -> str:
     return f"if({name} = '', {NONE}, {name})"
 
 
+def typed(variable: str) -> str:
+    """A box's free text, in the one format that leaves no quote or backslash."""
+    return f"trimBoth(decodeURLComponent('${{{variable}:percentencode}}'))"
+
+
 def picked(variable: str, column: str | None = None) -> str:
     """Whether the variable selects the column's value. ClickHouse 25.8 takes no alias after IN."""
     return f"(has([${{{variable}:sqlstring}}], {ALL}) OR has(picked_{variable}, {column or variable}))"
@@ -46,6 +65,12 @@ def picked(variable: str, column: str | None = None) -> str:
 
 def scope(*variables: str) -> str:
     return "\n    AND ".join(picked(name) for name in variables) or "1"
+
+
+def _has_value(values: str) -> str:
+    """Whether a raw row's value is in an array. Looking for a word of the only one spares parsing most rows."""
+    word = f"if(length({values}) = 1 AND {values}[1] != '{OTHER}', extract({values}[1], '[A-Za-z0-9_.-]+'), '')"
+    return f"position(attributes, {word}) > 0 AND has({values}, {VALUE})"
 
 
 def start_of_latest(count: int, counted: str, source: str) -> str:
@@ -74,14 +99,25 @@ _VALUES = {
     "hours_to": "if(by_hour, greatest(hours_from, toStartOfHour(range_to, 'UTC')), hours_from)",
     **{
         f"picked_{name}": f"arrayMap(v -> if(v = {NONE}, '', {decoded('v')}), [${{{name}:sqlstring}}])"
-        for name in (*VARIABLES, "cause")
+        for name in (*VARIABLES, "attribute", "value", "cause")
     },
-    "in_scope": scope(*VARIABLES),
+    EXACT: f"if({HAS_ATTRIBUTE}, {typed('exact')}, '')",
+    # ClickHouse drops the branch of `if` that a constant rules out, so `attributes` is read only once it matters.
+    # It does not do so for `multiIf`.
+    "in_segment": f"if({_ANY_VALUE}, 1, has(picked_value, {VALUE}))",
+    "in_scope": f"{scope(*VARIABLES)}\n    AND in_segment",
     "in_loops": scope(*_OF_EVENTS),
+    # An alert about all runs concerns every segment, and one about the monitor every environment.
+    "alert_in_scope": f"""{picked("loop")}
+    AND (loop = '' OR {picked("environment")})
+    AND ({_ANY_VALUE}
+        OR NOT JSONHas(segment, picked_attribute[1])
+        OR has(picked_value, JSONExtractString(segment, picked_attribute[1])))""",
     "rolled_up_start": """(
     SELECT minOrNull(started) FROM $db.runs_1h FINAL
     WHERE slot >= toStartOfHour(range_from, 'UTC') AND slot < range_to
 )""",
+    "earliest_open": "(SELECT minOrNull(started) FROM $db.open_runs FINAL)",
     # `runs` and `events` are ordered by start, so this is what prunes them to the runs that ended in the range.
     "ended_in_range": f"""started_at >= ifNull(rolled_up_start, range_to) AND started_at < range_to
     AND ended_at >= range_from AND ended_at < range_to AND {figures.HAS_ENDED}""",
@@ -89,15 +125,29 @@ _VALUES = {
 _TABLES = {
     **{f"ranged_{name}": _rollup(name) for name in ("runs", "stages", "reasons")},
     **{f"{name}_shown": f"SELECT * FROM ranged_{name} WHERE in_scope" for name in ("runs", "stages", "reasons")},
-    "firing_alerts": f"SELECT * FROM $db.alerts FINAL WHERE resolved_at IS NULL AND {picked('loop')}",
+    "named_values": f"""
+        SELECT DISTINCT loop, toDate(started), {VALUE} FROM ranged_runs WHERE has(picked_value, '{OTHER}')""",
+    "firing_alerts": "SELECT * FROM $db.alerts FINAL WHERE resolved_at IS NULL AND alert_in_scope",
     # Each hour's expectation, weighted by the runs that it is compared with.
     "runs_with_baseline": f"""
         SELECT * FROM runs_shown AS shown
         LEFT JOIN (
-            SELECT loop AS of_loop, hour, toNullable(mean_attempts) AS baseline FROM $db.baselines FINAL
+            SELECT loop AS of_loop, environment AS of_environment, hour, toNullable(mean_attempts) AS baseline
+            FROM $db.baselines FINAL
             WHERE hour >= toStartOfHour(range_from, 'UTC') AND hour < range_to AND {picked("loop")}
-        ) AS expected ON shown.loop = expected.of_loop AND toStartOfHour(shown.slot) = expected.hour""",
+        ) AS expected ON shown.loop = expected.of_loop AND shown.environment = expected.of_environment
+            AND toStartOfHour(shown.slot) = expected.hour""",
 }
+# For `runs` and `events`, which hold every value. There "(other)" stands for those that the rollups do not name,
+# which is settled for each loop and day.
+RAW_IN_SEGMENT = f"""if({_ANY_VALUE}, 1, if(
+    NOT has(picked_value, '{OTHER}'), {_has_value("picked_value")},
+    has(picked_value, {VALUE}) OR {VALUE} != ''
+        AND (loop, toDate(started_at), {VALUE}) GLOBAL NOT IN (SELECT * FROM named_values)))"""
+RAW_IN_SCOPE = f"{scope(*VARIABLES)}\n    AND {RAW_IN_SEGMENT}"
+IS_LISTED = f"""{scope(*VARIABLES)}
+    AND if({EXACT} != '', {_has_value(f"[{EXACT}]")},
+    {RAW_IN_SEGMENT})"""
 
 
 def complete(query: str, *, by_hour: str = "true", **tables: str) -> str:

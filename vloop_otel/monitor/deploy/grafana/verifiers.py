@@ -112,9 +112,9 @@ UNSENT_TILE = shared.tile(
     "$db.notifications FINAL",
 )
 _RUNNING_TILE = shared.tile(
-    shared.RUNS.named("Runs in progress"),
-    "Runs of the selected loops that have started and not ended, now. Steady growth means hung workers.",
-    f"$db.open_runs FINAL WHERE {sql.picked('loop')}",
+    Column("Runs in progress", "count()"),
+    "Selected runs that have started and not ended, now. Steady growth means hung workers.",
+    f"{shared.OPEN} AND {sql.RAW_IN_SCOPE}",
 )
 _INGEST_LAG = lines(
     "Ingest lag",
@@ -124,9 +124,10 @@ _INGEST_LAG = lines(
         Column("p50", f"quantileBFloat16(0.5)({_LAG})", Unit.SECONDS, color="green"),
         Column("worst", f"max({_LAG})", Unit.SECONDS, color="red"),
         time="ts",
-        source="""
+        source=f"""
         $db.events FINAL WHERE kind = 'end' AND ts >= greatest(range_from, (SELECT * FROM earliest)) AND ts < range_to
-            AND started_at >= (SELECT * FROM earliest) AND started_at < range_to AND in_loops""",
+            AND started_at >= (SELECT * FROM earliest) AND started_at < range_to AND in_loops
+            AND {sql.RAW_IN_SEGMENT}""",
         earliest=f"SELECT ifNull({sql.start_of_latest(_LAG_RUNS, 'runs', 'ranged_runs WHERE in_loops')}, range_from)",
     ),
 )

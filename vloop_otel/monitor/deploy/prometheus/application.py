@@ -1,7 +1,8 @@
 """Rules over the application's own metrics, for users with no store.
 
 Each compares a recent window with the time before it, and asks for a rise that the number of runs makes unlikely to
-be chance. The last hour can page; the last day, which is slow to recover, only opens tickets.
+be chance. The last hour can page; the last day, which is slow to recover, only opens tickets. Environments
+are judged apart wherever the series have an `environment` label, which the scrape must add.
 """
 
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ _DAY = _Window("ticket", "day", _Span("1d"), _Span("7d", "1d"))
 
 def records() -> dict[str, str]:
     def hourly(selector: str, by: str = "loop") -> str:
-        return f"sum by ({by}) (increase({selector}[1h]))"
+        return f"sum by (environment, {by}) (increase({selector}[1h]))"
 
     def checks(verdict: str) -> str:
         having = hourly(f'{metrics.VERDICTS.name}{{verdict="{verdict}"}}', "loop, stage")
@@ -119,7 +120,7 @@ def rules(options: RenderOptions) -> list[Rule]:
 def _rule(name: str, expr: str, finding: str, window: _Window, value: str = PERCENT) -> Rule:
     kind = BY_NAME[name]
     labels = {"severity": window.severity if kind.severity == "page" else "ticket", "source": "vloop-application"}
-    return Rule(kind, expr, labels, f"{name} in {{loop}}: {finding} in the last {window.words}", value, wait="5m")
+    return Rule(kind, expr, labels, f"{name} in {{place}}: {finding} in the last {window.words}", value, wait="5m")
 
 
 def _attempts_rose(window: _Window, options: RenderOptions) -> str:

@@ -22,7 +22,9 @@ def rule_file(options: RenderOptions) -> RuleFile:
     busy = math.ceil(options.min_runs / 100) + math.ceil(2 * options.z_score)
     series = {
         **_series("decayed", busy, (healthy, _CHANGE), (decayed, _END - _CHANGE)),
-        **_series("steady", busy, (healthy, _END)),
+        # The same loops do well in production, on far more runs.
+        **_series("decayed", 100 * busy, (healthy, _END), environment="production"),
+        **_series("stopped", busy, (healthy, _END), environment="production"),
         **_series("stopped", busy, (healthy, _STOP)),
         # One run in eight hours: the same decay, but too few runs to judge.
         **_series("sparse", 1 / (100 * 8 * _STEPS_AN_HOUR), (healthy, _CHANGE), (decayed, _END - _CHANGE)),
@@ -42,7 +44,7 @@ def rule_file(options: RenderOptions) -> RuleFile:
     checks = [check(rule, _CHANGE * 60) for rule in {rule.kind.name: rule for rule in rules}.values()]
     for rule in rules:
         name = rule.kind.name
-        labels = {"loop": "stopped" if name == "LoopSilent" else "decayed"}
+        labels = {"loop": "stopped" if name == "LoopSilent" else "decayed", "environment": "staging"}
         if "{stage}" in rule.summary:
             labels["stage"] = "tests"
         hour = _CHANGE + 1 if rule.labels["severity"] == "page" else _STOP + 2 if name == "LoopSilent" else _END - 1
@@ -51,7 +53,7 @@ def rule_file(options: RenderOptions) -> RuleFile:
         "application",
         "Alerts from the application's own metrics. Load it only where there is no `vloop serve` or `vloop check`.",
         rules,
-        [Case("loops that decay or stop are named, and a steady one and a sparse one are not", series, checks)],
+        [Case("loops that decay or stop are named, and steady or sparse ones are not", series, checks)],
         application.records(),
         f"{_STEP_MINUTES}m",
     )
@@ -78,7 +80,7 @@ def _hundred_runs(
     }
 
 
-def _series(loop: str, scale: float, *phases: tuple[_Counts, int]) -> dict[str, str]:
+def _series(loop: str, scale: float, *phases: tuple[_Counts, int], environment: str = "staging") -> dict[str, str]:
     """Counters that grow by `scale` times each phase's counts at every step, for that phase's hours."""
     found = {}
     for selector in phases[0][0]:
@@ -87,5 +89,7 @@ def _series(loop: str, scale: float, *phases: tuple[_Counts, int]) -> dict[str, 
             growth, steps = counts[selector] * scale, hours * _STEPS_AN_HOUR
             values.append(f"{total + growth:.10g}+{growth:.10g}x{steps - 1}")
             total += growth * steps
-        found[selector.replace("{", f'{{loop="{loop}", ').replace(", }", "}")] = " ".join(values)
+        found[selector.replace("{", f'{{loop="{loop}", environment="{environment}", ').replace(", }", "}")] = " ".join(
+            values
+        )
     return found

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from vloop_otel.model.catalog.alerts import AlertKind
+from vloop_otel.monitor.alerts.alert import place_of
 from vloop_otel.monitor.deploy.options import RenderOptions
 from vloop_otel.monitor.deploy.runbooks import annotations_of
 from vloop_otel.monitor.deploy.text import Json, quoted
 
 VALUE = '{{ $value | printf "%.2f" }}'
 PERCENT = "{{ $value | humanizePercentage }}"
+_PLACE = "{{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}"
 
 
 @dataclass(frozen=True)
@@ -17,30 +19,32 @@ class Rule:
     kind: AlertKind
     expr: str
     labels: Mapping[str, str]
-    summary: str  # `{value}` and `{LABEL}` stand for the alert's value and labels
+    # `{value}` and `{LABEL}` stand for the alert's value and labels, and `{place}` for its loop and environment.
+    summary: str
     value: str = VALUE
     wait: str | None = None
 
     def to_json(self, options: RenderOptions) -> Json:
-        labels = {name: f"{{{{ $labels.{name} }}}}" for name in ("loop", "stage", "notifier", "cause")}
+        labels = {name: f"{{{{ $labels.{name} }}}}" for name in ("stage", "notifier", "cause")}
         return {
             "alert": self.kind.name,
             "expr": self._where_enabled(options),
             **({"for": self.wait} if self.wait else {}),
             "labels": dict(self.labels),
-            "annotations": self._annotations(options, value=self.value, **labels),
+            "annotations": self._annotations(options, value=self.value, place=_PLACE, **labels),
         }
 
     def fired(self, options: RenderOptions, value: str = "", **labels: str) -> Json:
         """The alert as a test expects it."""
+        place = place_of(labels.get("loop", ""), labels.get("environment", ""))
         return {
             "exp_labels": {**labels, **self.labels},
-            "exp_annotations": self._annotations(options, value=value, **labels),
+            "exp_annotations": self._annotations(options, value=value, place=place, **labels),
         }
 
     def _where_enabled(self, options: RenderOptions) -> str:
         loops = options.exceptions(self.kind.name)
-        if not loops or "{loop}" not in self.summary:
+        if not loops or "{place}" not in self.summary:
             return self.expr
         named = " or ".join(
             f'label_replace(vector(1), "loop", {quoted(loop.replace("$", "$$"))}, "", "")' for loop in loops

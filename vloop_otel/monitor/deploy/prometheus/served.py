@@ -77,16 +77,18 @@ def health(options: RenderOptions) -> RuleFile:
 def incidents(options: RenderOptions) -> RuleFile:
     rules = [_relay(kind) for kind in ALERTS if kind.name != "MonitorDown"]
 
-    def labels(rule: Rule) -> dict[str, str]:
-        return {"incident": rule.kind.name.lower(), "loop": "migration", "severity": rule.kind.severity}
+    def labels(rule: Rule) -> list[dict[str, str]]:
+        """One incident with no environment, and one in staging."""
+        both = {"loop": "migration", "severity": rule.kind.severity}
+        return [both | {"incident": "first"}, both | {"incident": "second", "environment": "staging"}]
 
     def series(values: str, instance: str) -> dict[str, str]:
-        opened = ({"alert": rule.kind.name, "instance": instance, **labels(rule)} for rule in rules)
+        opened = ({"alert": rule.kind.name, "instance": instance, **each} for rule in rules for each in labels(rule))
         selectors = (", ".join(f'{name}="{value}"' for name, value in each.items()) for each in opened)
         return {f"{monitor.INCIDENT_OPEN.name}{{{selector}}}": values for selector in selectors}
 
     def firing(minute: int) -> list[dict[str, object]]:
-        return [check(rule, minute, [rule.fired(options, **labels(rule))]) for rule in rules]
+        return [check(rule, minute, [rule.fired(options, **each) for each in labels(rule)]) for rule in rules]
 
     cases = [
         Case(
@@ -110,8 +112,8 @@ def incidents(options: RenderOptions) -> RuleFile:
 def _relay(kind: AlertKind) -> Rule:
     # The second line keeps a restart of the server from resolving an incident and then paging for it again.
     expr = (
-        f'max by (incident, loop, severity) ({monitor.INCIDENT_OPEN.name}{{alert="{kind.name}"}})\n'
-        f'or max by (incident, loop, severity) (ALERTS{{alertname="{kind.name}", source="vloop"}})\n'
+        f'max by (incident, loop, environment, severity) ({monitor.INCIDENT_OPEN.name}{{alert="{kind.name}"}})\n'
+        f'or max by (incident, loop, environment, severity) (ALERTS{{alertname="{kind.name}", source="vloop"}})\n'
         f"  and on () absent({_BEAT})"
     )
-    return Rule(kind, expr, _SOURCE, f"{kind.name} in {{loop}}: the report page of vloop serve explains it")
+    return Rule(kind, expr, _SOURCE, f"{kind.name} in {{place}}: the report page of vloop serve explains it")
