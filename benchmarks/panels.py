@@ -22,6 +22,7 @@ from vloop_otel.monitor.store.rollups import BY_HOUR, BY_MINUTE
 
 DAY, DAYS, LOOPS = 86400, 30, 20
 RANGES = {"1 h": 3600, "24 h": DAY, "3 d": 3 * DAY, "7 d": 7 * DAY, "30 d": DAYS * DAY}
+WITH_CHOICES = ("24 h", "30 d")  # the other ranges are timed only with everything selected
 TARGET_S = 1
 
 # Attempts are geometric and capped at 5, with a mean of 1.65. Traffic is skewed towards the first loops.
@@ -128,7 +129,7 @@ def choices_for(run: dict[str, str]) -> dict[str, tuple[str, dict[str, str]]]:
 
 
 def measure(reader: Reader, run: dict[str, str], now: int) -> dict[str, dict[str, tuple[float, float]]]:
-    """For each range and query, the seconds of wall time and of CPU. A slow query gets the median of three."""
+    """For each range and query, the seconds of wall time and of CPU. One that misses gets the median of three."""
     found: dict[str, dict[str, tuple[float, float]]] = {name: {} for name in RANGES}
     seen = set()
     for board in sql_boards(generate(RenderOptions())).values():
@@ -136,11 +137,11 @@ def measure(reader: Reader, run: dict[str, str], now: int) -> dict[str, dict[str
             seen.add(query.sql)
             choices = {suffix: chosen for suffix, (mark, chosen) in choices_for(run).items() if mark in query.sql}
             for name, seconds in RANGES.items():
-                for suffix, chosen in choices.items():
+                for suffix, chosen in choices.items() if name in WITH_CHOICES else [("", {})]:
                     start = now - seconds
                     sql = expand(query.sql, board, start, now, interval_of(query.panel, start, now), **chosen)
                     tries = [timed(reader, sql)]
-                    if tries[0][0] > TARGET_S / 2:
+                    if tries[0][0] >= TARGET_S:
                         tries += [timed(reader, sql), timed(reader, sql)]
                     found[name][f"{query.board}: {query.name}{suffix}"] = statistics.median_low(tries)
     return found
@@ -171,7 +172,7 @@ def main() -> int:
         found = measure(reader, run, now)
         reader.close()
 
-    print(f"{size['made']:,} attempts in {size['ended']:,} runs, {LOOPS} loops, {DAYS} days; all loops selected\n")
+    print(f"{size['made']:,} attempts in {size['ended']:,} runs, {LOOPS} loops, {DAYS} days\n")
     print("| Range | Queries | Median | Slowest | Its CPU | Which |\n|---|---|---|---|---|---|")
     for name, times in found.items():
         slowest = max(times, key=times.__getitem__)

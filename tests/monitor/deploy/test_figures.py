@@ -166,6 +166,17 @@ def test_acceptance_at_each_attempt_is_over_the_runs_that_reached_it(viewer):
     ]
 
 
+@history(retried(f"r{n}", f"cause {k}", loop=f"top-{k}", at=START + HOUR * n) for k in range(1, 13) for n in range(k))
+def test_the_busiest_are_drawn_and_the_rest_are_summed(viewer):
+    def sums(board, name):
+        rows = viewer.rows(board, name)
+        return {row["series"]: sum(each["Value"] for each in rows if each["series"] == row["series"]) for row in rows}
+
+    assert sums("fleet", "Runs by loop") == {"(others)": 3, **{f"top-{k}": k for k in range(3, 13)}}
+    assert sums("rejections", "Causes over time") == {"(others)": 3, **{f"cause {k}": k for k in range(3, 13)}}
+    assert sums("fleet", "Mean attempts by loop") == {f"top-{k}": 2 * k for k in range(3, 13)}
+
+
 def slower_and_slower():
     run = Run(loop="slowing")
     for seconds in range(1, 201):

@@ -116,6 +116,12 @@ def test_each_environment_has_its_own_row_state_and_baseline(viewer):
     ]
 
 
+def test_a_chart_draws_each_environment_apart(viewer):
+    rows = viewer.picking("loop", "shop").rows("fleet", "Mean attempts by loop", DAY * 7)
+
+    assert {row["series"]: row["Value"] for row in rows} == {"shop": 1, "shop [production]": 2, "shop [staging]": 4}
+
+
 def test_every_panel_honours_the_environment_and_the_value(viewer):
     viewer = viewer.picking("environment", "production").choosing(attribute="tenant").picking("value", ODD)
 

@@ -4,28 +4,30 @@ from dataclasses import replace
 
 from vloop_otel.monitor.alerts.incident import open_incidents_sql
 from vloop_otel.monitor.deploy.grafana import shared, sql
-from vloop_otel.monitor.deploy.grafana.panels import Column, Panel, Unit, lines, stacked, table
+from vloop_otel.monitor.deploy.grafana.panels import Column, Panel, Query, Unit, lines, stacked, table
 from vloop_otel.monitor.deploy.options import RenderOptions
 from vloop_otel.monitor.deploy.text import Json
 from vloop_otel.monitor.store import figures
 
 _DRAWN = 10
-_IS_DRAWN = "loop GLOBAL IN (SELECT loop FROM drawn_loops)"
-_DRAWN_LOOPS = f"""
-    SELECT loop FROM runs_shown GROUP BY loop
-    ORDER BY loop GLOBAL IN (SELECT loop FROM firing_alerts) DESC, {figures.RUNS} DESC, loop LIMIT {_DRAWN}"""
-_WHICH = f"Up to {_DRAWN} loops are drawn: those with alerts, then the busiest."
+_WHICH = f"Up to {_DRAWN} are drawn: those with alerts, then the busiest."
+
+
+def _by_loop(item: str, column: Column, rest: str = "") -> Query:
+    first = f"item GLOBAL IN (SELECT {item} FROM firing_alerts)"
+    return sql.over_time_top(item, column, "runs_shown", most=_DRAWN, weight=figures.RUNS, first=first, rest=rest)
+
 
 _ATTEMPTS = lines(
     "Mean attempts by loop",
     "Each environment has its own line. One that steps up is that loop's fault; several at once point to a shared "
     f"model or provider. {_WHICH}",
-    sql.over_time_by(sql.PLACE, shared.MEAN_ATTEMPTS, f"runs_shown WHERE {_IS_DRAWN}", drawn_loops=_DRAWN_LOOPS),
+    _by_loop(sql.PLACE, shared.MEAN_ATTEMPTS),
 )
 _RUNS = stacked(
     "Runs by loop",
     f"Runs that ended in each interval. A band that vanishes is a loop gone silent. {_WHICH}",
-    sql.over_time_by(f"if({_IS_DRAWN}, loop, '(others)')", shared.RUNS, drawn_loops=_DRAWN_LOOPS),
+    _by_loop("loop", shared.RUNS, "(others)"),
 )
 
 

@@ -72,12 +72,14 @@ _STUCK_SPEND = shared.tile(
 _OVER_TIME = stacked(
     "Causes over time",
     f"Rejections by cause, the top {_DRAWN} apart. A band that appears or swells is what changed.",
-    sql.over_time_by(
-        "if(name = '', '(others)', name)",
+    sql.over_time_top(
+        "fingerprint",
         _REJECTIONS,
-        "counted LEFT JOIN top_causes USING (fingerprint)",
-        counted=f"SELECT slot, fingerprint, rejections FROM {_CAUSES}",
-        top_causes=f"SELECT fingerprint, {_SHORT_TEMPLATE} AS name FROM {_CAUSES} {_MOST_FREQUENT} LIMIT {_DRAWN}",
+        _CAUSES,
+        most=_DRAWN,
+        weight=_REJECTIONS.expr,
+        name=_SHORT_TEMPLATE.replace("max(template)", "max(max(template)) OVER whole"),
+        rest="(others)",
     ),
 )
 _TOP = table(

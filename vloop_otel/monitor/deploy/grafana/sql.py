@@ -28,7 +28,8 @@ SEGMENT_VARIABLES = ("attribute", "value", "exact")
 ALL = "'*'"
 NONE = "'(none)'"
 EXACT = "exact_value"
-VALUE = "JSONExtractString(attributes, picked_attribute[1])"
+# The text is always compact, so this function serves, at a fraction of the cost of JSONExtractString.
+VALUE = "simpleJSONExtractString(attributes, chosen_key)"
 HAS_ATTRIBUTE = f"${{attribute:sqlstring}} != {NONE}"
 _ANY_VALUE = f"${{attribute:sqlstring}} = {NONE} OR has([${{value:sqlstring}}], {ALL})"
 # A loop in one environment, named as alerts name it.
@@ -67,12 +68,6 @@ def scope(*variables: str) -> str:
     return "\n    AND ".join(picked(name) for name in variables) or "1"
 
 
-def _has_value(values: str) -> str:
-    """Whether a raw row's value is in an array. Looking for a word of the only one spares parsing most rows."""
-    word = f"if(length({values}) = 1 AND {values}[1] != '{OTHER}', extract({values}[1], '[A-Za-z0-9_.-]+'), '')"
-    return f"position(attributes, {word}) > 0 AND has({values}, {VALUE})"
-
-
 def start_of_latest(count: int, counted: str, source: str) -> str:
     """When the earliest of the range's latest so many runs began, or null. It bounds what is read of raw rows."""
     return f"""(
@@ -99,8 +94,9 @@ _VALUES = {
     "hours_to": "if(by_hour, greatest(hours_from, toStartOfHour(range_to, 'UTC')), hours_from)",
     **{
         f"picked_{name}": f"arrayMap(v -> if(v = {NONE}, '', {decoded('v')}), [${{{name}:sqlstring}}])"
-        for name in (*VARIABLES, "attribute", "value", "cause")
+        for name in (*VARIABLES, "value", "cause")
     },
+    "chosen_key": decoded("${attribute:sqlstring}"),
     EXACT: f"if({HAS_ATTRIBUTE}, {typed('exact')}, '')",
     # ClickHouse drops the branch of `if` that a constant rules out, so `attributes` is read only once it matters.
     # It does not do so for `multiIf`.
@@ -111,10 +107,11 @@ _VALUES = {
     "alert_in_scope": f"""{picked("loop")}
     AND (loop = '' OR {picked("environment")})
     AND ({_ANY_VALUE}
-        OR NOT JSONHas(segment, picked_attribute[1])
-        OR has(picked_value, JSONExtractString(segment, picked_attribute[1])))""",
+        OR NOT JSONHas(segment, chosen_key)
+        OR has(picked_value, JSONExtractString(segment, chosen_key)))""",
+    # A lower bound, which replaced rows cannot spoil, so it needs no FINAL.
     "rolled_up_start": """(
-    SELECT minOrNull(started) FROM $db.runs_1h FINAL
+    SELECT minOrNull(started) FROM $db.runs_1h
     WHERE slot >= toStartOfHour(range_from, 'UTC') AND slot < range_to
 )""",
     "earliest_open": "(SELECT minOrNull(started) FROM $db.open_runs FINAL)",
@@ -140,13 +137,12 @@ _TABLES = {
 }
 # For `runs` and `events`, which hold every value. There "(other)" stands for those that the rollups do not name,
 # which is settled for each loop and day.
-RAW_IN_SEGMENT = f"""if({_ANY_VALUE}, 1, if(
-    NOT has(picked_value, '{OTHER}'), {_has_value("picked_value")},
-    has(picked_value, {VALUE}) OR {VALUE} != ''
-        AND (loop, toDate(started_at), {VALUE}) GLOBAL NOT IN (SELECT * FROM named_values)))"""
+RAW_IN_SEGMENT = f"""if({_ANY_VALUE}, 1,
+    has(picked_value, {VALUE}) OR if(has(picked_value, '{OTHER}'),
+        {VALUE} != '' AND (loop, toDate(started_at), {VALUE}) GLOBAL NOT IN (SELECT * FROM named_values), 0))"""
 RAW_IN_SCOPE = f"{scope(*VARIABLES)}\n    AND {RAW_IN_SEGMENT}"
 IS_LISTED = f"""{scope(*VARIABLES)}
-    AND if({EXACT} != '', {_has_value(f"[{EXACT}]")},
+    AND if({EXACT} != '', {VALUE} = {EXACT},
     {RAW_IN_SEGMENT})"""
 
 
@@ -203,6 +199,24 @@ def over_time_by(name: str, column: Column, source: str = "runs_shown", time: st
     value = replace(column, title="Value", color=None)
     query = select([Column("time", f"$__timeInterval({time})"), Column("series", name), value], source)
     return Query([value], [target(f"{query}\nGROUP BY time, series ORDER BY time, series", "timeseries", **tables)])
+
+
+def over_time_top(
+    item: str, column: Column, source: str, *, most: int, weight: str, first: str = "0", name: str = "", rest: str = ""
+) -> Query:
+    """One series for each of the items with the most `weight`, after any that are `first`, from one read of the rows.
+
+    `name` may use the window `whole`, which is the item's points. With `rest`, the others are summed under that name.
+    """
+    ranked = f"""
+        SELECT *, dense_rank() OVER (ORDER BY is_first DESC, weight DESC, item) <= {most} AS drawn FROM (
+            SELECT $__timeInterval(slot) AS point, {item} AS item, {column.expr} AS figure,
+                {name or "item"} AS name,
+                max({first}) OVER whole AS is_first, sum({weight}) OVER whole AS weight
+            FROM {source} GROUP BY point, item WINDOW whole AS (PARTITION BY item)
+        )"""
+    summed, kept = replace(column, expr="sum(figure)"), "ranked" if rest else "ranked WHERE drawn"
+    return over_time_by(f"toString(if(drawn, name, '{rest}'))", summed, kept, time="point", ranked=ranked)
 
 
 def datasource(options: RenderOptions) -> dict[str, str]:

@@ -25,8 +25,7 @@ _DROPPED = Column("Events dropped", "sum(count)", limits=shared.ANY_IS_BAD)
 
 
 def _by_stage(column: Column) -> Query:
-    source = f"stages_shown WHERE stage GLOBAL IN (SELECT stage FROM {_BUSIEST})"
-    return sql.over_time_by(sql.label("stage"), column, source)
+    return sql.over_time_top("stage", column, "stages_shown", most=_DRAWN, weight=_CHECKS.expr, name=sql.label("item"))
 
 
 _TILES = [
