@@ -2,12 +2,15 @@
 # These receivers notify nobody. `vloop render --contact pagerduty --contact slack` fills them in.
 route:
   receiver: ticket
-  # One notification for each incident. Alerts from the application's metrics have none, and group by loop.
-  group_by: [loop, incident]
+  # One notification for each incident. Alerts from the application's metrics have none, and group by loop and environment.
+  group_by: [environment, loop, incident]
   group_wait: 10s
   group_interval: 1m
   repeat_interval: 24h
   routes:
+    # To keep staging from the pager, remove the # from these two lines. The first route that matches wins.
+    # - receiver: ticket
+    #   matchers: [environment=~"staging|ci"]
     - receiver: page
       matchers: [severity="page"]
       repeat_interval: 4h
@@ -15,7 +18,7 @@ route:
 inhibit_rules:
   - source_matchers: [source="vloop-application", severity="page"]
     target_matchers: [source="vloop-application", severity="ticket"]
-    equal: [loop]
+    equal: [environment, loop]
 
 receivers:
   - name: page

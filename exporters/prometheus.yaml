@@ -22,7 +22,8 @@ scrape_configs:
     static_configs:
       - targets: [vloop:4318]
 
-  # List the processes that expose vloop's metrics here.
+  # List the processes that expose vloop's metrics here, a group for each environment.
   - job_name: applications
     static_configs:
       - targets: []
+        # labels: {environment: production}

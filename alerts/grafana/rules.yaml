@@ -15,8 +15,9 @@ groups:
       source: vloop
     annotations:
       summary: AttemptsDrift in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
-      description: Mean attempts has risen against the loop's own baseline.
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
+      description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
       runbook: alerts/runbooks.md#attemptsdrift
     data:
     - refId: A
@@ -31,9 +32,19 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
-          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
           WHERE name = 'AttemptsDrift' AND severity = 'page'
     - refId: B
       datasourceUid: __expr__
@@ -60,9 +71,10 @@ groups:
       source: vloop
     annotations:
       summary: RepeatedRejection in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
-      description: The share of stuck runs has risen, or most recent runs are stuck on one cause. A high standing share is
-        a ticket.
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
+      description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
+        cause. A high standing share is a ticket.
       runbook: alerts/runbooks.md#repeatedrejection
     data:
     - refId: A
@@ -77,9 +89,19 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
-          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
           WHERE name = 'RepeatedRejection' AND severity = 'page'
     - refId: B
       datasourceUid: __expr__
@@ -106,7 +128,8 @@ groups:
       source: vloop
     annotations:
       summary: RejectionSurge in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
       description: One fingerprint, new or known, surges across different tasks.
       runbook: alerts/runbooks.md#rejectionsurge
     data:
@@ -122,9 +145,19 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
-          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
           WHERE name = 'RejectionSurge' AND severity = 'page'
     - refId: B
       datasourceUid: __expr__
@@ -151,8 +184,9 @@ groups:
       source: vloop
     annotations:
       summary: AcceptanceDrop in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
-      description: More runs end without an accepted output.
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
+      description: More runs end without an accepted output, in the loop or in one segment.
       runbook: alerts/runbooks.md#acceptancedrop
     data:
     - refId: A
@@ -167,9 +201,19 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
-          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
           WHERE name = 'AcceptanceDrop' AND severity = 'page'
     - refId: B
       datasourceUid: __expr__
@@ -196,7 +240,8 @@ groups:
       source: vloop
     annotations:
       summary: UnverifiedOutput in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
       description: A loop that used to check its output has begun to return unchecked or rejected candidates.
       runbook: alerts/runbooks.md#unverifiedoutput
     data:
@@ -212,10 +257,302 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
-          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
           WHERE name = 'UnverifiedOutput' AND severity = 'page'
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: KeepLast
+  - uid: vloop-loopfailing-page
+    title: LoopFailing
+    condition: B
+    labels:
+      severity: page
+      source: vloop
+    annotations:
+      summary: LoopFailing in {{ $labels.summary }}
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
+      description: Nearly all of a loop's recent runs end in errors. It needs no baseline.
+      runbook: alerts/runbooks.md#loopfailing
+    data:
+    - refId: A
+      datasourceUid: vloop
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        editorType: sql
+        pluginVersion: 4.20.0
+        queryType: table
+        format: 1
+        rawSql: |-
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
+          WHERE name = 'LoopFailing' AND severity = 'page'
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: KeepLast
+  - uid: vloop-runawayrun-page
+    title: RunawayRun
+    condition: B
+    labels:
+      severity: page
+      source: vloop
+    annotations:
+      summary: RunawayRun in {{ $labels.summary }}
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
+      description: An open run has passed a `max_run_*` limit or, with none set, is far beyond the attempts or the spend that
+        the loop has ever needed.
+      runbook: alerts/runbooks.md#runawayrun
+    data:
+    - refId: A
+      datasourceUid: vloop
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        editorType: sql
+        pluginVersion: 4.20.0
+        queryType: table
+        format: 1
+        rawSql: |-
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
+          WHERE name = 'RunawayRun' AND severity = 'page'
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: KeepLast
+  - uid: vloop-objectivemissed-page
+    title: ObjectiveMissed
+    condition: B
+    labels:
+      severity: page
+      source: vloop
+    annotations:
+      summary: ObjectiveMissed in {{ $labels.summary }}
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
+      description: A limit that you set on acceptance, attempts or cost is passed by more than chance, or the last 24 hours
+        cost more than `max_usd_per_day`.
+      runbook: alerts/runbooks.md#objectivemissed
+    data:
+    - refId: A
+      datasourceUid: vloop
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        editorType: sql
+        pluginVersion: 4.20.0
+        queryType: table
+        format: 1
+        rawSql: |-
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
+          WHERE name = 'ObjectiveMissed' AND severity = 'page'
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: KeepLast
+  - uid: vloop-verifierstoppedrejecting-page
+    title: VerifierStoppedRejecting
+    condition: B
+    labels:
+      severity: page
+      source: vloop
+    annotations:
+      summary: VerifierStoppedRejecting in {{ $labels.summary }}
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
+      description: A gating stage that used to reject suddenly passes everything, so wrong output may be reaching users.
+      runbook: alerts/runbooks.md#verifierstoppedrejecting
+    data:
+    - refId: A
+      datasourceUid: vloop
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        editorType: sql
+        pluginVersion: 4.20.0
+        queryType: table
+        format: 1
+        rawSql: |-
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
+          WHERE name = 'VerifierStoppedRejecting' AND severity = 'page'
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: KeepLast
+  - uid: vloop-latencydrift-ticket
+    title: LatencyDrift
+    condition: B
+    labels:
+      severity: ticket
+      source: vloop
+    annotations:
+      summary: LatencyDrift in {{ $labels.summary }}
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
+      description: Generating, or checking in one stage, takes at least twice as long as it did.
+      runbook: alerts/runbooks.md#latencydrift
+    data:
+    - refId: A
+      datasourceUid: vloop
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        editorType: sql
+        pluginVersion: 4.20.0
+        queryType: table
+        format: 1
+        rawSql: |-
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
+          WHERE name = 'LatencyDrift' AND severity = 'ticket'
     - refId: B
       datasourceUid: __expr__
       relativeTimeRange:
@@ -241,8 +578,10 @@ groups:
       source: vloop
     annotations:
       summary: VerifierNeverRejects in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
-      description: A stage that used to reject has stopped, or never has over many checks.
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
+      description: A stage has never rejected over many checks, or an advisory one has stopped. A gating stage that suddenly
+        passes everything is VerifierStoppedRejecting.
       runbook: alerts/runbooks.md#verifierneverrejects
     data:
     - refId: A
@@ -257,9 +596,19 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
-          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
           WHERE name = 'VerifierNeverRejects' AND severity = 'ticket'
     - refId: B
       datasourceUid: __expr__
@@ -286,7 +635,8 @@ groups:
       source: vloop
     annotations:
       summary: FlakyVerifier in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
       description: A stage gives different verdicts on one candidate, or keeps crashing.
       runbook: alerts/runbooks.md#flakyverifier
     data:
@@ -302,9 +652,19 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
-          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
           WHERE name = 'FlakyVerifier' AND severity = 'ticket'
     - refId: B
       datasourceUid: __expr__
@@ -331,7 +691,8 @@ groups:
       source: vloop
     annotations:
       summary: StaleEvidence in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
       description: A pass rests on evidence older than the candidate or the previous check.
       runbook: alerts/runbooks.md#staleevidence
     data:
@@ -347,9 +708,19 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
-          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
           WHERE name = 'StaleEvidence' AND severity = 'ticket'
     - refId: B
       datasourceUid: __expr__
@@ -376,7 +747,8 @@ groups:
       source: vloop
     annotations:
       summary: SlowConvergence in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
       description: Attempts to pass stay above three.
       runbook: alerts/runbooks.md#slowconvergence
     data:
@@ -392,9 +764,19 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
-          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
           WHERE name = 'SlowConvergence' AND severity = 'ticket'
     - refId: B
       datasourceUid: __expr__
@@ -421,7 +803,8 @@ groups:
       source: vloop
     annotations:
       summary: CostDrift in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
       description: Cost per accepted output has risen.
       runbook: alerts/runbooks.md#costdrift
     data:
@@ -437,9 +820,19 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
-          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
           WHERE name = 'CostDrift' AND severity = 'ticket'
     - refId: B
       datasourceUid: __expr__
@@ -466,7 +859,8 @@ groups:
       source: vloop
     annotations:
       summary: LoopSilent in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
       description: A regular loop has gone quiet.
       runbook: alerts/runbooks.md#loopsilent
     data:
@@ -482,9 +876,19 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
-          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
           WHERE name = 'LoopSilent' AND severity = 'ticket'
     - refId: B
       datasourceUid: __expr__
@@ -551,9 +955,10 @@ groups:
       source: vloop
     annotations:
       summary: RepeatedRejection in {{ $labels.summary }}
-      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}'
-      description: The share of stuck runs has risen, or most recent runs are stuck on one cause. A high standing share is
-        a ticket.
+      dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
+        | urlquery }}'
+      description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
+        cause. A high standing share is a ticket.
       runbook: alerts/runbooks.md#repeatedrejection
     data:
     - refId: A
@@ -568,9 +973,19 @@ groups:
         queryType: table
         format: 1
         rawSql: |-
-          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key, incident, summary, 1 AS value
-          FROM (SELECT * FROM vloop.alerts FINAL WHERE id = incident
-          AND (incident, severity) GLOBAL IN (SELECT incident, severity FROM vloop.alerts FINAL WHERE resolved_at IS NULL))
+          SELECT loop, multiIf(loop = '', '(none)', loop = 'All', '!41ll', replaceAll(encodeURLComponent(loop), '%', '!')) AS loop_key,
+              environment, multiIf(environment = '', '(none)', environment = 'All', '!41ll', replaceAll(encodeURLComponent(environment), '%', '!')) AS environment_key,
+              arrayStringConcat(arraySort(arrayMap(p -> concat(p.1, '=', p.2), JSONExtractKeysAndValues(segment, 'String'))), ', ') AS segment,
+              incident, summary, 1 AS value
+          FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
+          WHERE id GLOBAL IN (
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              SELECT tupleElement(arrayFirst(
+                  alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
+                  arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
+              ), 5)
+              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+          ))
           WHERE name = 'RepeatedRejection' AND severity = 'ticket'
     - refId: B
       datasourceUid: __expr__

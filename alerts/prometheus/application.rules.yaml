@@ -5,36 +5,36 @@ groups:
   interval: 1m
   rules:
   - record: loop:vloop_runs:sum1h
-    expr: sum by (loop) (increase(vloop_run_attempts_count[1h]))
+    expr: sum by (environment, loop) (increase(vloop_run_attempts_count[1h]))
   - record: loop:vloop_attempts:sum1h
-    expr: sum by (loop) (increase(vloop_run_attempts_sum[1h]))
+    expr: sum by (environment, loop) (increase(vloop_run_attempts_sum[1h]))
   - record: loop:vloop_attempts_squared:sum1h
     expr: |-
       loop:vloop_runs:sum1h
-      + 3 * (loop:vloop_runs:sum1h - sum by (loop) (increase(vloop_run_attempts_bucket{le=~"1|1[.]0"}[1h])))
-      + 5 * (loop:vloop_runs:sum1h - sum by (loop) (increase(vloop_run_attempts_bucket{le=~"2|2[.]0"}[1h])))
-      + 7 * (loop:vloop_runs:sum1h - sum by (loop) (increase(vloop_run_attempts_bucket{le=~"3|3[.]0"}[1h])))
-      + 9 * (loop:vloop_runs:sum1h - sum by (loop) (increase(vloop_run_attempts_bucket{le=~"4|4[.]0"}[1h])))
-      + 24 * (loop:vloop_runs:sum1h - sum by (loop) (increase(vloop_run_attempts_bucket{le=~"5|5[.]0"}[1h])))
-      + 51 * (loop:vloop_runs:sum1h - sum by (loop) (increase(vloop_run_attempts_bucket{le=~"7|7[.]0"}[1h])))
-      + 300 * (loop:vloop_runs:sum1h - sum by (loop) (increase(vloop_run_attempts_bucket{le=~"10|10[.]0"}[1h])))
-      + 1200 * (loop:vloop_runs:sum1h - sum by (loop) (increase(vloop_run_attempts_bucket{le=~"20|20[.]0"}[1h])))
+      + 3 * (loop:vloop_runs:sum1h - sum by (environment, loop) (increase(vloop_run_attempts_bucket{le=~"1|1[.]0"}[1h])))
+      + 5 * (loop:vloop_runs:sum1h - sum by (environment, loop) (increase(vloop_run_attempts_bucket{le=~"2|2[.]0"}[1h])))
+      + 7 * (loop:vloop_runs:sum1h - sum by (environment, loop) (increase(vloop_run_attempts_bucket{le=~"3|3[.]0"}[1h])))
+      + 9 * (loop:vloop_runs:sum1h - sum by (environment, loop) (increase(vloop_run_attempts_bucket{le=~"4|4[.]0"}[1h])))
+      + 24 * (loop:vloop_runs:sum1h - sum by (environment, loop) (increase(vloop_run_attempts_bucket{le=~"5|5[.]0"}[1h])))
+      + 51 * (loop:vloop_runs:sum1h - sum by (environment, loop) (increase(vloop_run_attempts_bucket{le=~"7|7[.]0"}[1h])))
+      + 300 * (loop:vloop_runs:sum1h - sum by (environment, loop) (increase(vloop_run_attempts_bucket{le=~"10|10[.]0"}[1h])))
+      + 1200 * (loop:vloop_runs:sum1h - sum by (environment, loop) (increase(vloop_run_attempts_bucket{le=~"20|20[.]0"}[1h])))
   - record: loop:vloop_accepted:sum1h
-    expr: sum by (loop) (increase(vloop_runs_total{outcome="accepted"}[1h]))
+    expr: sum by (environment, loop) (increase(vloop_runs_total{outcome="accepted"}[1h]))
   - record: loop:vloop_failed:sum1h
-    expr: sum by (loop) (increase(vloop_runs_total{outcome=~"exhausted|escalated|error"}[1h]))
+    expr: sum by (environment, loop) (increase(vloop_runs_total{outcome=~"exhausted|escalated|error"}[1h]))
   - record: loop:vloop_unverified:sum1h
-    expr: sum by (loop) (increase(vloop_runs_total{outcome="unverified"}[1h]))
+    expr: sum by (environment, loop) (increase(vloop_runs_total{outcome="unverified"}[1h]))
   - record: loop:vloop_stuck:sum1h
-    expr: sum by (loop) (increase(vloop_stuck_runs_total[1h]))
+    expr: sum by (environment, loop) (increase(vloop_stuck_runs_total[1h]))
   - record: loop:vloop_cost_usd:sum1h
-    expr: sum by (loop) (increase(vloop_cost_usd_total[1h]))
+    expr: sum by (environment, loop) (increase(vloop_cost_usd_total[1h]))
   - record: loop_stage:vloop_checks:sum1h
-    expr: sum by (loop, stage) (increase(vloop_verdicts_total[1h]))
+    expr: sum by (environment, loop, stage) (increase(vloop_verdicts_total[1h]))
   - record: loop_stage:vloop_rejections:sum1h
-    expr: sum by (loop, stage) (increase(vloop_verdicts_total{verdict="rejected"}[1h])) or 0 * loop_stage:vloop_checks:sum1h
+    expr: sum by (environment, loop, stage) (increase(vloop_verdicts_total{verdict="rejected"}[1h])) or 0 * loop_stage:vloop_checks:sum1h
   - record: loop_stage:vloop_crashes:sum1h
-    expr: sum by (loop, stage) (increase(vloop_verdicts_total{verdict="error"}[1h])) or 0 * loop_stage:vloop_checks:sum1h
+    expr: sum by (environment, loop, stage) (increase(vloop_verdicts_total{verdict="error"}[1h])) or 0 * loop_stage:vloop_checks:sum1h
   - record: loop:vloop_runs:sum1d
     expr: sum_over_time(loop:vloop_runs:sum1h[1d:1h])
   - record: loop:vloop_attempts:sum1d
@@ -95,8 +95,9 @@ groups:
       severity: page
       source: vloop-application
     annotations:
-      summary: 'AttemptsDrift in {{ $labels.loop }}: {{ $value | printf "%.2f" }} attempts a run in the last hour'
-      description: Mean attempts has risen against the loop's own baseline.
+      summary: 'AttemptsDrift in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: {{ $value | printf "%.2f"
+        }} attempts a run in the last hour'
+      description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
       runbook: alerts/runbooks.md#attemptsdrift
   - alert: RepeatedRejection
     expr: |-
@@ -112,10 +113,10 @@ groups:
       severity: page
       source: vloop-application
     annotations:
-      summary: 'RepeatedRejection in {{ $labels.loop }}: {{ $value | humanizePercentage }} of runs were stuck in the last
-        hour'
-      description: The share of stuck runs has risen, or most recent runs are stuck on one cause. A high standing share is
-        a ticket.
+      summary: 'RepeatedRejection in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: {{ $value | humanizePercentage
+        }} of runs were stuck in the last hour'
+      description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
+        cause. A high standing share is a ticket.
       runbook: alerts/runbooks.md#repeatedrejection
   - alert: AcceptanceDrop
     expr: |-
@@ -131,8 +132,9 @@ groups:
       severity: page
       source: vloop-application
     annotations:
-      summary: 'AcceptanceDrop in {{ $labels.loop }}: {{ $value | humanizePercentage }} of runs failed in the last hour'
-      description: More runs end without an accepted output.
+      summary: 'AcceptanceDrop in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: {{ $value | humanizePercentage
+        }} of runs failed in the last hour'
+      description: More runs end without an accepted output, in the loop or in one segment.
       runbook: alerts/runbooks.md#acceptancedrop
   - alert: UnverifiedOutput
     expr: |-
@@ -148,8 +150,8 @@ groups:
       severity: page
       source: vloop-application
     annotations:
-      summary: 'UnverifiedOutput in {{ $labels.loop }}: {{ $value | humanizePercentage }} of runs returned unchecked output
-        in the last hour'
+      summary: 'UnverifiedOutput in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: {{ $value | humanizePercentage
+        }} of runs returned unchecked output in the last hour'
       description: A loop that used to check its output has begun to return unchecked or rejected candidates.
       runbook: alerts/runbooks.md#unverifiedoutput
   - alert: AttemptsDrift
@@ -166,8 +168,9 @@ groups:
       severity: ticket
       source: vloop-application
     annotations:
-      summary: 'AttemptsDrift in {{ $labels.loop }}: {{ $value | printf "%.2f" }} attempts a run in the last day'
-      description: Mean attempts has risen against the loop's own baseline.
+      summary: 'AttemptsDrift in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: {{ $value | printf "%.2f"
+        }} attempts a run in the last day'
+      description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
       runbook: alerts/runbooks.md#attemptsdrift
   - alert: RepeatedRejection
     expr: |-
@@ -185,10 +188,10 @@ groups:
       severity: ticket
       source: vloop-application
     annotations:
-      summary: 'RepeatedRejection in {{ $labels.loop }}: {{ $value | humanizePercentage }} of runs were stuck in the last
-        day'
-      description: The share of stuck runs has risen, or most recent runs are stuck on one cause. A high standing share is
-        a ticket.
+      summary: 'RepeatedRejection in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: {{ $value | humanizePercentage
+        }} of runs were stuck in the last day'
+      description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
+        cause. A high standing share is a ticket.
       runbook: alerts/runbooks.md#repeatedrejection
   - alert: AcceptanceDrop
     expr: |-
@@ -204,8 +207,9 @@ groups:
       severity: ticket
       source: vloop-application
     annotations:
-      summary: 'AcceptanceDrop in {{ $labels.loop }}: {{ $value | humanizePercentage }} of runs failed in the last day'
-      description: More runs end without an accepted output.
+      summary: 'AcceptanceDrop in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: {{ $value | humanizePercentage
+        }} of runs failed in the last day'
+      description: More runs end without an accepted output, in the loop or in one segment.
       runbook: alerts/runbooks.md#acceptancedrop
   - alert: UnverifiedOutput
     expr: |-
@@ -221,8 +225,8 @@ groups:
       severity: ticket
       source: vloop-application
     annotations:
-      summary: 'UnverifiedOutput in {{ $labels.loop }}: {{ $value | humanizePercentage }} of runs returned unchecked output
-        in the last day'
+      summary: 'UnverifiedOutput in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: {{ $value | humanizePercentage
+        }} of runs returned unchecked output in the last day'
       description: A loop that used to check its output has begun to return unchecked or rejected candidates.
       runbook: alerts/runbooks.md#unverifiedoutput
   - alert: SlowConvergence
@@ -232,7 +236,8 @@ groups:
       severity: ticket
       source: vloop-application
     annotations:
-      summary: 'SlowConvergence in {{ $labels.loop }}: {{ $value | printf "%.2f" }} attempts a run in the last day'
+      summary: 'SlowConvergence in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: {{ $value | printf
+        "%.2f" }} attempts a run in the last day'
       description: Attempts to pass stay above three.
       runbook: alerts/runbooks.md#slowconvergence
   - alert: CostDrift
@@ -248,8 +253,8 @@ groups:
       severity: ticket
       source: vloop-application
     annotations:
-      summary: 'CostDrift in {{ $labels.loop }}: an accepted output cost {{ $value | printf "%.2f" }} times the usual in the
-        last day'
+      summary: 'CostDrift in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: an accepted output cost
+        {{ $value | printf "%.2f" }} times the usual in the last day'
       description: Cost per accepted output has risen.
       runbook: alerts/runbooks.md#costdrift
   - alert: VerifierNeverRejects
@@ -261,8 +266,10 @@ groups:
       severity: ticket
       source: vloop-application
     annotations:
-      summary: 'VerifierNeverRejects in {{ $labels.loop }}: {{ $labels.stage }} rejected nothing in the last day'
-      description: A stage that used to reject has stopped, or never has over many checks.
+      summary: 'VerifierNeverRejects in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: {{ $labels.stage
+        }} rejected nothing in the last day'
+      description: A stage has never rejected over many checks, or an advisory one has stopped. A gating stage that suddenly
+        passes everything is VerifierStoppedRejecting.
       runbook: alerts/runbooks.md#verifierneverrejects
   - alert: FlakyVerifier
     expr: |-
@@ -273,8 +280,8 @@ groups:
       severity: ticket
       source: vloop-application
     annotations:
-      summary: 'FlakyVerifier in {{ $labels.loop }}: {{ $labels.stage }} crashed in {{ $value | humanizePercentage }} of its
-        checks in the last day'
+      summary: 'FlakyVerifier in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: {{ $labels.stage }}
+        crashed in {{ $value | humanizePercentage }} of its checks in the last day'
       description: A stage gives different verdicts on one candidate, or keeps crashing.
       runbook: alerts/runbooks.md#flakyverifier
   - alert: LoopSilent
@@ -284,6 +291,7 @@ groups:
       severity: ticket
       source: vloop-application
     annotations:
-      summary: 'LoopSilent in {{ $labels.loop }}: no run ended in the last hour'
+      summary: 'LoopSilent in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: no run ended in the last
+        hour'
       description: A regular loop has gone quiet.
       runbook: alerts/runbooks.md#loopsilent

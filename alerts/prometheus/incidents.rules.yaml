@@ -7,123 +7,197 @@ groups:
   rules:
   - alert: AttemptsDrift
     expr: |-
-      max by (incident, loop, severity) (vloop_alert_incident_open{alert="AttemptsDrift"})
-      or max by (incident, loop, severity) (ALERTS{alertname="AttemptsDrift", source="vloop"})
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="AttemptsDrift"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="AttemptsDrift", source="vloop"})
         and on () absent(vloop_last_evaluation_timestamp_seconds)
     labels:
       source: vloop
     annotations:
-      summary: 'AttemptsDrift in {{ $labels.loop }}: the report page of vloop serve explains it'
-      description: Mean attempts has risen against the loop's own baseline.
+      summary: 'AttemptsDrift in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report page of vloop
+        serve explains it'
+      description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
       runbook: alerts/runbooks.md#attemptsdrift
   - alert: RepeatedRejection
     expr: |-
-      max by (incident, loop, severity) (vloop_alert_incident_open{alert="RepeatedRejection"})
-      or max by (incident, loop, severity) (ALERTS{alertname="RepeatedRejection", source="vloop"})
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="RepeatedRejection"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="RepeatedRejection", source="vloop"})
         and on () absent(vloop_last_evaluation_timestamp_seconds)
     labels:
       source: vloop
     annotations:
-      summary: 'RepeatedRejection in {{ $labels.loop }}: the report page of vloop serve explains it'
-      description: The share of stuck runs has risen, or most recent runs are stuck on one cause. A high standing share is
-        a ticket.
+      summary: 'RepeatedRejection in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report page
+        of vloop serve explains it'
+      description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
+        cause. A high standing share is a ticket.
       runbook: alerts/runbooks.md#repeatedrejection
   - alert: RejectionSurge
     expr: |-
-      max by (incident, loop, severity) (vloop_alert_incident_open{alert="RejectionSurge"})
-      or max by (incident, loop, severity) (ALERTS{alertname="RejectionSurge", source="vloop"})
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="RejectionSurge"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="RejectionSurge", source="vloop"})
         and on () absent(vloop_last_evaluation_timestamp_seconds)
     labels:
       source: vloop
     annotations:
-      summary: 'RejectionSurge in {{ $labels.loop }}: the report page of vloop serve explains it'
+      summary: 'RejectionSurge in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report page of
+        vloop serve explains it'
       description: One fingerprint, new or known, surges across different tasks.
       runbook: alerts/runbooks.md#rejectionsurge
   - alert: AcceptanceDrop
     expr: |-
-      max by (incident, loop, severity) (vloop_alert_incident_open{alert="AcceptanceDrop"})
-      or max by (incident, loop, severity) (ALERTS{alertname="AcceptanceDrop", source="vloop"})
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="AcceptanceDrop"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="AcceptanceDrop", source="vloop"})
         and on () absent(vloop_last_evaluation_timestamp_seconds)
     labels:
       source: vloop
     annotations:
-      summary: 'AcceptanceDrop in {{ $labels.loop }}: the report page of vloop serve explains it'
-      description: More runs end without an accepted output.
+      summary: 'AcceptanceDrop in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report page of
+        vloop serve explains it'
+      description: More runs end without an accepted output, in the loop or in one segment.
       runbook: alerts/runbooks.md#acceptancedrop
   - alert: UnverifiedOutput
     expr: |-
-      max by (incident, loop, severity) (vloop_alert_incident_open{alert="UnverifiedOutput"})
-      or max by (incident, loop, severity) (ALERTS{alertname="UnverifiedOutput", source="vloop"})
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="UnverifiedOutput"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="UnverifiedOutput", source="vloop"})
         and on () absent(vloop_last_evaluation_timestamp_seconds)
     labels:
       source: vloop
     annotations:
-      summary: 'UnverifiedOutput in {{ $labels.loop }}: the report page of vloop serve explains it'
+      summary: 'UnverifiedOutput in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report page of
+        vloop serve explains it'
       description: A loop that used to check its output has begun to return unchecked or rejected candidates.
       runbook: alerts/runbooks.md#unverifiedoutput
-  - alert: VerifierNeverRejects
+  - alert: LoopFailing
     expr: |-
-      max by (incident, loop, severity) (vloop_alert_incident_open{alert="VerifierNeverRejects"})
-      or max by (incident, loop, severity) (ALERTS{alertname="VerifierNeverRejects", source="vloop"})
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="LoopFailing"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="LoopFailing", source="vloop"})
         and on () absent(vloop_last_evaluation_timestamp_seconds)
     labels:
       source: vloop
     annotations:
-      summary: 'VerifierNeverRejects in {{ $labels.loop }}: the report page of vloop serve explains it'
-      description: A stage that used to reject has stopped, or never has over many checks.
+      summary: 'LoopFailing in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report page of vloop
+        serve explains it'
+      description: Nearly all of a loop's recent runs end in errors. It needs no baseline.
+      runbook: alerts/runbooks.md#loopfailing
+  - alert: RunawayRun
+    expr: |-
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="RunawayRun"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="RunawayRun", source="vloop"})
+        and on () absent(vloop_last_evaluation_timestamp_seconds)
+    labels:
+      source: vloop
+    annotations:
+      summary: 'RunawayRun in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report page of vloop
+        serve explains it'
+      description: An open run has passed a `max_run_*` limit or, with none set, is far beyond the attempts or the spend that
+        the loop has ever needed.
+      runbook: alerts/runbooks.md#runawayrun
+  - alert: ObjectiveMissed
+    expr: |-
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="ObjectiveMissed"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="ObjectiveMissed", source="vloop"})
+        and on () absent(vloop_last_evaluation_timestamp_seconds)
+    labels:
+      source: vloop
+    annotations:
+      summary: 'ObjectiveMissed in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report page of
+        vloop serve explains it'
+      description: A limit that you set on acceptance, attempts or cost is passed by more than chance, or the last 24 hours
+        cost more than `max_usd_per_day`.
+      runbook: alerts/runbooks.md#objectivemissed
+  - alert: VerifierStoppedRejecting
+    expr: |-
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="VerifierStoppedRejecting"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="VerifierStoppedRejecting", source="vloop"})
+        and on () absent(vloop_last_evaluation_timestamp_seconds)
+    labels:
+      source: vloop
+    annotations:
+      summary: 'VerifierStoppedRejecting in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report
+        page of vloop serve explains it'
+      description: A gating stage that used to reject suddenly passes everything, so wrong output may be reaching users.
+      runbook: alerts/runbooks.md#verifierstoppedrejecting
+  - alert: LatencyDrift
+    expr: |-
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="LatencyDrift"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="LatencyDrift", source="vloop"})
+        and on () absent(vloop_last_evaluation_timestamp_seconds)
+    labels:
+      source: vloop
+    annotations:
+      summary: 'LatencyDrift in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report page of vloop
+        serve explains it'
+      description: Generating, or checking in one stage, takes at least twice as long as it did.
+      runbook: alerts/runbooks.md#latencydrift
+  - alert: VerifierNeverRejects
+    expr: |-
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="VerifierNeverRejects"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="VerifierNeverRejects", source="vloop"})
+        and on () absent(vloop_last_evaluation_timestamp_seconds)
+    labels:
+      source: vloop
+    annotations:
+      summary: 'VerifierNeverRejects in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report page
+        of vloop serve explains it'
+      description: A stage has never rejected over many checks, or an advisory one has stopped. A gating stage that suddenly
+        passes everything is VerifierStoppedRejecting.
       runbook: alerts/runbooks.md#verifierneverrejects
   - alert: FlakyVerifier
     expr: |-
-      max by (incident, loop, severity) (vloop_alert_incident_open{alert="FlakyVerifier"})
-      or max by (incident, loop, severity) (ALERTS{alertname="FlakyVerifier", source="vloop"})
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="FlakyVerifier"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="FlakyVerifier", source="vloop"})
         and on () absent(vloop_last_evaluation_timestamp_seconds)
     labels:
       source: vloop
     annotations:
-      summary: 'FlakyVerifier in {{ $labels.loop }}: the report page of vloop serve explains it'
+      summary: 'FlakyVerifier in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report page of vloop
+        serve explains it'
       description: A stage gives different verdicts on one candidate, or keeps crashing.
       runbook: alerts/runbooks.md#flakyverifier
   - alert: StaleEvidence
     expr: |-
-      max by (incident, loop, severity) (vloop_alert_incident_open{alert="StaleEvidence"})
-      or max by (incident, loop, severity) (ALERTS{alertname="StaleEvidence", source="vloop"})
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="StaleEvidence"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="StaleEvidence", source="vloop"})
         and on () absent(vloop_last_evaluation_timestamp_seconds)
     labels:
       source: vloop
     annotations:
-      summary: 'StaleEvidence in {{ $labels.loop }}: the report page of vloop serve explains it'
+      summary: 'StaleEvidence in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report page of vloop
+        serve explains it'
       description: A pass rests on evidence older than the candidate or the previous check.
       runbook: alerts/runbooks.md#staleevidence
   - alert: SlowConvergence
     expr: |-
-      max by (incident, loop, severity) (vloop_alert_incident_open{alert="SlowConvergence"})
-      or max by (incident, loop, severity) (ALERTS{alertname="SlowConvergence", source="vloop"})
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="SlowConvergence"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="SlowConvergence", source="vloop"})
         and on () absent(vloop_last_evaluation_timestamp_seconds)
     labels:
       source: vloop
     annotations:
-      summary: 'SlowConvergence in {{ $labels.loop }}: the report page of vloop serve explains it'
+      summary: 'SlowConvergence in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report page of
+        vloop serve explains it'
       description: Attempts to pass stay above three.
       runbook: alerts/runbooks.md#slowconvergence
   - alert: CostDrift
     expr: |-
-      max by (incident, loop, severity) (vloop_alert_incident_open{alert="CostDrift"})
-      or max by (incident, loop, severity) (ALERTS{alertname="CostDrift", source="vloop"})
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="CostDrift"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="CostDrift", source="vloop"})
         and on () absent(vloop_last_evaluation_timestamp_seconds)
     labels:
       source: vloop
     annotations:
-      summary: 'CostDrift in {{ $labels.loop }}: the report page of vloop serve explains it'
+      summary: 'CostDrift in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report page of vloop
+        serve explains it'
       description: Cost per accepted output has risen.
       runbook: alerts/runbooks.md#costdrift
   - alert: LoopSilent
     expr: |-
-      max by (incident, loop, severity) (vloop_alert_incident_open{alert="LoopSilent"})
-      or max by (incident, loop, severity) (ALERTS{alertname="LoopSilent", source="vloop"})
+      max by (incident, loop, environment, severity) (vloop_alert_incident_open{alert="LoopSilent"})
+      or max by (incident, loop, environment, severity) (ALERTS{alertname="LoopSilent", source="vloop"})
         and on () absent(vloop_last_evaluation_timestamp_seconds)
     labels:
       source: vloop
     annotations:
-      summary: 'LoopSilent in {{ $labels.loop }}: the report page of vloop serve explains it'
+      summary: 'LoopSilent in {{ $labels.loop }}{{ with $labels.environment }} [{{ . }}]{{ end }}: the report page of vloop
+        serve explains it'
       description: A regular loop has gone quiet.
       runbook: alerts/runbooks.md#loopsilent

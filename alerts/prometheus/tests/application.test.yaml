@@ -4,152 +4,188 @@ rule_files:
 - ../application.rules.yaml
 evaluation_interval: 30m
 tests:
-- name: loops that decay or stop are named, and a steady one and a sparse one are not
+- name: loops that decay or stop are named, and steady or sparse ones are not
   interval: 30m
   input_series:
-  - series: vloop_run_attempts_count{loop="decayed"}
+  - series: vloop_run_attempts_count{loop="decayed", environment="staging"}
     values: 0 1000+1000x43 45000+1000x53
-  - series: vloop_run_attempts_sum{loop="decayed"}
+  - series: vloop_run_attempts_sum{loop="decayed", environment="staging"}
     values: 0 1200+1200x43 56800+4000x53
-  - series: vloop_run_attempts_bucket{loop="decayed", le="1.0"}
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="staging", le="1.0"}
     values: 0 800+800x43 35200+0x53
-  - series: vloop_run_attempts_bucket{loop="decayed", le="2.0"}
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="staging", le="2.0"}
     values: 0 1000+1000x43 44000+0x53
-  - series: vloop_run_attempts_bucket{loop="decayed", le="3.0"}
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="staging", le="3.0"}
     values: 0 1000+1000x43 44000+0x53
-  - series: vloop_run_attempts_bucket{loop="decayed", le="4.0"}
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="staging", le="4.0"}
     values: 0 1000+1000x43 45000+1000x53
-  - series: vloop_run_attempts_bucket{loop="decayed", le="5.0"}
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="staging", le="5.0"}
     values: 0 1000+1000x43 45000+1000x53
-  - series: vloop_run_attempts_bucket{loop="decayed", le="7.0"}
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="staging", le="7.0"}
     values: 0 1000+1000x43 45000+1000x53
-  - series: vloop_run_attempts_bucket{loop="decayed", le="10.0"}
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="staging", le="10.0"}
     values: 0 1000+1000x43 45000+1000x53
-  - series: vloop_run_attempts_bucket{loop="decayed", le="20.0"}
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="staging", le="20.0"}
     values: 0 1000+1000x43 45000+1000x53
-  - series: vloop_runs_total{loop="decayed", outcome="accepted"}
+  - series: vloop_runs_total{loop="decayed", environment="staging", outcome="accepted"}
     values: 0 990+990x43 44060+500x53
-  - series: vloop_runs_total{loop="decayed", outcome="exhausted"}
+  - series: vloop_runs_total{loop="decayed", environment="staging", outcome="exhausted"}
     values: 0 10+10x43 740+300x53
-  - series: vloop_runs_total{loop="decayed", outcome="unverified"}
+  - series: vloop_runs_total{loop="decayed", environment="staging", outcome="unverified"}
     values: 0 0+0x43 200+200x53
-  - series: vloop_verdicts_total{loop="decayed", stage="tests", verdict="accepted"}
+  - series: vloop_verdicts_total{loop="decayed", environment="staging", stage="tests", verdict="accepted"}
     values: 0 800+800x43 35950+750x53
-  - series: vloop_verdicts_total{loop="decayed", stage="tests", verdict="rejected"}
+  - series: vloop_verdicts_total{loop="decayed", environment="staging", stage="tests", verdict="rejected"}
     values: 0 200+200x43 8800+0x53
-  - series: vloop_verdicts_total{loop="decayed", stage="tests", verdict="error"}
+  - series: vloop_verdicts_total{loop="decayed", environment="staging", stage="tests", verdict="error"}
     values: 0 0+0x43 250+250x53
-  - series: vloop_stuck_runs_total{loop="decayed"}
+  - series: vloop_stuck_runs_total{loop="decayed", environment="staging"}
     values: 0 10+10x43 1390+950x53
-  - series: vloop_cost_usd_total{loop="decayed", phase="generate"}
+  - series: vloop_cost_usd_total{loop="decayed", environment="staging", phase="generate"}
     values: 0 12+12x43 568+40x53
-  - series: vloop_run_attempts_count{loop="steady"}
+  - series: vloop_run_attempts_count{loop="decayed", environment="production"}
+    values: 0 100000+100000x97
+  - series: vloop_run_attempts_sum{loop="decayed", environment="production"}
+    values: 0 120000+120000x97
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="production", le="1.0"}
+    values: 0 80000+80000x97
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="production", le="2.0"}
+    values: 0 100000+100000x97
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="production", le="3.0"}
+    values: 0 100000+100000x97
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="production", le="4.0"}
+    values: 0 100000+100000x97
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="production", le="5.0"}
+    values: 0 100000+100000x97
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="production", le="7.0"}
+    values: 0 100000+100000x97
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="production", le="10.0"}
+    values: 0 100000+100000x97
+  - series: vloop_run_attempts_bucket{loop="decayed", environment="production", le="20.0"}
+    values: 0 100000+100000x97
+  - series: vloop_runs_total{loop="decayed", environment="production", outcome="accepted"}
+    values: 0 99000+99000x97
+  - series: vloop_runs_total{loop="decayed", environment="production", outcome="exhausted"}
     values: 0 1000+1000x97
-  - series: vloop_run_attempts_sum{loop="steady"}
+  - series: vloop_runs_total{loop="decayed", environment="production", outcome="unverified"}
+    values: 0 0+0x97
+  - series: vloop_verdicts_total{loop="decayed", environment="production", stage="tests", verdict="accepted"}
+    values: 0 80000+80000x97
+  - series: vloop_verdicts_total{loop="decayed", environment="production", stage="tests", verdict="rejected"}
+    values: 0 20000+20000x97
+  - series: vloop_verdicts_total{loop="decayed", environment="production", stage="tests", verdict="error"}
+    values: 0 0+0x97
+  - series: vloop_stuck_runs_total{loop="decayed", environment="production"}
+    values: 0 1000+1000x97
+  - series: vloop_cost_usd_total{loop="decayed", environment="production", phase="generate"}
     values: 0 1200+1200x97
-  - series: vloop_run_attempts_bucket{loop="steady", le="1.0"}
+  - series: vloop_run_attempts_count{loop="stopped", environment="production"}
+    values: 0 1000+1000x97
+  - series: vloop_run_attempts_sum{loop="stopped", environment="production"}
+    values: 0 1200+1200x97
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="production", le="1.0"}
     values: 0 800+800x97
-  - series: vloop_run_attempts_bucket{loop="steady", le="2.0"}
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="production", le="2.0"}
     values: 0 1000+1000x97
-  - series: vloop_run_attempts_bucket{loop="steady", le="3.0"}
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="production", le="3.0"}
     values: 0 1000+1000x97
-  - series: vloop_run_attempts_bucket{loop="steady", le="4.0"}
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="production", le="4.0"}
     values: 0 1000+1000x97
-  - series: vloop_run_attempts_bucket{loop="steady", le="5.0"}
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="production", le="5.0"}
     values: 0 1000+1000x97
-  - series: vloop_run_attempts_bucket{loop="steady", le="7.0"}
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="production", le="7.0"}
     values: 0 1000+1000x97
-  - series: vloop_run_attempts_bucket{loop="steady", le="10.0"}
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="production", le="10.0"}
     values: 0 1000+1000x97
-  - series: vloop_run_attempts_bucket{loop="steady", le="20.0"}
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="production", le="20.0"}
     values: 0 1000+1000x97
-  - series: vloop_runs_total{loop="steady", outcome="accepted"}
+  - series: vloop_runs_total{loop="stopped", environment="production", outcome="accepted"}
     values: 0 990+990x97
-  - series: vloop_runs_total{loop="steady", outcome="exhausted"}
+  - series: vloop_runs_total{loop="stopped", environment="production", outcome="exhausted"}
     values: 0 10+10x97
-  - series: vloop_runs_total{loop="steady", outcome="unverified"}
+  - series: vloop_runs_total{loop="stopped", environment="production", outcome="unverified"}
     values: 0 0+0x97
-  - series: vloop_verdicts_total{loop="steady", stage="tests", verdict="accepted"}
+  - series: vloop_verdicts_total{loop="stopped", environment="production", stage="tests", verdict="accepted"}
     values: 0 800+800x97
-  - series: vloop_verdicts_total{loop="steady", stage="tests", verdict="rejected"}
+  - series: vloop_verdicts_total{loop="stopped", environment="production", stage="tests", verdict="rejected"}
     values: 0 200+200x97
-  - series: vloop_verdicts_total{loop="steady", stage="tests", verdict="error"}
+  - series: vloop_verdicts_total{loop="stopped", environment="production", stage="tests", verdict="error"}
     values: 0 0+0x97
-  - series: vloop_stuck_runs_total{loop="steady"}
+  - series: vloop_stuck_runs_total{loop="stopped", environment="production"}
     values: 0 10+10x97
-  - series: vloop_cost_usd_total{loop="steady", phase="generate"}
+  - series: vloop_cost_usd_total{loop="stopped", environment="production", phase="generate"}
     values: 0 12+12x97
-  - series: vloop_run_attempts_count{loop="stopped"}
+  - series: vloop_run_attempts_count{loop="stopped", environment="staging"}
     values: 0 1000+1000x51
-  - series: vloop_run_attempts_sum{loop="stopped"}
+  - series: vloop_run_attempts_sum{loop="stopped", environment="staging"}
     values: 0 1200+1200x51
-  - series: vloop_run_attempts_bucket{loop="stopped", le="1.0"}
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="staging", le="1.0"}
     values: 0 800+800x51
-  - series: vloop_run_attempts_bucket{loop="stopped", le="2.0"}
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="staging", le="2.0"}
     values: 0 1000+1000x51
-  - series: vloop_run_attempts_bucket{loop="stopped", le="3.0"}
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="staging", le="3.0"}
     values: 0 1000+1000x51
-  - series: vloop_run_attempts_bucket{loop="stopped", le="4.0"}
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="staging", le="4.0"}
     values: 0 1000+1000x51
-  - series: vloop_run_attempts_bucket{loop="stopped", le="5.0"}
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="staging", le="5.0"}
     values: 0 1000+1000x51
-  - series: vloop_run_attempts_bucket{loop="stopped", le="7.0"}
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="staging", le="7.0"}
     values: 0 1000+1000x51
-  - series: vloop_run_attempts_bucket{loop="stopped", le="10.0"}
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="staging", le="10.0"}
     values: 0 1000+1000x51
-  - series: vloop_run_attempts_bucket{loop="stopped", le="20.0"}
+  - series: vloop_run_attempts_bucket{loop="stopped", environment="staging", le="20.0"}
     values: 0 1000+1000x51
-  - series: vloop_runs_total{loop="stopped", outcome="accepted"}
+  - series: vloop_runs_total{loop="stopped", environment="staging", outcome="accepted"}
     values: 0 990+990x51
-  - series: vloop_runs_total{loop="stopped", outcome="exhausted"}
+  - series: vloop_runs_total{loop="stopped", environment="staging", outcome="exhausted"}
     values: 0 10+10x51
-  - series: vloop_runs_total{loop="stopped", outcome="unverified"}
+  - series: vloop_runs_total{loop="stopped", environment="staging", outcome="unverified"}
     values: 0 0+0x51
-  - series: vloop_verdicts_total{loop="stopped", stage="tests", verdict="accepted"}
+  - series: vloop_verdicts_total{loop="stopped", environment="staging", stage="tests", verdict="accepted"}
     values: 0 800+800x51
-  - series: vloop_verdicts_total{loop="stopped", stage="tests", verdict="rejected"}
+  - series: vloop_verdicts_total{loop="stopped", environment="staging", stage="tests", verdict="rejected"}
     values: 0 200+200x51
-  - series: vloop_verdicts_total{loop="stopped", stage="tests", verdict="error"}
+  - series: vloop_verdicts_total{loop="stopped", environment="staging", stage="tests", verdict="error"}
     values: 0 0+0x51
-  - series: vloop_stuck_runs_total{loop="stopped"}
+  - series: vloop_stuck_runs_total{loop="stopped", environment="staging"}
     values: 0 10+10x51
-  - series: vloop_cost_usd_total{loop="stopped", phase="generate"}
+  - series: vloop_cost_usd_total{loop="stopped", environment="staging", phase="generate"}
     values: 0 12+12x51
-  - series: vloop_run_attempts_count{loop="sparse"}
+  - series: vloop_run_attempts_count{loop="sparse", environment="staging"}
     values: 0 0.0625+0.0625x43 2.8125+0.0625x53
-  - series: vloop_run_attempts_sum{loop="sparse"}
+  - series: vloop_run_attempts_sum{loop="sparse", environment="staging"}
     values: 0 0.075+0.075x43 3.55+0.25x53
-  - series: vloop_run_attempts_bucket{loop="sparse", le="1.0"}
+  - series: vloop_run_attempts_bucket{loop="sparse", environment="staging", le="1.0"}
     values: 0 0.05+0.05x43 2.2+0x53
-  - series: vloop_run_attempts_bucket{loop="sparse", le="2.0"}
+  - series: vloop_run_attempts_bucket{loop="sparse", environment="staging", le="2.0"}
     values: 0 0.0625+0.0625x43 2.75+0x53
-  - series: vloop_run_attempts_bucket{loop="sparse", le="3.0"}
+  - series: vloop_run_attempts_bucket{loop="sparse", environment="staging", le="3.0"}
     values: 0 0.0625+0.0625x43 2.75+0x53
-  - series: vloop_run_attempts_bucket{loop="sparse", le="4.0"}
+  - series: vloop_run_attempts_bucket{loop="sparse", environment="staging", le="4.0"}
     values: 0 0.0625+0.0625x43 2.8125+0.0625x53
-  - series: vloop_run_attempts_bucket{loop="sparse", le="5.0"}
+  - series: vloop_run_attempts_bucket{loop="sparse", environment="staging", le="5.0"}
     values: 0 0.0625+0.0625x43 2.8125+0.0625x53
-  - series: vloop_run_attempts_bucket{loop="sparse", le="7.0"}
+  - series: vloop_run_attempts_bucket{loop="sparse", environment="staging", le="7.0"}
     values: 0 0.0625+0.0625x43 2.8125+0.0625x53
-  - series: vloop_run_attempts_bucket{loop="sparse", le="10.0"}
+  - series: vloop_run_attempts_bucket{loop="sparse", environment="staging", le="10.0"}
     values: 0 0.0625+0.0625x43 2.8125+0.0625x53
-  - series: vloop_run_attempts_bucket{loop="sparse", le="20.0"}
+  - series: vloop_run_attempts_bucket{loop="sparse", environment="staging", le="20.0"}
     values: 0 0.0625+0.0625x43 2.8125+0.0625x53
-  - series: vloop_runs_total{loop="sparse", outcome="accepted"}
+  - series: vloop_runs_total{loop="sparse", environment="staging", outcome="accepted"}
     values: 0 0.061875+0.061875x43 2.75375+0.03125x53
-  - series: vloop_runs_total{loop="sparse", outcome="exhausted"}
+  - series: vloop_runs_total{loop="sparse", environment="staging", outcome="exhausted"}
     values: 0 0.000625+0.000625x43 0.04625+0.01875x53
-  - series: vloop_runs_total{loop="sparse", outcome="unverified"}
+  - series: vloop_runs_total{loop="sparse", environment="staging", outcome="unverified"}
     values: 0 0+0x43 0.0125+0.0125x53
-  - series: vloop_verdicts_total{loop="sparse", stage="tests", verdict="accepted"}
+  - series: vloop_verdicts_total{loop="sparse", environment="staging", stage="tests", verdict="accepted"}
     values: 0 0.05+0.05x43 2.246875+0.046875x53
-  - series: vloop_verdicts_total{loop="sparse", stage="tests", verdict="rejected"}
+  - series: vloop_verdicts_total{loop="sparse", environment="staging", stage="tests", verdict="rejected"}
     values: 0 0.0125+0.0125x43 0.55+0x53
-  - series: vloop_verdicts_total{loop="sparse", stage="tests", verdict="error"}
+  - series: vloop_verdicts_total{loop="sparse", environment="staging", stage="tests", verdict="error"}
     values: 0 0+0x43 0.015625+0.015625x53
-  - series: vloop_stuck_runs_total{loop="sparse"}
+  - series: vloop_stuck_runs_total{loop="sparse", environment="staging"}
     values: 0 0.000625+0.000625x43 0.086875+0.059375x53
-  - series: vloop_cost_usd_total{loop="sparse", phase="generate"}
+  - series: vloop_cost_usd_total{loop="sparse", environment="staging", phase="generate"}
     values: 0 0.00075+0.00075x43 0.0355+0.0025x53
   alert_rule_test:
   - eval_time: 1320m
@@ -184,44 +220,48 @@ tests:
     exp_alerts:
     - exp_labels:
         loop: decayed
+        environment: staging
         severity: page
         source: vloop-application
       exp_annotations:
-        summary: 'AttemptsDrift in decayed: 4.00 attempts a run in the last hour'
-        description: Mean attempts has risen against the loop's own baseline.
+        summary: 'AttemptsDrift in decayed [staging]: 4.00 attempts a run in the last hour'
+        description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
         runbook: alerts/runbooks.md#attemptsdrift
   - eval_time: 1410m
     alertname: RepeatedRejection
     exp_alerts:
     - exp_labels:
         loop: decayed
+        environment: staging
         severity: page
         source: vloop-application
       exp_annotations:
-        summary: 'RepeatedRejection in decayed: 95% of runs were stuck in the last hour'
-        description: The share of stuck runs has risen, or most recent runs are stuck on one cause. A high standing share
-          is a ticket.
+        summary: 'RepeatedRejection in decayed [staging]: 95% of runs were stuck in the last hour'
+        description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
+          cause. A high standing share is a ticket.
         runbook: alerts/runbooks.md#repeatedrejection
   - eval_time: 1410m
     alertname: AcceptanceDrop
     exp_alerts:
     - exp_labels:
         loop: decayed
+        environment: staging
         severity: page
         source: vloop-application
       exp_annotations:
-        summary: 'AcceptanceDrop in decayed: 30% of runs failed in the last hour'
-        description: More runs end without an accepted output.
+        summary: 'AcceptanceDrop in decayed [staging]: 30% of runs failed in the last hour'
+        description: More runs end without an accepted output, in the loop or in one segment.
         runbook: alerts/runbooks.md#acceptancedrop
   - eval_time: 1410m
     alertname: UnverifiedOutput
     exp_alerts:
     - exp_labels:
         loop: decayed
+        environment: staging
         severity: page
         source: vloop-application
       exp_annotations:
-        summary: 'UnverifiedOutput in decayed: 20% of runs returned unchecked output in the last hour'
+        summary: 'UnverifiedOutput in decayed [staging]: 20% of runs returned unchecked output in the last hour'
         description: A loop that used to check its output has begun to return unchecked or rejected candidates.
         runbook: alerts/runbooks.md#unverifiedoutput
   - eval_time: 2910m
@@ -229,44 +269,48 @@ tests:
     exp_alerts:
     - exp_labels:
         loop: decayed
+        environment: staging
         severity: ticket
         source: vloop-application
       exp_annotations:
-        summary: 'AttemptsDrift in decayed: 4.00 attempts a run in the last day'
-        description: Mean attempts has risen against the loop's own baseline.
+        summary: 'AttemptsDrift in decayed [staging]: 4.00 attempts a run in the last day'
+        description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
         runbook: alerts/runbooks.md#attemptsdrift
   - eval_time: 2910m
     alertname: RepeatedRejection
     exp_alerts:
     - exp_labels:
         loop: decayed
+        environment: staging
         severity: ticket
         source: vloop-application
       exp_annotations:
-        summary: 'RepeatedRejection in decayed: 95% of runs were stuck in the last day'
-        description: The share of stuck runs has risen, or most recent runs are stuck on one cause. A high standing share
-          is a ticket.
+        summary: 'RepeatedRejection in decayed [staging]: 95% of runs were stuck in the last day'
+        description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
+          cause. A high standing share is a ticket.
         runbook: alerts/runbooks.md#repeatedrejection
   - eval_time: 2910m
     alertname: AcceptanceDrop
     exp_alerts:
     - exp_labels:
         loop: decayed
+        environment: staging
         severity: ticket
         source: vloop-application
       exp_annotations:
-        summary: 'AcceptanceDrop in decayed: 30% of runs failed in the last day'
-        description: More runs end without an accepted output.
+        summary: 'AcceptanceDrop in decayed [staging]: 30% of runs failed in the last day'
+        description: More runs end without an accepted output, in the loop or in one segment.
         runbook: alerts/runbooks.md#acceptancedrop
   - eval_time: 2910m
     alertname: UnverifiedOutput
     exp_alerts:
     - exp_labels:
         loop: decayed
+        environment: staging
         severity: ticket
         source: vloop-application
       exp_annotations:
-        summary: 'UnverifiedOutput in decayed: 20% of runs returned unchecked output in the last day'
+        summary: 'UnverifiedOutput in decayed [staging]: 20% of runs returned unchecked output in the last day'
         description: A loop that used to check its output has begun to return unchecked or rejected candidates.
         runbook: alerts/runbooks.md#unverifiedoutput
   - eval_time: 2910m
@@ -274,10 +318,11 @@ tests:
     exp_alerts:
     - exp_labels:
         loop: decayed
+        environment: staging
         severity: ticket
         source: vloop-application
       exp_annotations:
-        summary: 'SlowConvergence in decayed: 4.00 attempts a run in the last day'
+        summary: 'SlowConvergence in decayed [staging]: 4.00 attempts a run in the last day'
         description: Attempts to pass stay above three.
         runbook: alerts/runbooks.md#slowconvergence
   - eval_time: 2910m
@@ -285,10 +330,11 @@ tests:
     exp_alerts:
     - exp_labels:
         loop: decayed
+        environment: staging
         severity: ticket
         source: vloop-application
       exp_annotations:
-        summary: 'CostDrift in decayed: an accepted output cost 5.30 times the usual in the last day'
+        summary: 'CostDrift in decayed [staging]: an accepted output cost 5.30 times the usual in the last day'
         description: Cost per accepted output has risen.
         runbook: alerts/runbooks.md#costdrift
   - eval_time: 2910m
@@ -296,23 +342,26 @@ tests:
     exp_alerts:
     - exp_labels:
         loop: decayed
+        environment: staging
         stage: tests
         severity: ticket
         source: vloop-application
       exp_annotations:
-        summary: 'VerifierNeverRejects in decayed: tests rejected nothing in the last day'
-        description: A stage that used to reject has stopped, or never has over many checks.
+        summary: 'VerifierNeverRejects in decayed [staging]: tests rejected nothing in the last day'
+        description: A stage has never rejected over many checks, or an advisory one has stopped. A gating stage that suddenly
+          passes everything is VerifierStoppedRejecting.
         runbook: alerts/runbooks.md#verifierneverrejects
   - eval_time: 2910m
     alertname: FlakyVerifier
     exp_alerts:
     - exp_labels:
         loop: decayed
+        environment: staging
         stage: tests
         severity: ticket
         source: vloop-application
       exp_annotations:
-        summary: 'FlakyVerifier in decayed: tests crashed in 25% of its checks in the last day'
+        summary: 'FlakyVerifier in decayed [staging]: tests crashed in 25% of its checks in the last day'
         description: A stage gives different verdicts on one candidate, or keeps crashing.
         runbook: alerts/runbooks.md#flakyverifier
   - eval_time: 1710m
@@ -320,9 +369,10 @@ tests:
     exp_alerts:
     - exp_labels:
         loop: stopped
+        environment: staging
         severity: ticket
         source: vloop-application
       exp_annotations:
-        summary: 'LoopSilent in stopped: no run ended in the last hour'
+        summary: 'LoopSilent in stopped [staging]: no run ended in the last hour'
         description: A regular loop has gone quiet.
         runbook: alerts/runbooks.md#loopsilent

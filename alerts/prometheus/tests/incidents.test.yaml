@@ -9,190 +9,525 @@ tests:
   input_series:
   - series: vloop_last_evaluation_timestamp_seconds
     values: 0+60x20
-  - series: vloop_alert_incident_open{alert="AttemptsDrift", instance="a", incident="attemptsdrift", loop="migration", severity="page"}
+  - series: vloop_alert_incident_open{alert="AttemptsDrift", instance="a", loop="migration", severity="page", incident="first"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="RepeatedRejection", instance="a", incident="repeatedrejection", loop="migration",
-      severity="page"}
+  - series: vloop_alert_incident_open{alert="AttemptsDrift", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="RejectionSurge", instance="a", incident="rejectionsurge", loop="migration", severity="page"}
+  - series: vloop_alert_incident_open{alert="RepeatedRejection", instance="a", loop="migration", severity="page", incident="first"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="AcceptanceDrop", instance="a", incident="acceptancedrop", loop="migration", severity="page"}
+  - series: vloop_alert_incident_open{alert="RepeatedRejection", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="UnverifiedOutput", instance="a", incident="unverifiedoutput", loop="migration",
-      severity="page"}
+  - series: vloop_alert_incident_open{alert="RejectionSurge", instance="a", loop="migration", severity="page", incident="first"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="VerifierNeverRejects", instance="a", incident="verifierneverrejects", loop="migration",
-      severity="ticket"}
+  - series: vloop_alert_incident_open{alert="RejectionSurge", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="FlakyVerifier", instance="a", incident="flakyverifier", loop="migration", severity="ticket"}
+  - series: vloop_alert_incident_open{alert="AcceptanceDrop", instance="a", loop="migration", severity="page", incident="first"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="StaleEvidence", instance="a", incident="staleevidence", loop="migration", severity="ticket"}
+  - series: vloop_alert_incident_open{alert="AcceptanceDrop", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="SlowConvergence", instance="a", incident="slowconvergence", loop="migration",
-      severity="ticket"}
+  - series: vloop_alert_incident_open{alert="UnverifiedOutput", instance="a", loop="migration", severity="page", incident="first"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="CostDrift", instance="a", incident="costdrift", loop="migration", severity="ticket"}
+  - series: vloop_alert_incident_open{alert="UnverifiedOutput", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="LoopSilent", instance="a", incident="loopsilent", loop="migration", severity="ticket"}
+  - series: vloop_alert_incident_open{alert="LoopFailing", instance="a", loop="migration", severity="page", incident="first"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="AttemptsDrift", instance="b", incident="attemptsdrift", loop="migration", severity="page"}
+  - series: vloop_alert_incident_open{alert="LoopFailing", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="RepeatedRejection", instance="b", incident="repeatedrejection", loop="migration",
-      severity="page"}
+  - series: vloop_alert_incident_open{alert="RunawayRun", instance="a", loop="migration", severity="page", incident="first"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="RejectionSurge", instance="b", incident="rejectionsurge", loop="migration", severity="page"}
+  - series: vloop_alert_incident_open{alert="RunawayRun", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="AcceptanceDrop", instance="b", incident="acceptancedrop", loop="migration", severity="page"}
+  - series: vloop_alert_incident_open{alert="ObjectiveMissed", instance="a", loop="migration", severity="page", incident="first"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="UnverifiedOutput", instance="b", incident="unverifiedoutput", loop="migration",
-      severity="page"}
+  - series: vloop_alert_incident_open{alert="ObjectiveMissed", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="VerifierNeverRejects", instance="b", incident="verifierneverrejects", loop="migration",
-      severity="ticket"}
+  - series: vloop_alert_incident_open{alert="VerifierStoppedRejecting", instance="a", loop="migration", severity="page", incident="first"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="FlakyVerifier", instance="b", incident="flakyverifier", loop="migration", severity="ticket"}
+  - series: vloop_alert_incident_open{alert="VerifierStoppedRejecting", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="StaleEvidence", instance="b", incident="staleevidence", loop="migration", severity="ticket"}
+  - series: vloop_alert_incident_open{alert="LatencyDrift", instance="a", loop="migration", severity="ticket", incident="first"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="SlowConvergence", instance="b", incident="slowconvergence", loop="migration",
-      severity="ticket"}
+  - series: vloop_alert_incident_open{alert="LatencyDrift", instance="a", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="CostDrift", instance="b", incident="costdrift", loop="migration", severity="ticket"}
+  - series: vloop_alert_incident_open{alert="VerifierNeverRejects", instance="a", loop="migration", severity="ticket", incident="first"}
     values: _x3 1x5 stale
-  - series: vloop_alert_incident_open{alert="LoopSilent", instance="b", incident="loopsilent", loop="migration", severity="ticket"}
+  - series: vloop_alert_incident_open{alert="VerifierNeverRejects", instance="a", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="FlakyVerifier", instance="a", loop="migration", severity="ticket", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="FlakyVerifier", instance="a", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="StaleEvidence", instance="a", loop="migration", severity="ticket", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="StaleEvidence", instance="a", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="SlowConvergence", instance="a", loop="migration", severity="ticket", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="SlowConvergence", instance="a", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="CostDrift", instance="a", loop="migration", severity="ticket", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="CostDrift", instance="a", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="LoopSilent", instance="a", loop="migration", severity="ticket", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="LoopSilent", instance="a", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="AttemptsDrift", instance="b", loop="migration", severity="page", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="AttemptsDrift", instance="b", loop="migration", severity="page", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="RepeatedRejection", instance="b", loop="migration", severity="page", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="RepeatedRejection", instance="b", loop="migration", severity="page", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="RejectionSurge", instance="b", loop="migration", severity="page", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="RejectionSurge", instance="b", loop="migration", severity="page", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="AcceptanceDrop", instance="b", loop="migration", severity="page", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="AcceptanceDrop", instance="b", loop="migration", severity="page", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="UnverifiedOutput", instance="b", loop="migration", severity="page", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="UnverifiedOutput", instance="b", loop="migration", severity="page", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="LoopFailing", instance="b", loop="migration", severity="page", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="LoopFailing", instance="b", loop="migration", severity="page", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="RunawayRun", instance="b", loop="migration", severity="page", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="RunawayRun", instance="b", loop="migration", severity="page", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="ObjectiveMissed", instance="b", loop="migration", severity="page", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="ObjectiveMissed", instance="b", loop="migration", severity="page", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="VerifierStoppedRejecting", instance="b", loop="migration", severity="page", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="VerifierStoppedRejecting", instance="b", loop="migration", severity="page", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="LatencyDrift", instance="b", loop="migration", severity="ticket", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="LatencyDrift", instance="b", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="VerifierNeverRejects", instance="b", loop="migration", severity="ticket", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="VerifierNeverRejects", instance="b", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="FlakyVerifier", instance="b", loop="migration", severity="ticket", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="FlakyVerifier", instance="b", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="StaleEvidence", instance="b", loop="migration", severity="ticket", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="StaleEvidence", instance="b", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="SlowConvergence", instance="b", loop="migration", severity="ticket", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="SlowConvergence", instance="b", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="CostDrift", instance="b", loop="migration", severity="ticket", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="CostDrift", instance="b", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="LoopSilent", instance="b", loop="migration", severity="ticket", incident="first"}
+    values: _x3 1x5 stale
+  - series: vloop_alert_incident_open{alert="LoopSilent", instance="b", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
     values: _x3 1x5 stale
   alert_rule_test:
   - eval_time: 3m
     alertname: AttemptsDrift
     exp_alerts:
     - exp_labels:
-        incident: attemptsdrift
         loop: migration
         severity: page
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'AttemptsDrift in migration: the report page of vloop serve explains it'
-        description: Mean attempts has risen against the loop's own baseline.
+        description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
+        runbook: alerts/runbooks.md#attemptsdrift
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'AttemptsDrift in migration [staging]: the report page of vloop serve explains it'
+        description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
         runbook: alerts/runbooks.md#attemptsdrift
   - eval_time: 3m
     alertname: RepeatedRejection
     exp_alerts:
     - exp_labels:
-        incident: repeatedrejection
         loop: migration
         severity: page
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'RepeatedRejection in migration: the report page of vloop serve explains it'
-        description: The share of stuck runs has risen, or most recent runs are stuck on one cause. A high standing share
-          is a ticket.
+        description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
+          cause. A high standing share is a ticket.
+        runbook: alerts/runbooks.md#repeatedrejection
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'RepeatedRejection in migration [staging]: the report page of vloop serve explains it'
+        description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
+          cause. A high standing share is a ticket.
         runbook: alerts/runbooks.md#repeatedrejection
   - eval_time: 3m
     alertname: RejectionSurge
     exp_alerts:
     - exp_labels:
-        incident: rejectionsurge
         loop: migration
         severity: page
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'RejectionSurge in migration: the report page of vloop serve explains it'
+        description: One fingerprint, new or known, surges across different tasks.
+        runbook: alerts/runbooks.md#rejectionsurge
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'RejectionSurge in migration [staging]: the report page of vloop serve explains it'
         description: One fingerprint, new or known, surges across different tasks.
         runbook: alerts/runbooks.md#rejectionsurge
   - eval_time: 3m
     alertname: AcceptanceDrop
     exp_alerts:
     - exp_labels:
-        incident: acceptancedrop
         loop: migration
         severity: page
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'AcceptanceDrop in migration: the report page of vloop serve explains it'
-        description: More runs end without an accepted output.
+        description: More runs end without an accepted output, in the loop or in one segment.
+        runbook: alerts/runbooks.md#acceptancedrop
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'AcceptanceDrop in migration [staging]: the report page of vloop serve explains it'
+        description: More runs end without an accepted output, in the loop or in one segment.
         runbook: alerts/runbooks.md#acceptancedrop
   - eval_time: 3m
     alertname: UnverifiedOutput
     exp_alerts:
     - exp_labels:
-        incident: unverifiedoutput
         loop: migration
         severity: page
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'UnverifiedOutput in migration: the report page of vloop serve explains it'
         description: A loop that used to check its output has begun to return unchecked or rejected candidates.
         runbook: alerts/runbooks.md#unverifiedoutput
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'UnverifiedOutput in migration [staging]: the report page of vloop serve explains it'
+        description: A loop that used to check its output has begun to return unchecked or rejected candidates.
+        runbook: alerts/runbooks.md#unverifiedoutput
+  - eval_time: 3m
+    alertname: LoopFailing
+    exp_alerts:
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: first
+        source: vloop
+      exp_annotations:
+        summary: 'LoopFailing in migration: the report page of vloop serve explains it'
+        description: Nearly all of a loop's recent runs end in errors. It needs no baseline.
+        runbook: alerts/runbooks.md#loopfailing
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'LoopFailing in migration [staging]: the report page of vloop serve explains it'
+        description: Nearly all of a loop's recent runs end in errors. It needs no baseline.
+        runbook: alerts/runbooks.md#loopfailing
+  - eval_time: 3m
+    alertname: RunawayRun
+    exp_alerts:
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: first
+        source: vloop
+      exp_annotations:
+        summary: 'RunawayRun in migration: the report page of vloop serve explains it'
+        description: An open run has passed a `max_run_*` limit or, with none set, is far beyond the attempts or the spend
+          that the loop has ever needed.
+        runbook: alerts/runbooks.md#runawayrun
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'RunawayRun in migration [staging]: the report page of vloop serve explains it'
+        description: An open run has passed a `max_run_*` limit or, with none set, is far beyond the attempts or the spend
+          that the loop has ever needed.
+        runbook: alerts/runbooks.md#runawayrun
+  - eval_time: 3m
+    alertname: ObjectiveMissed
+    exp_alerts:
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: first
+        source: vloop
+      exp_annotations:
+        summary: 'ObjectiveMissed in migration: the report page of vloop serve explains it'
+        description: A limit that you set on acceptance, attempts or cost is passed by more than chance, or the last 24 hours
+          cost more than `max_usd_per_day`.
+        runbook: alerts/runbooks.md#objectivemissed
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'ObjectiveMissed in migration [staging]: the report page of vloop serve explains it'
+        description: A limit that you set on acceptance, attempts or cost is passed by more than chance, or the last 24 hours
+          cost more than `max_usd_per_day`.
+        runbook: alerts/runbooks.md#objectivemissed
+  - eval_time: 3m
+    alertname: VerifierStoppedRejecting
+    exp_alerts:
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: first
+        source: vloop
+      exp_annotations:
+        summary: 'VerifierStoppedRejecting in migration: the report page of vloop serve explains it'
+        description: A gating stage that used to reject suddenly passes everything, so wrong output may be reaching users.
+        runbook: alerts/runbooks.md#verifierstoppedrejecting
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'VerifierStoppedRejecting in migration [staging]: the report page of vloop serve explains it'
+        description: A gating stage that used to reject suddenly passes everything, so wrong output may be reaching users.
+        runbook: alerts/runbooks.md#verifierstoppedrejecting
+  - eval_time: 3m
+    alertname: LatencyDrift
+    exp_alerts:
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: first
+        source: vloop
+      exp_annotations:
+        summary: 'LatencyDrift in migration: the report page of vloop serve explains it'
+        description: Generating, or checking in one stage, takes at least twice as long as it did.
+        runbook: alerts/runbooks.md#latencydrift
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'LatencyDrift in migration [staging]: the report page of vloop serve explains it'
+        description: Generating, or checking in one stage, takes at least twice as long as it did.
+        runbook: alerts/runbooks.md#latencydrift
   - eval_time: 3m
     alertname: VerifierNeverRejects
     exp_alerts:
     - exp_labels:
-        incident: verifierneverrejects
         loop: migration
         severity: ticket
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'VerifierNeverRejects in migration: the report page of vloop serve explains it'
-        description: A stage that used to reject has stopped, or never has over many checks.
+        description: A stage has never rejected over many checks, or an advisory one has stopped. A gating stage that suddenly
+          passes everything is VerifierStoppedRejecting.
+        runbook: alerts/runbooks.md#verifierneverrejects
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'VerifierNeverRejects in migration [staging]: the report page of vloop serve explains it'
+        description: A stage has never rejected over many checks, or an advisory one has stopped. A gating stage that suddenly
+          passes everything is VerifierStoppedRejecting.
         runbook: alerts/runbooks.md#verifierneverrejects
   - eval_time: 3m
     alertname: FlakyVerifier
     exp_alerts:
     - exp_labels:
-        incident: flakyverifier
         loop: migration
         severity: ticket
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'FlakyVerifier in migration: the report page of vloop serve explains it'
+        description: A stage gives different verdicts on one candidate, or keeps crashing.
+        runbook: alerts/runbooks.md#flakyverifier
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'FlakyVerifier in migration [staging]: the report page of vloop serve explains it'
         description: A stage gives different verdicts on one candidate, or keeps crashing.
         runbook: alerts/runbooks.md#flakyverifier
   - eval_time: 3m
     alertname: StaleEvidence
     exp_alerts:
     - exp_labels:
-        incident: staleevidence
         loop: migration
         severity: ticket
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'StaleEvidence in migration: the report page of vloop serve explains it'
+        description: A pass rests on evidence older than the candidate or the previous check.
+        runbook: alerts/runbooks.md#staleevidence
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'StaleEvidence in migration [staging]: the report page of vloop serve explains it'
         description: A pass rests on evidence older than the candidate or the previous check.
         runbook: alerts/runbooks.md#staleevidence
   - eval_time: 3m
     alertname: SlowConvergence
     exp_alerts:
     - exp_labels:
-        incident: slowconvergence
         loop: migration
         severity: ticket
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'SlowConvergence in migration: the report page of vloop serve explains it'
+        description: Attempts to pass stay above three.
+        runbook: alerts/runbooks.md#slowconvergence
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'SlowConvergence in migration [staging]: the report page of vloop serve explains it'
         description: Attempts to pass stay above three.
         runbook: alerts/runbooks.md#slowconvergence
   - eval_time: 3m
     alertname: CostDrift
     exp_alerts:
     - exp_labels:
-        incident: costdrift
         loop: migration
         severity: ticket
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'CostDrift in migration: the report page of vloop serve explains it'
+        description: Cost per accepted output has risen.
+        runbook: alerts/runbooks.md#costdrift
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'CostDrift in migration [staging]: the report page of vloop serve explains it'
         description: Cost per accepted output has risen.
         runbook: alerts/runbooks.md#costdrift
   - eval_time: 3m
     alertname: LoopSilent
     exp_alerts:
     - exp_labels:
-        incident: loopsilent
         loop: migration
         severity: ticket
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'LoopSilent in migration: the report page of vloop serve explains it'
+        description: A regular loop has gone quiet.
+        runbook: alerts/runbooks.md#loopsilent
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'LoopSilent in migration [staging]: the report page of vloop serve explains it'
         description: A regular loop has gone quiet.
         runbook: alerts/runbooks.md#loopsilent
   - eval_time: 2m
@@ -224,6 +559,36 @@ tests:
     exp_alerts: []
   - eval_time: 10m
     alertname: UnverifiedOutput
+    exp_alerts: []
+  - eval_time: 2m
+    alertname: LoopFailing
+    exp_alerts: []
+  - eval_time: 10m
+    alertname: LoopFailing
+    exp_alerts: []
+  - eval_time: 2m
+    alertname: RunawayRun
+    exp_alerts: []
+  - eval_time: 10m
+    alertname: RunawayRun
+    exp_alerts: []
+  - eval_time: 2m
+    alertname: ObjectiveMissed
+    exp_alerts: []
+  - eval_time: 10m
+    alertname: ObjectiveMissed
+    exp_alerts: []
+  - eval_time: 2m
+    alertname: VerifierStoppedRejecting
+    exp_alerts: []
+  - eval_time: 10m
+    alertname: VerifierStoppedRejecting
+    exp_alerts: []
+  - eval_time: 2m
+    alertname: LatencyDrift
+    exp_alerts: []
+  - eval_time: 10m
+    alertname: LatencyDrift
     exp_alerts: []
   - eval_time: 2m
     alertname: VerifierNeverRejects
@@ -266,163 +631,444 @@ tests:
   input_series:
   - series: vloop_last_evaluation_timestamp_seconds
     values: 0+60x5 stale
-  - series: vloop_alert_incident_open{alert="AttemptsDrift", instance="a", incident="attemptsdrift", loop="migration", severity="page"}
+  - series: vloop_alert_incident_open{alert="AttemptsDrift", instance="a", loop="migration", severity="page", incident="first"}
     values: 1x5 stale
-  - series: vloop_alert_incident_open{alert="RepeatedRejection", instance="a", incident="repeatedrejection", loop="migration",
-      severity="page"}
+  - series: vloop_alert_incident_open{alert="AttemptsDrift", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
     values: 1x5 stale
-  - series: vloop_alert_incident_open{alert="RejectionSurge", instance="a", incident="rejectionsurge", loop="migration", severity="page"}
+  - series: vloop_alert_incident_open{alert="RepeatedRejection", instance="a", loop="migration", severity="page", incident="first"}
     values: 1x5 stale
-  - series: vloop_alert_incident_open{alert="AcceptanceDrop", instance="a", incident="acceptancedrop", loop="migration", severity="page"}
+  - series: vloop_alert_incident_open{alert="RepeatedRejection", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
     values: 1x5 stale
-  - series: vloop_alert_incident_open{alert="UnverifiedOutput", instance="a", incident="unverifiedoutput", loop="migration",
-      severity="page"}
+  - series: vloop_alert_incident_open{alert="RejectionSurge", instance="a", loop="migration", severity="page", incident="first"}
     values: 1x5 stale
-  - series: vloop_alert_incident_open{alert="VerifierNeverRejects", instance="a", incident="verifierneverrejects", loop="migration",
-      severity="ticket"}
+  - series: vloop_alert_incident_open{alert="RejectionSurge", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
     values: 1x5 stale
-  - series: vloop_alert_incident_open{alert="FlakyVerifier", instance="a", incident="flakyverifier", loop="migration", severity="ticket"}
+  - series: vloop_alert_incident_open{alert="AcceptanceDrop", instance="a", loop="migration", severity="page", incident="first"}
     values: 1x5 stale
-  - series: vloop_alert_incident_open{alert="StaleEvidence", instance="a", incident="staleevidence", loop="migration", severity="ticket"}
+  - series: vloop_alert_incident_open{alert="AcceptanceDrop", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
     values: 1x5 stale
-  - series: vloop_alert_incident_open{alert="SlowConvergence", instance="a", incident="slowconvergence", loop="migration",
-      severity="ticket"}
+  - series: vloop_alert_incident_open{alert="UnverifiedOutput", instance="a", loop="migration", severity="page", incident="first"}
     values: 1x5 stale
-  - series: vloop_alert_incident_open{alert="CostDrift", instance="a", incident="costdrift", loop="migration", severity="ticket"}
+  - series: vloop_alert_incident_open{alert="UnverifiedOutput", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
     values: 1x5 stale
-  - series: vloop_alert_incident_open{alert="LoopSilent", instance="a", incident="loopsilent", loop="migration", severity="ticket"}
+  - series: vloop_alert_incident_open{alert="LoopFailing", instance="a", loop="migration", severity="page", incident="first"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="LoopFailing", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="RunawayRun", instance="a", loop="migration", severity="page", incident="first"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="RunawayRun", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="ObjectiveMissed", instance="a", loop="migration", severity="page", incident="first"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="ObjectiveMissed", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="VerifierStoppedRejecting", instance="a", loop="migration", severity="page", incident="first"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="VerifierStoppedRejecting", instance="a", loop="migration", severity="page", incident="second",
+      environment="staging"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="LatencyDrift", instance="a", loop="migration", severity="ticket", incident="first"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="LatencyDrift", instance="a", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="VerifierNeverRejects", instance="a", loop="migration", severity="ticket", incident="first"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="VerifierNeverRejects", instance="a", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="FlakyVerifier", instance="a", loop="migration", severity="ticket", incident="first"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="FlakyVerifier", instance="a", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="StaleEvidence", instance="a", loop="migration", severity="ticket", incident="first"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="StaleEvidence", instance="a", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="SlowConvergence", instance="a", loop="migration", severity="ticket", incident="first"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="SlowConvergence", instance="a", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="CostDrift", instance="a", loop="migration", severity="ticket", incident="first"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="CostDrift", instance="a", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="LoopSilent", instance="a", loop="migration", severity="ticket", incident="first"}
+    values: 1x5 stale
+  - series: vloop_alert_incident_open{alert="LoopSilent", instance="a", loop="migration", severity="ticket", incident="second",
+      environment="staging"}
     values: 1x5 stale
   alert_rule_test:
   - eval_time: 30m
     alertname: AttemptsDrift
     exp_alerts:
     - exp_labels:
-        incident: attemptsdrift
         loop: migration
         severity: page
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'AttemptsDrift in migration: the report page of vloop serve explains it'
-        description: Mean attempts has risen against the loop's own baseline.
+        description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
+        runbook: alerts/runbooks.md#attemptsdrift
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'AttemptsDrift in migration [staging]: the report page of vloop serve explains it'
+        description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
         runbook: alerts/runbooks.md#attemptsdrift
   - eval_time: 30m
     alertname: RepeatedRejection
     exp_alerts:
     - exp_labels:
-        incident: repeatedrejection
         loop: migration
         severity: page
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'RepeatedRejection in migration: the report page of vloop serve explains it'
-        description: The share of stuck runs has risen, or most recent runs are stuck on one cause. A high standing share
-          is a ticket.
+        description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
+          cause. A high standing share is a ticket.
+        runbook: alerts/runbooks.md#repeatedrejection
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'RepeatedRejection in migration [staging]: the report page of vloop serve explains it'
+        description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
+          cause. A high standing share is a ticket.
         runbook: alerts/runbooks.md#repeatedrejection
   - eval_time: 30m
     alertname: RejectionSurge
     exp_alerts:
     - exp_labels:
-        incident: rejectionsurge
         loop: migration
         severity: page
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'RejectionSurge in migration: the report page of vloop serve explains it'
+        description: One fingerprint, new or known, surges across different tasks.
+        runbook: alerts/runbooks.md#rejectionsurge
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'RejectionSurge in migration [staging]: the report page of vloop serve explains it'
         description: One fingerprint, new or known, surges across different tasks.
         runbook: alerts/runbooks.md#rejectionsurge
   - eval_time: 30m
     alertname: AcceptanceDrop
     exp_alerts:
     - exp_labels:
-        incident: acceptancedrop
         loop: migration
         severity: page
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'AcceptanceDrop in migration: the report page of vloop serve explains it'
-        description: More runs end without an accepted output.
+        description: More runs end without an accepted output, in the loop or in one segment.
+        runbook: alerts/runbooks.md#acceptancedrop
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'AcceptanceDrop in migration [staging]: the report page of vloop serve explains it'
+        description: More runs end without an accepted output, in the loop or in one segment.
         runbook: alerts/runbooks.md#acceptancedrop
   - eval_time: 30m
     alertname: UnverifiedOutput
     exp_alerts:
     - exp_labels:
-        incident: unverifiedoutput
         loop: migration
         severity: page
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'UnverifiedOutput in migration: the report page of vloop serve explains it'
         description: A loop that used to check its output has begun to return unchecked or rejected candidates.
         runbook: alerts/runbooks.md#unverifiedoutput
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'UnverifiedOutput in migration [staging]: the report page of vloop serve explains it'
+        description: A loop that used to check its output has begun to return unchecked or rejected candidates.
+        runbook: alerts/runbooks.md#unverifiedoutput
+  - eval_time: 30m
+    alertname: LoopFailing
+    exp_alerts:
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: first
+        source: vloop
+      exp_annotations:
+        summary: 'LoopFailing in migration: the report page of vloop serve explains it'
+        description: Nearly all of a loop's recent runs end in errors. It needs no baseline.
+        runbook: alerts/runbooks.md#loopfailing
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'LoopFailing in migration [staging]: the report page of vloop serve explains it'
+        description: Nearly all of a loop's recent runs end in errors. It needs no baseline.
+        runbook: alerts/runbooks.md#loopfailing
+  - eval_time: 30m
+    alertname: RunawayRun
+    exp_alerts:
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: first
+        source: vloop
+      exp_annotations:
+        summary: 'RunawayRun in migration: the report page of vloop serve explains it'
+        description: An open run has passed a `max_run_*` limit or, with none set, is far beyond the attempts or the spend
+          that the loop has ever needed.
+        runbook: alerts/runbooks.md#runawayrun
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'RunawayRun in migration [staging]: the report page of vloop serve explains it'
+        description: An open run has passed a `max_run_*` limit or, with none set, is far beyond the attempts or the spend
+          that the loop has ever needed.
+        runbook: alerts/runbooks.md#runawayrun
+  - eval_time: 30m
+    alertname: ObjectiveMissed
+    exp_alerts:
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: first
+        source: vloop
+      exp_annotations:
+        summary: 'ObjectiveMissed in migration: the report page of vloop serve explains it'
+        description: A limit that you set on acceptance, attempts or cost is passed by more than chance, or the last 24 hours
+          cost more than `max_usd_per_day`.
+        runbook: alerts/runbooks.md#objectivemissed
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'ObjectiveMissed in migration [staging]: the report page of vloop serve explains it'
+        description: A limit that you set on acceptance, attempts or cost is passed by more than chance, or the last 24 hours
+          cost more than `max_usd_per_day`.
+        runbook: alerts/runbooks.md#objectivemissed
+  - eval_time: 30m
+    alertname: VerifierStoppedRejecting
+    exp_alerts:
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: first
+        source: vloop
+      exp_annotations:
+        summary: 'VerifierStoppedRejecting in migration: the report page of vloop serve explains it'
+        description: A gating stage that used to reject suddenly passes everything, so wrong output may be reaching users.
+        runbook: alerts/runbooks.md#verifierstoppedrejecting
+    - exp_labels:
+        loop: migration
+        severity: page
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'VerifierStoppedRejecting in migration [staging]: the report page of vloop serve explains it'
+        description: A gating stage that used to reject suddenly passes everything, so wrong output may be reaching users.
+        runbook: alerts/runbooks.md#verifierstoppedrejecting
+  - eval_time: 30m
+    alertname: LatencyDrift
+    exp_alerts:
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: first
+        source: vloop
+      exp_annotations:
+        summary: 'LatencyDrift in migration: the report page of vloop serve explains it'
+        description: Generating, or checking in one stage, takes at least twice as long as it did.
+        runbook: alerts/runbooks.md#latencydrift
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'LatencyDrift in migration [staging]: the report page of vloop serve explains it'
+        description: Generating, or checking in one stage, takes at least twice as long as it did.
+        runbook: alerts/runbooks.md#latencydrift
   - eval_time: 30m
     alertname: VerifierNeverRejects
     exp_alerts:
     - exp_labels:
-        incident: verifierneverrejects
         loop: migration
         severity: ticket
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'VerifierNeverRejects in migration: the report page of vloop serve explains it'
-        description: A stage that used to reject has stopped, or never has over many checks.
+        description: A stage has never rejected over many checks, or an advisory one has stopped. A gating stage that suddenly
+          passes everything is VerifierStoppedRejecting.
+        runbook: alerts/runbooks.md#verifierneverrejects
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'VerifierNeverRejects in migration [staging]: the report page of vloop serve explains it'
+        description: A stage has never rejected over many checks, or an advisory one has stopped. A gating stage that suddenly
+          passes everything is VerifierStoppedRejecting.
         runbook: alerts/runbooks.md#verifierneverrejects
   - eval_time: 30m
     alertname: FlakyVerifier
     exp_alerts:
     - exp_labels:
-        incident: flakyverifier
         loop: migration
         severity: ticket
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'FlakyVerifier in migration: the report page of vloop serve explains it'
+        description: A stage gives different verdicts on one candidate, or keeps crashing.
+        runbook: alerts/runbooks.md#flakyverifier
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'FlakyVerifier in migration [staging]: the report page of vloop serve explains it'
         description: A stage gives different verdicts on one candidate, or keeps crashing.
         runbook: alerts/runbooks.md#flakyverifier
   - eval_time: 30m
     alertname: StaleEvidence
     exp_alerts:
     - exp_labels:
-        incident: staleevidence
         loop: migration
         severity: ticket
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'StaleEvidence in migration: the report page of vloop serve explains it'
+        description: A pass rests on evidence older than the candidate or the previous check.
+        runbook: alerts/runbooks.md#staleevidence
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'StaleEvidence in migration [staging]: the report page of vloop serve explains it'
         description: A pass rests on evidence older than the candidate or the previous check.
         runbook: alerts/runbooks.md#staleevidence
   - eval_time: 30m
     alertname: SlowConvergence
     exp_alerts:
     - exp_labels:
-        incident: slowconvergence
         loop: migration
         severity: ticket
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'SlowConvergence in migration: the report page of vloop serve explains it'
+        description: Attempts to pass stay above three.
+        runbook: alerts/runbooks.md#slowconvergence
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'SlowConvergence in migration [staging]: the report page of vloop serve explains it'
         description: Attempts to pass stay above three.
         runbook: alerts/runbooks.md#slowconvergence
   - eval_time: 30m
     alertname: CostDrift
     exp_alerts:
     - exp_labels:
-        incident: costdrift
         loop: migration
         severity: ticket
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'CostDrift in migration: the report page of vloop serve explains it'
+        description: Cost per accepted output has risen.
+        runbook: alerts/runbooks.md#costdrift
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'CostDrift in migration [staging]: the report page of vloop serve explains it'
         description: Cost per accepted output has risen.
         runbook: alerts/runbooks.md#costdrift
   - eval_time: 30m
     alertname: LoopSilent
     exp_alerts:
     - exp_labels:
-        incident: loopsilent
         loop: migration
         severity: ticket
+        incident: first
         source: vloop
       exp_annotations:
         summary: 'LoopSilent in migration: the report page of vloop serve explains it'
+        description: A regular loop has gone quiet.
+        runbook: alerts/runbooks.md#loopsilent
+    - exp_labels:
+        loop: migration
+        severity: ticket
+        incident: second
+        environment: staging
+        source: vloop
+      exp_annotations:
+        summary: 'LoopSilent in migration [staging]: the report page of vloop serve explains it'
         description: A regular loop has gone quiet.
         runbook: alerts/runbooks.md#loopsilent

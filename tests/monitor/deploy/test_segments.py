@@ -39,11 +39,11 @@ def shop(run_id, *reasons, hour=0, version="v1"):
 
 RUNS = [
     placed(shop("p1"), "production", tenant="acme"),
-    placed(shop("p2", "price", hour=2, version="v2"), "production", tenant="acme", language="de"),
+    placed(shop("p2", "fee", hour=2, version="v2"), "production", tenant="acme", language="de"),
     placed(shop("p3", "tax", "tax"), "production", tenant=ODD),
-    placed(shop("p4", "price"), "production"),
+    placed(shop("p4", "fee"), "production"),
     placed(shop("s1", "stock", "stock", "stock"), "staging", tenant="acme"),
-    placed(shop("s2", "stock", "tax", "price", hour=1, version="v2"), "staging", tenant="acme"),
+    placed(shop("s2", "stock", "tax", "fee", hour=1, version="v2"), "staging", tenant="acme"),
     placed(shop("n1"), ""),
     placed(still_open("runaway", 30, START - 600), "production", tenant="acme"),
     placed(still_open("young", 1, START + 60), "ci", tenant="zeta"),
@@ -136,7 +136,7 @@ def test_every_panel_honours_the_environment_and_the_value(viewer):
     assert {row["Run"] for rows in shown.values() for row in rows if "Run" in row} == {"p3"}
     assert [row["p99"] for row in shown["cost", "Time per run"]] == [8]
     assert len(shown["verifiers", "Ingest lag"]) == 1
-    for word in ("staging", "chat", "acme", "stock", "price", "rude"):
+    for word in ("staging", "chat", "acme", "stock", "fee", "rude"):
         assert word not in json.dumps(list(shown.values()))
 
 
