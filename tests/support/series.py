@@ -22,11 +22,12 @@ def attempts_series(store: Store, loop: str, since: float | None = None, step: i
                sum(total) / sum(n) AS mean_attempts,
                sumIf(mean * n, mean > 0) / nullIf(sumIf(n, mean > 0), 0) AS baseline
         FROM (
-            SELECT slot, toStartOfHour(slot) AS hour, sum(runs) AS n, sum(attempts * runs) AS total
-            {Selection(loop, since).rollup("runs", step)} GROUP BY slot
+            SELECT slot, environment, toStartOfHour(slot) AS hour, sum(runs) AS n, sum(attempts * runs) AS total
+            {Selection(loop, since).rollup("runs", step)} GROUP BY slot, environment
         ) AS observed
-        LEFT JOIN (SELECT hour, mean_attempts AS mean FROM baselines FINAL WHERE loop = {{loop:String}}) AS expected
-        USING hour
+        LEFT JOIN (
+            SELECT environment, hour, mean_attempts AS mean FROM baselines FINAL WHERE loop = {{loop:String}}
+        ) AS expected USING (environment, hour)
         GROUP BY time ORDER BY time
         """,
         loop=loop,
