@@ -27,6 +27,10 @@ def alerts(replayed):
             "upgrade with a fault": [old, runs("eu", 72, 4, 2.6)],
             "staging first": [runs("", 0, 84), runs("staging", 72, 24, 2.6, 8), runs("eu", 84, 12)],
             "both at once": [old, runs("staging", 72, 12, 2.6, 40), runs("prod", 72, 12)],
+            "staging at the weekend": [
+                *(runs("", week, 120, per_hour=8) for week in (0, 168, 336)),
+                runs("staging", 290, 100, 2.6, 8),
+            ],
             "laptops go on": [old, runs("production", 72, 96), runs("", 130, 3, 3.5)],
         }
     )
@@ -41,7 +45,9 @@ def test_a_fault_fires_in_its_own_environment_alone(alerts):
     assert alerts["staging breaks"][0].summary.startswith("staging breaks [staging]: ")
 
 
-@pytest.mark.parametrize("loop", ["staging is worse", "staging first", "both at once", "laptops go on"])
+@pytest.mark.parametrize(
+    "loop", ["staging is worse", "staging first", "both at once", "staging at the weekend", "laptops go on"]
+)
 def test_no_environment_is_held_to_anothers_baseline_and_an_upgrade_raises_nothing(alerts, loop):
     assert led(alerts[loop]) == []
 

@@ -50,6 +50,22 @@ def loops():
         "slow backfill": [*week, runs("acme", WEEK + 2, 20, 2.3, 18)],
         "easy backfill": [*week, runs("acme", WEEK, 1, 1.001, 400)],
         "backfill by a new tenant": [*week, runs("hooli", WEEK, 1, 2.3, 400)],
+        "repeated backfills": [*usual(0, 2 * WEEK), *(runs("acme", WEEK + 37 * n, 1, 2.3, 400) for n in range(5))],
+        "backfill by a busy tenant": [*usual(0, 100, per_hour=40), runs("acme", 96.5, 1, 2.3, 400)],
+        "a small, harder new tenant": [*usual(0, WEEK + 96), runs("hooli", WEEK, 96, 2.4, 1.5)],
+        "values that never return": [
+            runs(f"job-{day}-{n}", 24 * day, 24, 1.5 if day < 7 else 2.2) for day in range(8) for n in range(3)
+        ],
+        "a nightly tenant stays stuck": [
+            *usual(0, WEEK + 96, per_hour=8),
+            *(runs("hooli", 24 * day, 1, per_hour=15) for day in range(7)),
+            *(stuck("hooli", 24 * day, 1, 15) for day in range(7, 11)),
+        ],
+        "a small tenant after a large one": [
+            runs("acme", 0, WEEK + 48, per_hour=20),
+            *(runs("globex", 0, WEEK), stuck("globex", WEEK, 48, 4)),
+            *(runs("tiny", 0, WEEK + 12, per_hour=1), stuck("tiny", WEEK + 12, 36, 1, "token has expired")),
+        ],
         "a hard tenant grows": [*hard, runs("globex", WEEK, 48, 2.6, 4)],
         "the easy tenant leaves": [runs("acme", 0, WEEK, 1.3, 10), runs("globex", 0, WEEK + 48, 2.6, 3)],
         "burst that is stuck": [*week, runs("acme", WEEK, 1, 2.3, 200), stuck("acme", WEEK, 1, 200)],
@@ -106,6 +122,9 @@ def hour(time):
         "slow backfill",
         "easy backfill",
         "backfill by a new tenant",
+        "repeated backfills",
+        "backfill by a busy tenant",
+        "a small, harder new tenant",
         "a hard tenant grows",
         "the easy tenant leaves",
         "steady suite",
@@ -127,6 +146,8 @@ def test_nothing_fires_when_only_the_work_has_changed(alerts, loop):
         ("every tenant surges", WEEK, 0.5, ""),
         ("a new value takes over", WEEK, 4, ""),
         ("new tenant stuck", WEEK, 12, "tenant hooli"),
+        ("values that never return", WEEK, 12, ""),
+        ("a nightly tenant stays stuck", WEEK, 1, "tenant hooli"),
         ("suite gets worse", 14 * 24, 25, ""),
         ("gate opens", 72, 5, "version 2"),
     ],
@@ -147,9 +168,12 @@ def test_a_fault_in_every_tenant_is_laid_at_no_tenants_door(alerts):
     assert pages(alerts["fault after a burst"])[0].segment is None
 
 
-def test_an_open_page_does_not_hide_another_tenants_fault(alerts):
-    first, second = pages(alerts["two tenants in turn"])
-    assert (first.segment, second.segment) == ({"tenant": "globex"}, {"tenant": "initech"})
+@pytest.mark.parametrize(
+    ("loop", "tenant"), [("two tenants in turn", "initech"), ("a small tenant after a large one", "tiny")]
+)
+def test_an_open_page_does_not_hide_another_tenants_fault(alerts, loop, tenant):
+    first, second = pages(alerts[loop])
+    assert (first.segment, second.segment) == ({"tenant": "globex"}, {"tenant": tenant})
     assert first.firing or first.resolved_at > second.fired_at
 
 

@@ -14,7 +14,7 @@ from vloop_otel.monitor.detect.judge import silence
 from vloop_otel.monitor.detect.judge.bursts import without_bursts
 from vloop_otel.monitor.detect.judge.confirm import Sample
 from vloop_otel.monitor.detect.judge.firing import Suspect, Trip, as_shown, trips
-from vloop_otel.monitor.detect.judge.incidents import incident_of
+from vloop_otel.monitor.detect.judge.incidents import incident_of, same_fault
 from vloop_otel.monitor.detect.judge.recovery import recoveries
 from vloop_otel.monitor.detect.judge.rules import UNACCEPTED, Rise, rule_of
 from vloop_otel.monitor.detect.judge.schedule import INSTANT, LOOKBACK_S, Normal, Schedule
@@ -92,9 +92,10 @@ class Replay:
 
     def _watches(self, frame: Frame, schedule: Schedule, time: float) -> list[Watch]:
         """The usual work and, if a burst has runs to judge, all of the work, of which less is then expected."""
-        if any(alert.firing and alert.details.get("test", {}).get("in_burst") for alert in self.alerts):
+        pages = [alert for alert in self.alerts if alert.firing and alert.severity == "page"]
+        if any(page.details.get("test", {}).get("in_burst") for page in pages):
             return [Watch(frame, schedule, time, self.options)]  # the burst holds a real fault, which has yet to end
-        usual, until = without_bursts(frame, time)
+        usual, until = without_bursts(frame, time, [part for page in pages for part in (page.segment or {}).items()])
         schedule.until = min(schedule.until, until)
         in_burst = frame.runs @ (frame.end > time) > usual.runs @ (usual.end > time)
         watches = [Watch(usual, schedule, time, self.options)]
@@ -130,6 +131,10 @@ class Replay:
             return False
         follows = incident_of(watch, suspect, self.alerts, further=event.test.incident_at is not None)
         alert = explain(self.history, watch, as_shown(event, suspect), runs.examples, time, follows)
+        if alert.leads and (page := same_fault(alert, suspect, self.alerts)):
+            if event.test.incident_at is not None:
+                return False
+            alert = replace(alert, follows=page.incident)
         if any(alert.id == known.id for known in self.alerts):
             return False
         self.alerts.append(alert)

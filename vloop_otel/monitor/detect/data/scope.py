@@ -13,6 +13,7 @@ from vloop_otel.monitor.store import Store
 _HANDOVER_S = 2 * DAY  # how long a rolling upgrade may take, from the first run that names an environment
 _USUAL_S = 7 * DAY  # over which the rate of runs before that is taken
 _MISSED_RUNS = 5  # fewer missing runs are chance, and no sign that their senders now name an environment
+_STRAGGLERS = 0.1  # if more than this share of a week's nameless runs still come afterwards, they never stopped
 _PRODUCTION = re.compile(r"prod|prd|live", re.IGNORECASE)
 
 _ARRIVALS = """
@@ -23,13 +24,16 @@ WHERE (loop, environment, toStartOfHour(slot)) IN (
 ) AND slot < {now:UInt32} GROUP BY loop, environment
 """
 _AROUND = """
-WITH indexOf({loops:Array(String)}, loop) AS place, {firsts:Array(UInt32)}[place] AS first
+WITH indexOf({loops:Array(String)}, loop) AS place, {firsts:Array(UInt32)}[place] AS first,
+    first + {handover:UInt32} AS handover, runs * (environment = '') AS nameless
 SELECT loop, toUInt32(minIf(slot, environment = '')) AS oldest,
-    sumIf(runs, environment = '' AND slot < first) AS before, sumIf(runs, environment = '' AND slot > first) AS after,
-    sumIf(runs, environment = {environments:Array(String)}[place]) AS own
+    sumIf(nameless, slot < first) AS before, sumIf(nameless, slot > first AND slot < handover) AS after,
+    sumIf(nameless, slot >= handover) AS later,
+    sumIf(nameless, slot + {usual:UInt32} < least(handover, {now:UInt32})) AS last_week,
+    sumIf(runs, environment = {environments:Array(String)}[place] AND slot < handover) AS own
 FROM runs_1m FINAL
 WHERE has({loops:Array(String)}, loop) AND slot >= {start:UInt32} AND slot < {now:UInt32}
-    AND slot + {usual:UInt32} >= first AND slot < first + {handover:UInt32}
+    AND slot + {usual:UInt32} >= first AND slot < first + {usual:UInt32}
 GROUP BY loop
 """
 
@@ -105,7 +109,10 @@ def _heirs(store: Store, loops: list[str], now: float) -> dict[str, _Claim]:
             environment, first = batch[row["loop"]]["environment"], batch[row["loop"]]["first"]
             expected = row["before"] * min(now - first, _HANDOVER_S) / max(first - row["oldest"], MINUTE)
             is_production = bool(_PRODUCTION.match(environment))
-            fell_off = row["before"] and row["after"] <= expected / 2 and (expected >= _MISSED_RUNS or is_production)
+            fell_off = row["before"] and row["after"] <= expected / 2
+            if not is_production:  # it may only have begun in a pause of theirs, such as a weekend
+                missed = row["last_week"] if first - row["oldest"] > _USUAL_S - _HANDOVER_S else expected
+                fell_off = fell_off and missed >= _MISSED_RUNS and row["later"] <= row["before"] * _STRAGGLERS
             if fell_off and row["own"] > row["after"]:
                 handover = first // HOUR * HOUR + _HANDOVER_S
                 claims[row["loop"]].append(_Claim(is_production, row["own"], environment, handover))

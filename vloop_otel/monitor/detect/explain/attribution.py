@@ -24,8 +24,8 @@ _GREW, _LEAST_COUNT = 6, 3
 
 
 # "rose": it got worse and the rest did not. "new": it came with the change. "back": it returned with the change.
-# "mix": it was always worse, and grew.
-Role = Literal["rose", "new", "back", "mix"]
+# "mix": it was always worse, and grew. "holds": it got worse, and too little else ran to compare it with.
+Role = Literal["rose", "new", "back", "mix", "holds"]
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,11 @@ def culprits(watch: Watch, suspect: Suspect, before: Array, after: Array) -> lis
         else:
             how = _role(*own, *rest, variance) or (("new" if n0[code] < _LEAST_RUNS else "rose") if fired else None)
         if how and (value := frame.names[key].texts[code]) not in UNNAMED:
-            found.append(Culprit(key, value, how, fired or (how != "mix" and rest[1].size >= own[1].size)))
+            found.append(
+                Culprit(
+                    key, value, how, fired or (how != "mix" and (key not in DEPLOYED or rest[1].size >= own[1].size))
+                )
+            )
     return sorted(found, key=lambda culprit: culprit.how not in ("new", "back"))
 
 
@@ -112,14 +116,17 @@ def _role(own0: _Part, own1: _Part, rest0: _Part, rest1: _Part, variance: float)
         return None
     new = own0.size < _LEAST_RUNS
     reference = rest0 if new else own0
-    own_rise, rest_rise = own1.mean - reference.mean, rest1.mean - rest0.mean
+    own_rise, rest_rise = own1.mean - reference.mean, rest1.mean - rest0.mean if rest1.size else 0
     apart = rest1.size >= _LEAST_RUNS and _clear(own_rise - rest_rise, variance, own1, rest1, rest0, reference)
     if apart and rest_rise <= own_rise * (1 - _MOST):
         return "new" if new else "rose"
     size0, size1 = own0.size + rest0.size, own1.size + rest1.size
     rise = (own1.total + rest1.total) / size1 - (own0.total + rest0.total) / size0
     gain, gap = own1.size / size1 - own0.size / size0, own0.mean - rest0.mean
-    return "mix" if not new and _clear(gap, variance, own0, rest0) and gain * gap >= _MOST * rise else None
+    if not new and _clear(gap, variance, own0, rest0) and gain * gap >= _MOST * rise:
+        return "mix"
+    stands_in = own1.size > rest1.size and own1.size / size1 >= _ARRIVED * own0.size / size0
+    return "holds" if stands_in and not new and rest_rise <= own_rise * (1 - _MOST) else None
 
 
 def _clear(difference: float, variance: float, *parts: _Part) -> bool:

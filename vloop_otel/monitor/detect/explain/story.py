@@ -209,6 +209,7 @@ class _Story:
             "new": f"It came with {name}, which is new",
             "back": f"It came with {name}, which is back after a time without it",
             "rose": f"It is in {name} alone",
+            "holds": f"It is in {name}, with few other runs at the time",
         }[culprit.how]
         if not (self.rule.whole and self.rule.key == culprit.key):  # the first line has those figures
             part = self.frame.segment(culprit.key, culprit.value)

@@ -7,7 +7,7 @@ import numpy as np
 
 from vloop_otel.model.units import DAY, HOUR, MINUTE
 from vloop_otel.monitor.alerts.alert import Alert
-from vloop_otel.monitor.detect.data.frame import DEPLOYED, Array
+from vloop_otel.monitor.detect.data.frame import ATTRIBUTE, DEPLOYED, Array
 from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, COVERS, RETRIED, Limit, Rise, Rule
 from vloop_otel.monitor.detect.judge.signals import Signal, Signals
 from vloop_otel.monitor.detect.judge.watch import NEW_SEGMENT_RUNS, Watch
@@ -51,6 +51,7 @@ class Comparison:
     baseline: Baseline
     floor: float  # windows do not reach back before this time
     incident_at: float | None = None
+    loop_wide: bool = False  # that incident is in no one segment
 
     def passes(self, first: Array, last: Array, share: float = 1) -> Array:
         """Which of these windows are too high, on this share of the evidence that the rule needs."""
@@ -58,6 +59,9 @@ class Comparison:
         seen, size = self.signal.over(first, last)
         expected, bar, baseline, _ = self._reference(first, last)
         needed = share * watch.threshold(rule, first, last)
+        if watch.is_deploy(self.signal) and self.incident_at is None:
+            from_its_start = self.signal.over(0, first - 1)[1] < NEW_SEGMENT_RUNS
+            needed = np.where(from_its_start, np.minimum(needed, watch.deploy_threshold), needed)
         passed = (seen >= bar * _ROUNDING) & (baseline.above(seen, size, expected) >= needed)
         if isinstance(rule.test, Rise) and passed.any():
             passed &= baseline.above(seen, size, (expected + bar) / 2) >= _HALFWAY * needed
@@ -97,10 +101,11 @@ class Comparison:
 
         beyond, size = meanwhile(signal, baseline)
         rule, day_before = signal.rule.whole, watch.frame.start.searchsorted(self.incident_at - DAY)
-        if rule and signal.rule.key in DEPLOYED and (usual := watch.baseline(whole := watch.signal(rule))):
-            # A model or version that came after the incident began is set against the runs that it joined.
-            arrived = signal.over(int(day_before), first - 1)[1] == 0
-            beyond, size = np.where(arrived, meanwhile(whole, usual), (beyond, size))
+        if rule and (usual := watch.baseline(whole := watch.signal(rule))):
+            # A segment that is too new or too small to have shown the incident's level is given the whole loop's.
+            arrived = (signal.over(int(day_before), first - 1)[1] == 0) & (signal.rule.key in DEPLOYED)
+            borrows = arrived | (self.loop_wide & (size < LEAST_MEANWHILE))
+            beyond, size = np.where(borrows, meanwhile(whole, usual), (beyond, size))
         expected = expected + beyond
         bar = np.where(
             size < LEAST_MEANWHILE, np.inf, expected + _FURTHER * (watch.bar(signal.rule, expected) - expected)
@@ -130,18 +135,20 @@ def trips(watch: Watch, rule: Rule, alerts: Sequence[Alert]) -> Iterator[Trip]:
         first = np.zeros((1, len(windows.ticks)), int) if limit and limit.whole else windows.after(floor)
         for row, starts, ticks in _screen(watch, rule, signals, first):
             signal = signals.one(rule, row)
-            incident_at = _incident_at(signal, alerts)
-            if incident_at is not None and (limit or rule.severity != "page" or rule.table == "stages"):
+            same = _covering(signal, alerts)
+            if (same and (limit or rule.severity != "page" or rule.table == "stages")) or not (
+                baseline := watch.baseline(signal)
+            ):
                 continue
-            if baseline := watch.baseline(signal):
-                earliest = floor if incident_at is None else max(floor, incident_at + _SETTLING_S)
-                test, late = (
-                    Comparison(watch, signal, baseline, earliest, incident_at),
-                    starts >= windows.floor(earliest)[ticks],
-                )
-                late |= incident_at is None
-                passed = ticks[late][test.passes(starts[late], windows.ticks[ticks[late]])]
-                yield from (Trip(test, int(tick)) for tick in _thinned(watch, np.unique(passed)))
+            test, late = Comparison(watch, signal, baseline, floor), np.ones(len(ticks), bool)
+            if same:
+                leaders = (alert for alert in alerts if alert.firing and alert.leads and alert.severity == "page")
+                at = max(alert.fired_at for alert in (*same, *leaders))
+                loop_wide = not any(alert.segment for alert in same)
+                test = Comparison(watch, signal, baseline, max(floor, at + _SETTLING_S), at, loop_wide)
+                late = starts >= windows.floor(test.floor)[ticks]
+            passed = ticks[late][test.passes(starts[late], windows.ticks[ticks[late]])]
+            yield from (Trip(test, int(tick)) for tick in _thinned(watch, np.unique(passed)))
 
 
 def as_shown(trip: Trip, suspect: Suspect) -> Suspect:
@@ -167,20 +174,26 @@ def _floor(watch: Watch, rule: Rule) -> float:
     return max([-np.inf, *(alert.resolved_at for alert in over if alert.resolved_at is not None)])
 
 
-def _incident_at(signal: Signal, alerts: Sequence[Alert]) -> float | None:
-    """If a firing alert already says what this signal would: when it, or a later incident, fired."""
+def _covering(signal: Signal, alerts: Sequence[Alert]) -> list[Alert]:
+    """The firing alerts that already say what this signal would."""
     rule, subject = signal.rule, signal.rule.subject(signal.value)
-    firing = [alert for alert in alerts if alert.firing]
     # An alert that names the cause says more than one about stuck runs in general.
     general = rule.name == "RepeatedRejection" and rule.key != "fingerprint"
-    same = [
+    return [
         alert
-        for alert in firing
-        if alert.name in (rule.name, COVERS.get(rule.name))
+        for alert in alerts
+        if alert.firing
+        and alert.name in (rule.name, COVERS.get(rule.name))
         and (alert.subject == subject or (general and alert.severity == "page"))
+        and not elsewhere(alert, signal)
     ]
-    leaders = (alert for alert in firing if alert.leads and alert.severity == "page")
-    return max(alert.fired_at for alert in (*same, *leaders)) if same else None
+
+
+def elsewhere(alert: Alert, signal: Signal) -> bool:
+    """Whether an alert is about one value of an attribute, and a signal about another."""
+    key = signal.rule.key or ""
+    value = (alert.segment or {}).get(key.removeprefix(ATTRIBUTE), signal.value)
+    return key.startswith(ATTRIBUTE) and value != signal.value
 
 
 def _screen(watch: Watch, rule: Rule, signals: Signals, first: Array) -> Iterator[tuple[int, Array, Array]]:
@@ -205,7 +218,10 @@ def _screen(watch: Watch, rule: Rule, signals: Signals, first: Array) -> Iterato
         if rule is not ATTEMPTS and keep.any() and "task" not in watch.frame.kinds_of_work:
             n, y, first, rows, at = n[keep], y[keep], first[keep], rows[keep], at[keep]
             evidence = watch.family(rule).excess(y / n, n, level[rows], known[rows])
-            keep = evidence >= NEARLY * watch.threshold(rule, first, ticks[at])
+            needed = NEARLY * watch.threshold(rule, first, ticks[at])
+            if rule.whole is ATTEMPTS and rule.key in DEPLOYED:
+                needed = np.minimum(needed, watch.deploy_threshold)
+            keep = evidence >= needed
     else:
         keep = n * rule.family.distance(y / n, level[rows]) >= rule.test.evidence * _ROUNDING - 1e-9
     for row in sorted(set(rows[keep].tolist()), key=signals.values.__getitem__):

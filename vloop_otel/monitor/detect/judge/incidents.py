@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vloop_otel.monitor.alerts.alert import Alert
-from vloop_otel.monitor.detect.judge.firing import Suspect
+from vloop_otel.monitor.detect.judge.firing import Suspect, elsewhere
 from vloop_otel.monitor.detect.judge.watch import Watch
 
 _SEPARATE = 20  # the evidence needed that a figure rose later than the incident began: about 4.5 standard deviations
@@ -28,7 +28,8 @@ def incident_of(watch: Watch, suspect: Suspect, alerts: Sequence[Alert], *, furt
     leader = max((a for a in alerts if a.id in open_incidents), key=lambda a: a.fired_at, default=pages[-1])
     if watch.frame.start[suspect.first] <= leader.fired_at:
         return leader.incident
-    if leader.name == signal.rule.name and not leader.firing:  # a relapse, while a follower has yet to resolve
+    relapse = leader.name == signal.rule.name and not leader.firing  # while a follower has yet to resolve
+    if relapse or elsewhere(leader, signal):
         return ""
     # A figure that stayed near normal through the incident, and only then rose, has a cause of its own.
     began = min(int(watch.windows.floor(leader.since)[suspect.last - watch.windows.ticks[0]]), suspect.first)
@@ -36,3 +37,11 @@ def incident_of(watch: Watch, suspect: Suspect, alerts: Sequence[Alert], *, furt
     evidence = suspect.baseline.apart(suspect.seen, np.array(suspect.size), meanwhile, np.maximum(size, 1e-9))
     separate = meanwhile - suspect.expected < (suspect.seen - suspect.expected) * _NEAR_NORMAL and evidence >= _SEPARATE
     return "" if separate else leader.incident
+
+
+def same_fault(alert: Alert, suspect: Suspect, alerts: Sequence[Alert]) -> Alert | None:
+    """An open page on the very segment that a rise of the whole loop is traced to: it has only run more."""
+    if suspect.signal.rule.whole or not alert.segment:
+        return None
+    pages = (page for page in alerts if page.firing and page.severity == "page" and page.segment == alert.segment)
+    return next((page for page in pages if alert.subject in ("", page.subject)), None)

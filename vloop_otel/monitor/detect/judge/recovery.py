@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vloop_otel.model.units import DAY, MINUTE
+from vloop_otel.model.units import DAY, HOUR, MINUTE
 from vloop_otel.monitor.alerts.alert import Alert
-from vloop_otel.monitor.detect.data.frame import Array
-from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, Limit, rule_of
+from vloop_otel.monitor.detect.data.frame import ATTRIBUTE, Array
+from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, Limit, Rule, rule_of
 from vloop_otel.monitor.detect.judge.signals import Signal
 from vloop_otel.monitor.detect.judge.watch import Watch
 from vloop_otel.monitor.detect.stats.baseline import Baseline
@@ -27,7 +27,7 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
         return np.ones(len(windows.ticks), bool)  # its rule is gone, or its limit has been lifted
     if rule.key and rule.key not in frame.tables[rule.table]:
         rule = rule.whole or rule  # no run has that attribute any more
-    if rule.count == ATTEMPTS.count and watch.warming_up:
+    if watch.warming_up:
         watch.count_attempts_to(tested["ceiling"])
     signal, floor = watch.signal(rule, tested["value"]), windows.floor(alert.fired_at)
     first, last = np.broadcast_arrays(np.minimum(windows.after(alert.fired_at), windows.ticks + 1), windows.ticks)
@@ -62,7 +62,27 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
         recovered[doubted] |= baseline.above(seen[doubted], size[doubted], expected[doubted]) < _NO_SIGN
     if rule.key and rule.per:
         recovered |= _withdrawn(watch, signal, tested["share"], first, last)
+    for name, value in (alert.segment or {}).items():
+        if ATTRIBUTE + name in frame.tables["runs"]:
+            recovered &= _segment_is_well(watch, rule, ATTRIBUTE + name, value, first, last)
     return np.asarray((recovered & lasted).any(axis=0))
+
+
+def _segment_is_well(watch: Watch, rule: Rule, key: str, value: str, first: Array, last: Array) -> Array:
+    """Where the work that had the fault has run without it, or stayed away for far longer than it ever did.
+
+    The loop as a whole looks healthy whenever a tenant that is stuck happens not to run.
+    """
+    frame, rule = watch.frame, rule.whole or rule
+    signal = watch.signal((rule if rule.by_segment else ATTEMPTS).by(key), value)
+    present = np.flatnonzero(signal.size)
+    pause = np.diff(frame.start[present]).max(initial=HOUR)
+    seen, size = signal.over(first, last)
+    gone = (size == 0) & (frame.end[last] - frame.start[np.minimum(first, last)] > 2 * pause)
+    well = size >= rule.least_size
+    if baseline := watch.baseline(signal):
+        well &= baseline.above(seen, np.maximum(size, 1), watch.expected(signal, baseline, first, last)) < _FAIRLY_SURE
+    return np.asarray(gone | well)
 
 
 def _withdrawn(watch: Watch, signal: Signal, share: float, first: Array, last: Array) -> Array:

@@ -20,6 +20,7 @@ from vloop_otel.monitor.settings.alerts import AlertOptions
 _MONTH = 30 * DAY
 # Overlapping windows give a healthy loop more chances to page than separate ones would. Set by simulation.
 _OVERLAP = 50
+_DEPLOYS, _LOOKS = 10, 10  # in a month, at least; and how many separate chances the growing runs of one are worth
 _MOST_AT_FIRST = 0.4  # caution in a loop's first days must not ask a share to pass 100%
 NEW_SEGMENT_RUNS = 5  # a segment with fewer in the baseline is held to the loop's level
 _SKEW_SHARE = 0.75  # a bounded figure's tail falls faster than its skew alone would say. Set by simulation.
@@ -117,6 +118,17 @@ class Watch:
         if rule.whole:
             budget *= rule.by_segment / self._segments
         return np.asarray(2 * np.log(_OVERLAP * chances / budget))
+
+    @cached_property
+    def deploy_threshold(self) -> float:
+        """The evidence needed of all the runs of a new model or version. Its start is known, so it has fewer chances."""
+        chances = _LOOKS * max(self._segments, _DEPLOYS)
+        return float(2 * np.log(chances / self.options.false_pages_per_month))
+
+    def is_deploy(self, signal: Signal) -> bool:
+        """Whether this is the attempts of a model or version that the baseline has not seen."""
+        rule = signal.rule
+        return rule.whole is ATTEMPTS and rule.key in DEPLOYED and signal.size @ self.calm < NEW_SEGMENT_RUNS
 
     def mean_attempts(self, share: Values) -> Values:
         """A level of `attempts` in attempts, with those beyond the ceiling added back."""

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vloop_otel.model.units import DAY, HOUR
-from vloop_otel.monitor.detect.data.frame import Array, Bins, down, running
+from vloop_otel.model.units import DAY, HOUR, MINUTE
+from vloop_otel.monitor.detect.data.frame import Array, Bins, down, running, up
 
-LEAST_BURST = 20  # runs in an hour; fewer, however hard, are too little evidence for a page
-_PERIODS = (HOUR, LEAST_BURST), (DAY, 2 * LEAST_BURST)  # a backfill may be sent at once, or spread over a day
+_LEAST_BURST = 20  # runs in an hour, and twice that in a day; fewer, however hard, are too little evidence for a page
+LEAST_NEW = 10  # the same for a new kind of work, which may be harder by nature and does not stop after a day
 _BUSIER = 2  # a burst has this many times the runs of a busy day or hour, and this many times the usual share
-_BUSY_DAY = 2  # the third busiest: one earlier burst may have filled two days, and what came on three is a habit
+_BUSY_DAY, _HABIT_DAYS = 0.6, 3  # a busy day is this quantile of the days, or what each of the last three reached
+_ONSETS_S, _ONSET_PACE = (5 * MINUTE, 15 * MINUTE), 1.5  # a burst shows in its pace before it fills an hour
 
 
 def own_levels(size: Array, excess: Array, variance: float) -> Array:
@@ -47,19 +48,35 @@ def find_bursts(bins: Bins, runs: Array, now: float) -> Bursts:
         return Bursts(during, until)
     counts = np.vstack([runs, bins.runs])  # the last row is the whole loop
     totals, usual = running(counts), counts[:, :past].sum(axis=1, keepdims=True)
-    for period, least in _PERIODS:
+    days = np.unique(bins.start[:past] // DAY, return_index=True)[1]
+
+    def stands_out(so_far: Array, busy: Array, least: int) -> Array:
+        new = busy == 0
+        unusual = so_far > np.maximum(_BUSIER * busy, np.where(new, LEAST_NEW, least))
+        own, rest, arrived = so_far[:-1], so_far[-1] - so_far[:-1], (so_far * new)[:-1].sum(axis=0)
+        burst = unusual[:-1] & (own * (usual[-1] - usual[:-1]) > _BUSIER * usual[:-1] * rest)
+        # New values that take the old ones' place, as releases or job ids do, are the usual work under other names.
+        return np.asarray(burst & (~new[:-1] | (arrived < so_far[-1] / 2) | unusual[-1]))
+
+    for period, least in (HOUR, _LEAST_BURST), (DAY, 2 * _LEAST_BURST):
         cell = bins.start // period
         first, last = cell.searchsorted(cell), cell.searchsorted(cell, "right") - 1
         so_far = totals[:, 1:] - totals[:, first]
-        peaks = np.maximum.reduceat(so_far[:, :past], np.unique(bins.start[:past] // DAY, return_index=True)[1], axis=1)
-        busy = np.sort(peaks, axis=1)[:, -1 - min(_BUSY_DAY, (peaks.shape[1] - 1) // 3), None]
-        own, rest, unusual = so_far[:-1], so_far[-1] - so_far[:-1], so_far > np.maximum(_BUSIER * busy, least)
-        burst = unusual[:-1] & (own * (usual[-1] - usual[:-1]) > _BUSIER * usual[:-1] * rest)
-        # A new value that takes the others' place, as a release would, is the usual work under another name.
-        burst &= (busy[:-1] > 0) | (own < rest) | unusual[-1]
+        peaks = np.maximum.reduceat(so_far[:, :past], days, axis=1)
+        busy = np.sort(peaks, axis=1)[:, int(_BUSY_DAY * len(days)), None]
+        busy = np.maximum(busy, peaks[:, -_HABIT_DAYS:].min(axis=1, keepdims=True))
+        if not (so_far[:-1] > np.where(busy[:-1], least, LEAST_NEW)).any():
+            continue
+        burst = stands_out(so_far, busy, least)
+        for span in _ONSETS_S if period == HOUR else ():
+            lately = totals[:, 1:] - totals[:, bins.start.searchsorted(bins.end - span)]
+            onsets = running(stands_out(lately, busy * _ONSET_PACE * span / HOUR, least))
+            burst |= onsets[:, 1:] > onsets[:, first]
         known = burst[:, np.minimum(last, current)] & (first <= current)
         changes = np.flatnonzero((burst != known)[:, current:].any(axis=0))
         until = min([until, *bins.start[current + changes[:1]]])
+        if period == HOUR and known[:, bins.end - bins.start < HOUR].any():
+            until = min(until, up(bins.end[current], HOUR))  # its minutes are soon read as an hour, and judged anew
         # Its first and last runs may lie in the hours on either side, too few to stand out there.
         near = running(known)
         early, late = (bins.start.searchsorted(bins.start // HOUR * HOUR + hours * HOUR) for hours in (-1, 2))
