@@ -121,7 +121,7 @@ class Watch:
 
     @cached_property
     def deploy_threshold(self) -> float:
-        """The evidence needed of all the runs of a new model or version. Its start is known, so it has fewer chances."""
+        """The evidence needed of all the runs of a new model or version, whose known start leaves fewer chances."""
         chances = _LOOKS * max(self._segments, _DEPLOYS)
         return float(2 * np.log(chances / self.options.false_pages_per_month))
 
