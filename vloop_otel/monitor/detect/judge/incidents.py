@@ -41,7 +41,7 @@ def incident_of(watch: Watch, suspect: Suspect, alerts: Sequence[Alert], *, furt
 
 def same_fault(alert: Alert, suspect: Suspect, alerts: Sequence[Alert]) -> Alert | None:
     """An open page on the very segment that a rise of the whole loop is traced to: it has only run more."""
-    if suspect.signal.rule.whole or not alert.segment:
-        return None
-    pages = (page for page in alerts if page.firing and page.severity == "page" and page.segment == alert.segment)
-    return next((page for page in pages if alert.subject in ("", page.subject)), None)
+    blamed = {(culprit["dimension"], culprit["value"]) for culprit in alert.details.get("culprits", ())}
+    pages = (page for page in alerts if page.firing and page.severity == "page" and not suspect.signal.rule.whole)
+    there = (page for page in pages if page.segment and blamed == set(page.segment.items()))
+    return next((page for page in there if alert.subject in ("", page.subject)), None)
