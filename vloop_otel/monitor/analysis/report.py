@@ -85,7 +85,7 @@ class LoopReport(Figures):
     groups: dict[str, Figures] = field(default_factory=dict)  # by value, the largest first; "" lacks the key
 
     def to_json(self) -> dict[str, Any]:
-        own = {"loop": self.loop} | super().to_json()
+        own: dict[str, Any] = {"loop": self.loop} | super().to_json()
         groups = [{"value": value} | group.to_json() for value, group in own.pop("groups").items()]
         return own | {"groups": groups} if groups else own
 
@@ -128,7 +128,7 @@ def _figures(store: Store, selection: Selection, split: str | None = None) -> di
         rows[row.pop("loop"), row.pop("value", "")] |= row
     found: defaultdict[str, dict[str, Figures]] = defaultdict(dict)
     for (loop, value), row in rows.items():
-        outcomes = {outcome: row.pop(outcome, 0) for outcome in OUTCOMES}
+        outcomes: dict[str, int] = {outcome: row.pop(outcome, 0) for outcome in OUTCOMES}
         found[loop][value] = Figures(outcomes=outcomes, **row)
     return found
 

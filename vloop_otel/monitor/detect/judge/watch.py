@@ -128,7 +128,7 @@ class Watch:
     def is_deploy(self, signal: Signal) -> bool:
         """Whether this is the attempts of a model or version that the baseline has not seen."""
         rule = signal.rule
-        return rule.whole is ATTEMPTS and rule.key in DEPLOYED and signal.size @ self.calm < NEW_SEGMENT_RUNS
+        return rule.whole is ATTEMPTS and rule.key in DEPLOYED and float(signal.size @ self.calm) < NEW_SEGMENT_RUNS
 
     def mean_attempts(self, share: Values) -> Values:
         """A level of `attempts` in attempts, with those beyond the ceiling added back."""
