@@ -130,6 +130,7 @@ KEY, TOKEN = {"authorization": "key"}, {"authorization": "Bearer t"}
         (None, {"VLOOP_ENDPOINT": OURS, "VLOOP_TOKEN": "t"}, TOKEN),
         (None, {"VLOOP_ENDPOINT": "https://VENDOR:443/vloop", "ENDPOINT": VENDOR}, KEY),
         (None, {"ENDPOINT": VENDOR, "VLOOP_TOKEN": "t"}, KEY),
+        (None, {"ENDPOINT": OURS, "HEADERS": "", "VLOOP_TOKEN": "t"}, TOKEN),
         (None, {"LOGS_ENDPOINT": VENDOR, "LOGS_HEADERS": "a=b", "VLOOP_TOKEN": "t"}, {"a": "b"}),
         (OURS, {"ENDPOINT": VENDOR}, {}),
         (OURS, {"ENDPOINT": VENDOR, "VLOOP_TOKEN": "t"}, TOKEN),

@@ -90,7 +90,8 @@ def destination(endpoint: str | None = None) -> Destination:
         shown = f"{parts.scheme}://{host}{path or '/'}"
         url = f"{shown}?{parts.query}" if parts.query else shown
     headers = settings.headers()
-    if not standard and (token := _token_for(endpoint, "authorization" in headers)):
+    # An OpenTelemetry endpoint with headers of its own is a vendor's. One without may well be our server.
+    if not (standard and headers) and (token := _token_for(endpoint, "authorization" in headers)):
         headers["authorization"] = f"Bearer {token}"
     if parts.username is not None:
         login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
@@ -154,7 +155,7 @@ def _prefixes_for(endpoint: str) -> list[str]:
 
 
 def _token_for(endpoint: str, has_authorization: bool) -> str:
-    """VLOOP_TOKEN is for VLOOP_ENDPOINT. Without that it is for a given endpoint, unless that is a vendor's own."""
+    """VLOOP_TOKEN is for VLOOP_ENDPOINT. Without that it is for the endpoint in use, unless that is a vendor's own."""
     ours = _variable("VLOOP_ENDPOINT")
     if not _is_only(endpoint, ours) or (not ours and has_authorization and _logs_endpoint()):
         return ""

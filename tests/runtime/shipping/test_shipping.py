@@ -35,7 +35,11 @@ def test_every_field_arrives_as_an_attribute_of_a_standard_log_record(open_deliv
     assert (record.time_unix_nano, record.event_name, record.severity_number) == (T0 + 1, "vloop.check", 9)
     assert (record.trace_id.hex(), record.span_id.hex()) == ("ab" * 16, "cd" * 8)
     resource = ExportLogsServiceRequest.FromString(post.body).resource_logs[0].resource
-    assert attributes_of(resource) == {"deployment.environment": "eu west", "service.name": every_field()["service"]}
+    assert attributes_of(resource) == {
+        "deployment.environment": "eu west",
+        "deployment.environment.name": every_field()["environment"],
+        "service.name": every_field()["service"],
+    }
 
 
 def test_events_are_shipped_priced_and_without_a_flush(open_delivery, backend):

@@ -139,7 +139,8 @@ def gather(store: Store, selection: Selection, now: float, disabled: Collection[
 def _extra_costs(incidents: list[Incident]) -> dict[str, float | None]:
     """The extra cost a day to show for each incident that has one.
 
-    Each estimate covers all of its loop's spend, so of incidents that overlap only one shows it. The rest get None.
+    An estimate covers all of its loop's spend, so of incidents that overlap only one shows it, and the rest get None.
+    Those that count only what they add to the open ones always show.
     """
     costs: dict[str, float] = {}
     for one in incidents:
@@ -149,7 +150,9 @@ def _extra_costs(incidents: list[Incident]) -> dict[str, float | None]:
     shown: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
     for one in sorted((one for one in incidents if costs[one.id] > 0), key=lambda one: (not one.open, -costs[one.id])):
         start, end, spans = one.leader.since, one.resolved_at or math.inf, shown[one.leader.place]
-        if any(start < until and since < end for since, until in spans):
+        if one.leader.details.get("extra_beyond_open_alerts"):
+            found[one.id] = costs[one.id]
+        elif any(start < until and since < end for since, until in spans):
             found[one.id] = None
         else:
             found[one.id] = costs[one.id]

@@ -120,7 +120,7 @@ class _Story:
             usual = "these hours" if self.watch.attempts.rhythm.error else "this mix of work"
             line += f" The usual figure for {usual} is {self.watch.mean_attempts(self.suspect.expected):.2f}."
         self.lines.append(line)
-        return f"{figure} rose {'further, ' * self.second}from {_shown(rule, old)} to {_shown(rule, new)}"
+        return f"{figure} rose {'further, ' * (self.suspect.beyond > 0)}from {_shown(rule, old)} to {_shown(rule, new)}"
 
     def error(self) -> None:
         if error := self.history.commonest_error(self.since, self.frame.end[self.suspect.last]):
@@ -186,6 +186,7 @@ class _Story:
         priced = [alert for alert in firing if _COST_LINE in alert.explanation]
         before = self.before
         if priced:
+            self.details["extra_beyond_open_alerts"] = True
             latest = max(priced, key=lambda alert: alert.fired_at)
             before = (frame.start >= latest.since) & (frame.start < self.since) & (latest.fired_at < self.since)
         extra: dict[str, float | None] = {}

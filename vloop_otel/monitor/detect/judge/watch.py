@@ -27,6 +27,7 @@ _SKEW_SHARE = 0.75  # a bounded figure's tail falls faster than its skew alone w
 # Unfamiliar work may have this many times the usual odds of failing. In public logs of real loops, a batch drawn
 # mostly from the hardest tasks has about three.
 _HARDER = 4
+_WIDEST_SPREAD = 4  # of one run, in squared means. Bins that vary more than this are wandering, which is noise.
 _LEAST_VARIANCE = 0.3  # the share of it that is left even where each task has always gone the same way
 
 
@@ -196,6 +197,11 @@ class Watch:
                 explained = self.frame.sums(terms.size_table, terms.size * by_row**2) @ calm / (signal.size @ calm)
                 left = max(1 - explained / family.variance(mean), _LEAST_VARIANCE)
                 family = replace(family, spread=family.spread * left)
+        if not family.bounded:  # a few runs may cost many times the mean, which only the baseline itself can show
+            size, total = signal.size[~incident], count[~incident]
+            mean = max(total.sum() / size.sum(), 1e-12)
+            spread = ((total / mean - size) ** 2).sum() / size.sum()
+            family = replace(family, spread=float(np.clip(spread, family.spread, _WIDEST_SPREAD)))
         bins = self.frame.start[used], signal.size[used], count[used], incident[used]
         # A segment shares the loop's rhythm, which it may be too new or too small to have shown.
         baseline = fit(family, *bins, whole.rhythm if whole and rule.family.bounded else None)
