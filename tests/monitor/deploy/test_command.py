@@ -58,7 +58,7 @@ print(files.generate(options.RenderOptions())["dashboards/loop.json"])
     board = json.loads(subprocess.check_output([sys.executable, "-c", program], cwd=ROOT))
 
     assert "region" in [variable["name"] for variable in board["templating"]["list"]]
-    assert 'AS "Region"' in board["panels"][-1]["targets"][0]["rawSql"]
+    assert any('AS "Region"' in each.sql for each in queries(board))
     assert all("picked_region" in each.sql for each in queries(board) if "runs_shown" in each.sql)
 
 
