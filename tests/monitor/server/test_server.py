@@ -189,7 +189,6 @@ def test_a_store_that_is_down_at_start_gives_503_pages_and_is_then_taken_up(http
             assert monitor.evaluated.wait(60)
             clock.now += 600
             assert wait_until(service.statuses) == ["firing"]
-            clock.now += 120  # PagerDuty is given a minute to ring before it hears of the end
             http_clickhouse.start()
             wait_until(lambda: service.statuses() == ["firing", "resolved"])
         finally:

@@ -7,7 +7,8 @@ from typing import Any, Literal, Self
 from vloop_otel.monitor.store import Store
 
 Action = Literal["trigger", "resolve"]
-Status = Literal["queued", "sending", "sent", "failed", "refused"]  # "queued": it was over when it was found
+# "queued": it was over when it was found. "held": it was sent after its end, and stays open for the service to act on.
+Status = Literal["queued", "sending", "sent", "held", "failed", "refused"]
 
 REPEAT_RESOLVED_S = 300  # how long Alertmanager wants to hear that an alert has resolved
 LATE_S = 26 * 3600  # an incident that ended longer ago is history. A daily `vloop check` must fit.

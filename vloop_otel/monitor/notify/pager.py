@@ -156,7 +156,12 @@ class Pager:
         save(list(news.values()))
         reply = self.send(to, batch, now)
         if reply.status == "sent":
-            save([each.revised(status="sent", failures=0, error="") for each in news.values()])
+            held = {incident.id for incident in changed if incident.late and to.hold_s}
+            done = (
+                each.revised(status="held" if key in held else "sent", failures=0, error="")
+                for key, each in news.items()
+            )
+            save(list(done))
             for incident in changed:
                 said = "firing" if incident.triggers else "resolved"
                 log.info("Notified %s that incident %s (%s) is %s.", to.name, incident.id, incident.leader.name, said)
@@ -183,7 +188,7 @@ def _up_to_date(notifier: Notifier, incident: Incident, last: Notification | Non
     """Whether the service has the incident's state, or has refused it under the present settings."""
     if last is None or last.action != _action(incident):
         return False
-    return last.status == "sent" or (
+    return last.status in ("sent", "held") or (
         last.status == "refused" and last.target == notifier.target and not notifier.repeats
     )
 
@@ -192,6 +197,6 @@ def _is_late(notifier: Notifier, incident: Incident, last: Notification | None, 
     """Whether an incident is over, but the service has yet to hear of it, or to act on what it heard."""
     if incident.resolved_at is None or last is None or last.action != "trigger":
         return False
-    if last.status == "sent":
-        return int(incident.resolved_at) <= last.tried_at <= now < last.tried_at + notifier.hold_s
+    if last.status == "held":
+        return last.tried_at <= now < last.tried_at + notifier.hold_s
     return last.status == "queued" or (last.status == "failed" and now < incident.resolved_at + LATE_S)

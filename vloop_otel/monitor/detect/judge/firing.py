@@ -144,7 +144,9 @@ def trips(watch: Watch, rule: Rule, alerts: Sequence[Alert]) -> Iterator[Trip]:
             if same:
                 leaders = (alert for alert in alerts if alert.firing and alert.leads and alert.severity == "page")
                 at = max(alert.fired_at for alert in (*same, *leaders))
-                loop_wide = not any(alert.segment for alert in same)
+                own = (rule.key or "").removeprefix(ATTRIBUTE), signal.value
+                named = any(alert.firing and own in (alert.segment or {}).items() for alert in alerts)
+                loop_wide = not named and not any(alert.segment for alert in same)
                 test = Comparison(watch, signal, baseline, max(floor, at + _SETTLING_S), at, loop_wide)
                 late = starts >= windows.floor(test.floor)[ticks]
             passed = ticks[late][test.passes(starts[late], windows.ticks[ticks[late]])]
