@@ -25,7 +25,7 @@ HEAD = (
 
 def requests(count):
     """One for each run. They are made beforehand, so that sending takes little from the server's cores."""
-    events = [event for batch in batches(count // 500 + 1) for event in batch]
+    events = [event for batch in batches(count // 500 + 1, attributes=False) for event in batch]
     bodies = (encode_request(events[run * 6 : run * 6 + 6], {}) for run in range(count))
     return [HEAD % len(body) + body for body in bodies]
 
