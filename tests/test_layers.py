@@ -26,7 +26,7 @@ MONITOR = [
 APPLICATION = [{"integrations", "testing", "vloop_otel"}, {"runtime"}, *SHARED]
 HEAVY = {
     *("chdb", "clickhouse_connect", "pyarrow", "pandas", "numpy", "scipy", "grafanalib", "grpc"),
-    *("typer", "click", "rich", "starlette", "uvicorn", "genai_prices"),
+    *("typer", "click", "rich", "fastapi", "starlette", "uvicorn", "genai_prices"),
 }
 
 

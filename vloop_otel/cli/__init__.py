@@ -10,22 +10,22 @@ from contextlib import suppress
 # Each command's "module:function" in this package, and its line in `vloop --help`.
 COMMANDS = {
     "demo": ("demo:demo", "Play a simulated incident."),
-    "report": ("report:report", "Attempts, acceptance, reasons, cost and latency."),
+    "report": ("reading.report:report", "Attempts, acceptance, reasons, cost and latency."),
     "check": ("paging:check", "Evaluate alerts once and notify, as from cron."),
     "backtest": ("alerts:backtest", "The alerts that stored history would have raised."),
     "accept": ("alerts:accept", "Take a loop's present level as normal."),
     "serve": ("paging:serve", "Receive events, evaluate alerts and page."),
     "test-page": ("paging:test_page", "Send a test page through each notifier."),
-    "doctor": ("upkeep:doctor", "Say what is misconfigured."),
-    "advise": ("advise:advise", "The retry budget, and other advice."),
-    "compare": ("compare:compare", "Set two variants or periods side by side."),
-    "show": ("show:show", "One run, attempt by attempt."),
-    "import": ("importing:import_files", "Load attempt logs or labels."),
-    "export": ("export:export", "Write candidates or attempts to a file."),
-    "sql": ("upkeep:sql", "Run read-only SQL on the store."),
-    "rebuild": ("upkeep:rebuild", "Derive runs and rollups again from the events."),
+    "doctor": ("data.upkeep:doctor", "Say what is misconfigured."),
+    "advise": ("reading.advise:advise", "The retry budget, and other advice."),
+    "compare": ("reading.compare:compare", "Set two variants or periods side by side."),
+    "show": ("reading.show:show", "One run, attempt by attempt."),
+    "import": ("data.importing:import_files", "Load attempt logs or labels."),
+    "export": ("data.export:export", "Write candidates or attempts to a file."),
+    "sql": ("data.upkeep:sql", "Run read-only SQL on the store."),
+    "rebuild": ("data.upkeep:rebuild", "Derive runs and rollups again from the events."),
     "render": ("render:render", "Write dashboards, alert rules and configuration."),
-    "collector": ("collector:collector", "Feed the store from the Collector's table."),
+    "collector": ("data.collector:collector", "Feed the store from the Collector's table."),
 }
 
 # Exit code 1 is a command's own verdict, such as "a page fires". No failure may look like it.

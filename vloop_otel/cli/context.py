@@ -13,8 +13,6 @@ import typer
 from rich.console import Console
 
 from vloop_otel.cli.text import printable
-from vloop_otel.model.errors import InputError
-from vloop_otel.model.units import parse_time
 
 if TYPE_CHECKING:
     from vloop_otel.monitor.settings import Settings
@@ -42,17 +40,9 @@ def select(
     where: list[str] | None = None,
 ) -> "Selection":
     """The runs that a command's options ask for."""
-    from vloop_otel.monitor.store.selection import Selection, stored
+    from vloop_otel.monitor.store.selection import parse_selection
 
-    matching = {key: value for key, value in (("loop", loop), ("environment", environment)) if value is not None}
-    for condition in where or ():
-        key, equals, text = condition.partition("=")
-        if not key or not equals:
-            raise InputError(f"--where takes KEY=VALUE, as in tenant=acme, not {condition!r}.")
-        if matching.setdefault(key, value := stored(key, text)) != value:
-            raise InputError(f"A run has only one {key}, so none has both {matching[key]!r} and {value!r}.")
-    now = time.time()
-    return Selection(matching.pop("loop", None), parse_time(since, now), parse_time(until, now), matching)
+    return parse_selection(time.time(), loop, since, until, environment, where or ())
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from vloop_otel.cli.context import console, note, progress
-from vloop_otel.cli.report import print_report, write_page
+from vloop_otel.cli.reading.report import print_report, write_page
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import when
 

@@ -5,6 +5,10 @@ class InputError(Exception):
     """A file, option or setting is wrong. The message names the cause and what to do."""
 
 
+class NotFoundError(InputError):
+    """No loop, run, incident or other thing has that name."""
+
+
 class StoreError(Exception):
     """The store refused a request."""
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.monitor.transfer.logs import NOW, lines, load, read, row, said, saved
 from tests.support.stores import empty
-from vloop_otel.cli.importing import import_files
+from vloop_otel.cli.data.importing import import_files
 from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.store.selection import Selection
 from vloop_otel.monitor.store.write import write_events

@@ -8,8 +8,8 @@ import pytest
 
 from tests.monitor.transfer.logs import lines, row, saved
 from tests.support.commands import vloop, vloop_json
-from vloop_otel.cli.export import export
-from vloop_otel.cli.importing import import_files
+from vloop_otel.cli.data.export import export
+from vloop_otel.cli.data.importing import import_files
 from vloop_otel.model.errors import InputError
 
 

@@ -1,11 +1,12 @@
 """Which runs a question is about, as SQL."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from vloop_otel.model.dimensions import DIMENSION_NAMES
-from vloop_otel.model.units import HOUR, MINUTE
+from vloop_otel.model.errors import InputError
+from vloop_otel.model.units import HOUR, MINUTE, parse_time
 from vloop_otel.monitor.store.rollups import BY_MINUTE
 
 KEYS = ("loop", *DIMENSION_NAMES)  # any other key is an attribute
@@ -82,3 +83,22 @@ class Selection:
         edges = ((">=", self.since), ("<", self.until))
         bounds = [f"{time} {sign} toDateTime({int(at) // MINUTE * MINUTE})" for sign, at in edges if at is not None]
         return " AND ".join(bounds) or "1"
+
+
+def parse_selection(
+    now: float,
+    loop: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    environment: str | None = None,
+    where: Iterable[str] = (),
+) -> Selection:
+    """The runs that a command's options, or a request's parameters, ask for."""
+    matching = {key: value for key, value in (("loop", loop), ("environment", environment)) if value is not None}
+    for condition in where:
+        key, equals, text = condition.partition("=")
+        if not key or not equals:
+            raise InputError(f"--where takes KEY=VALUE, as in tenant=acme, not {condition!r}.")
+        if matching.setdefault(key, value := stored(key, text)) != value:
+            raise InputError(f"A run has only one {key}, so none has both {matching[key]!r} and {value!r}.")
+    return Selection(matching.pop("loop", None), parse_time(since, now), parse_time(until, now), matching)

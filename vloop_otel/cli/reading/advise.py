@@ -19,7 +19,7 @@ from vloop_otel.cli.context import (
     print_json,
     select,
 )
-from vloop_otel.cli.report import why_empty
+from vloop_otel.cli.reading.report import why_empty
 from vloop_otel.cli.text import indented, printable, table
 from vloop_otel.model.units import UNKNOWN, duration, percent, times, usd
 

@@ -1,0 +1,1 @@
+"""The commands that fill, empty or repair the store."""

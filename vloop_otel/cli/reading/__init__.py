@@ -1,0 +1,1 @@
+"""The commands that read figures, from the store or through VLOOP_SERVER."""

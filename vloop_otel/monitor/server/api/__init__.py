@@ -1,0 +1,12 @@
+"""The JSON API, one router a file."""
+
+from fastapi import APIRouter, Depends
+
+from vloop_otel.monitor.server.api.parameters import known_parameters
+from vloop_otel.monitor.server.errors import Error
+
+router = APIRouter(
+    prefix="/api/v1",
+    dependencies=[Depends(known_parameters)],
+    responses={"4XX": {"model": Error}, "5XX": {"model": Error}},
+)

@@ -1,0 +1,66 @@
+"""How a request fails: as OTLP's status, as the API's JSON, or as the console's page."""
+
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+
+from vloop_otel.model.errors import InputError, NotFoundError, StoreError
+from vloop_otel.monitor.server.receiver_wire import RETRY_AFTER_S, RefusalError, refuse
+
+log = logging.getLogger("vloop_otel")
+
+OTLP_PATHS = ("/v1/logs", "/v1/traces", "/v1/metrics")
+STORE_DOWN = "The store cannot be reached. Try again later; `vloop doctor` says why."
+EXPECTED = (InputError, StoreError, TimeoutError, RefusalError, RequestValidationError, HTTPException)
+
+
+class Error(BaseModel):
+    error: str = Field(description="The status in words, such as `not_found`.")
+    message: str = Field(description="The cause, and what to do.")
+
+
+def refusal(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    path = request.scope["path"]
+    if path in OTLP_PATHS:
+        response = refuse(request, RefusalError(status, message))
+    elif path.startswith("/api/"):
+        message = message.encode(errors="backslashreplace").decode()  # it may quote half a surrogate pair
+        response = JSONResponse(Error(error=HTTPStatus(status).name.lower(), message=message).model_dump(), status)
+    else:
+        response = PlainTextResponse(message, status)
+    response.headers.update({"X-Content-Type-Options": "nosniff", **(headers or {})})
+    if status == 503:
+        response.headers["Retry-After"] = str(RETRY_AFTER_S)
+    return response
+
+
+def explain(request: Request, error: Exception) -> tuple[int, str]:
+    """The status and the message for what a route raised."""
+    match error:
+        case InputError():
+            return 404 if isinstance(error, NotFoundError) else 400, str(error)
+        case RefusalError():
+            return error.status, str(error)
+        case RequestValidationError():
+            causes = (f"{'.'.join(map(str, e['loc'][1:])) or e['loc'][0]}: {e['msg']}." for e in error.errors()[:5])
+            return 400, " ".join(causes)
+        case HTTPException(status_code=404 | 405):
+            return error.status_code, f"This server has no route {request.method} {request.scope['path']}."
+        case HTTPException():
+            return error.status_code, error.detail
+        case TimeoutError():
+            return 503, "The store is too slow to answer now. Try again, or ask for a shorter period."
+        case StoreError():  # its own words stay in the log, since a driver's may hold an address or a query
+            log.warning("%s cannot be answered: %s", request.scope["path"], error)
+            return 503, STORE_DOWN
+    return 500, "This request failed unexpectedly. The server's log has the details."
+
+
+async def answer_error(request: Request, error: Exception) -> Response:
+    return refusal(request, *explain(request, error), getattr(error, "headers", None))
