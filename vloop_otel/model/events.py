@@ -14,7 +14,7 @@ Kind = Literal[
     "start",  # a run began
     "generate",  # one candidate, or a generate call that failed
     "check",  # one verify call
-    "attempt",  # an imported row: a generate and its check in one. Such a run has no start or end.
+    "attempt",  # an imported row: a generate and its check in one. Without a start, such a run needs no end.
     "usage",  # spend inside a run but outside any step; counted as generation, or as checking if it has a stage
     "end",  # a run ended
     "label",  # what was later learned of a run's output
@@ -53,6 +53,9 @@ class Event(TypedDict, total=False):
     attributes: str  # the user's own: a JSON object of texts, with sorted keys. Those of the latest event count.
     max_attempts: int
     parent_run_id: str
+
+    # generate and attempt.
+    live: bool  # from a sender that keeps no account of its run: steps count as they end, and more may follow
 
     # start and exit.
     process: str  # names one journal writer

@@ -22,7 +22,7 @@ WITH toInt64(received_at) AS received, least(toInt64(toDateTime(ts)), received) 
 SELECT maxIf(happened, received <= {now:Int64} - {settle:Int64}) AS newest,
     minIf(happened, arriving) AS oldest_arriving,
     maxIf(received, arriving AND happened < {held_since:Int64}) AS backlog_at
-FROM events WHERE started_at >= toDateTime({start:Int64}) AND kind NOT IN ('attempt', 'label', 'exit', 'loss')
+FROM events WHERE started_at >= toDateTime({start:Int64}) AND (live OR kind NOT IN ('attempt', 'label', 'exit', 'loss'))
 """
 
 

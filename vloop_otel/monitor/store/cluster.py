@@ -39,10 +39,11 @@ def _spread(statement: str, cluster: str) -> list[str]:
         return [f"{view[1]} {everywhere}{view[2]}"]
     if alter := _ALTER.fullmatch(statement):
         name, change = alter.groups()
-        return [
-            f"ALTER TABLE {name}_local {everywhere}{change}",
-            f"ALTER TABLE {name} {everywhere}{_SORT_KEY.sub('', change)}",  # a Distributed table has none
-        ]
+        local = [f"ALTER TABLE {name}_local {everywhere}{change}"]
+        # A Distributed table has no index and no sort key.
+        return (
+            local if "ADD INDEX" in change else [*local, f"ALTER TABLE {name} {everywhere}{_SORT_KEY.sub('', change)}"]
+        )
     return [statement]
 
 

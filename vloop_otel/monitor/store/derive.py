@@ -57,7 +57,7 @@ SELECT groupUniqArray(start) FROM (
         AND id IN (SELECT id FROM marks GROUP BY id HAVING sum(open) > 0)
     UNION ALL
     SELECT toUnixTimestamp64Nano(started_at) FROM runs FINAL
-    WHERE toStartOfMinute(started_at) IN ($overdue) AND outcome = 'running'
+    WHERE toStartOfMinute(started_at) IN ($overdue) AND (outcome = 'running' OR unfinished)
 )
 WHERE start >= {start:UInt32} * 1000000000 AND start < {end:UInt32} * 1000000000
 """

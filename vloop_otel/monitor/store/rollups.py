@@ -11,6 +11,7 @@ _RUN_KEYS = {
     "started": "toStartOfMinute(started_at)",
     **{name: name for name in DIMENSION_NAMES},
     "attributes": "attributes",
+    "unfinished": "unfinished",
 }
 
 
@@ -116,5 +117,5 @@ OPEN_RUNS = Rollup(
     "open_runs",
     {"loop": "loop", "started": "toStartOfMinute(started_at)", "process": "process"},
     {"runs": "count()", "quiet_since": "min(ended_at)"},
-    "outcome = 'running'",
+    "(outcome = 'running' OR unfinished)",
 )

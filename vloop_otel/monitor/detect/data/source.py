@@ -80,6 +80,7 @@ class Source:
         if not wanted:
             return
         where = f"loop IN {{loops:Array(String)}} AND slot >= {start:.0f} AND slot < {np.ceil(self.now):.0f}"
+        where += " AND NOT unfinished"
         sources = {name: f"{name}_{'1h' if grain == HOUR else '1m'} FINAL WHERE {where}" for name in KEYS}
         found = read_facts(self.store, list(wanted), sources, grain, self.names)
         if grain == HOUR:
@@ -109,6 +110,7 @@ class Source:
             f"loop = {{loops:Array(String)}}[{place}] AND {_ended_between(start, end, 'ended_at')}"
             for place, (start, end) in enumerate(stretches.values(), 1)
         )
+        where = f"({where}) AND NOT unfinished"
         slot = f"intDiv(toUnixTimestamp64Milli(ended_at), {width * 1000:.0f}) * {width * 1000:.0f} / 1000"
         sources = {each.table.removesuffix("_1m"): each.select(where, slot=slot, task="task") for each in BY_MINUTE}
         exact = read_facts(self.store, list(stretches), sources, width, self.names, "task")

@@ -66,7 +66,7 @@ class Sample:
         pending = self._history.source.store.value(
             f"""SELECT count() FROM runs FINAL WHERE {scope.where("ended_at")}
             AND started_at >= {self._start - HOUR:.0f} AND started_at < {self._end:.0f}
-            AND (outcome = 'running' OR ended_at >= {np.ceil(self._end):.0f})""",
+            AND (outcome = 'running' OR unfinished OR ended_at >= {np.ceil(self._end):.0f})""",
             **scope.params,
         )
         one_batch = max(row["late"] for row in self._tasks) < min(row["first_end"] for row in self._tasks)
@@ -132,7 +132,8 @@ class Sample:
             WITH toUnixTimestamp64Milli(started_at) AS began, toUnixTimestamp64Milli(ended_at) AS ended,
                  ended >= {self._start * 1000:.0f} AS recent, toFloat64({rule.hit}) AS hit
             SELECT {columns} FROM runs FINAL
-            WHERE {scope.where("ended_at")} AND outcome != 'running' AND ended < {self._end * 1000:.0f}
+            WHERE {scope.where("ended_at")} AND outcome != 'running' AND NOT unfinished
+              AND ended < {self._end * 1000:.0f}
               AND started_at BETWEEN {max(self._oldest - LONGEST_RUN_S, 0):.0f} AND {np.ceil(self._end):.0f}
               AND {segment} {rest}
             """,

@@ -1,4 +1,5 @@
--- A process that resumed a run cannot see the other processes' steps, so its attempt numbers may be too low.
+-- A process that resumed a run cannot see the other processes' steps, so its attempt numbers may be too low, and
+-- another language's sender may give none.
 -- Count them again over all steps in time order: a generate that starts after a check opens the next attempt.
 INSERT INTO events
 WITH
@@ -7,15 +8,19 @@ steps AS
     SELECT
         *,
         toUnixTimestamp64Nano(ts)
-            - if(kind = 'generate', toInt64(if($duration_s_in_range, assumeNotNull(duration_s), 0) * 1e9), 0) AS began,
-        kind = 'generate' AND lagInFrame(kind = 'check') OVER (PARTITION BY loop, run_id ORDER BY began, id) AS opens
+            - toInt64(if(kind = 'generate' AND NOT live AND $duration_s_in_range, assumeNotNull(duration_s), 0) * 1e9)
+            AS began,
+        kind IN ('generate', 'attempt') AND argMaxIf(kind IN ('check', 'attempt'), (began, id), kind != 'usage') OVER (
+            PARTITION BY loop, run_id ORDER BY began, id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+        ) AS opens
     FROM events FINAL
-    WHERE $scope AND kind IN ('generate', 'check')
+    WHERE $scope AND (kind IN ('generate', 'check', 'attempt') OR kind = 'usage' AND stage = '')
         AND (loop, run_id) IN (SELECT loop, run_id FROM events WHERE $scope AND resumed)
 ),
 numbered AS
 (
-    SELECT *, toUInt32(1 + sum(opens) OVER (PARTITION BY loop, run_id ORDER BY began, id)) AS counted FROM steps
+    SELECT *, toUInt32(max(kind != 'usage') OVER so_far + sum(opens) OVER so_far) AS counted FROM steps
+    WINDOW so_far AS (PARTITION BY loop, run_id ORDER BY began, id)
 )
 SELECT * EXCEPT (began, opens, counted) REPLACE (counted AS attempt)
 FROM (SELECT * FROM numbered WHERE counted > attempt)

@@ -3,7 +3,7 @@
 -- others build on is therefore a subquery of its own.
 INSERT INTO runs
 (
-    loop, started_at, run_id, ended_at, outcome, $dimensions, attributes,
+    loop, started_at, run_id, ended_at, outcome, unfinished, $dimensions, attributes,
     max_attempts, task, trace_id, parent_run_id, process, attempts, candidates, stuck, stuck_fingerprint,
     returned, returned_rejected, input_tokens, output_tokens, generate_usd, verify_usd, discarded_usd, stuck_usd,
     unpriced_steps, generate_s, verify_s, duration_s,
@@ -35,6 +35,8 @@ attempt_events AS
         maxIf(process, kind = 'start') AS a_process,
         max(resumed) AS a_resumed,
         max(kind = 'attempt') AS a_imported,
+        max(kind = 'start') AS a_opened,
+        max(kind = 'attempt' AND live) AS a_live,
         argMaxIf(outcome, ts, kind = 'end') AS a_outcome,
         least(maxIf(ts, kind = 'end'), last_at) AS a_ended_at,
         max(returned) AS a_returned,
@@ -129,6 +131,8 @@ run_attempts AS
         max(a_process) AS process,
         max(a_resumed) AS resumed,
         max(a_imported) AS imported,
+        max(a_opened) AS opened,
+        argMax(a_live, number) AS last_is_live,
         max(a_returned) AS returned,
         max(a_returned_rejected) AS returned_rejected,
         max(number) AS attempts,
@@ -163,9 +167,9 @@ run_outcomes AS
     SELECT
         *,
         process != '' AND process IN (SELECT process FROM events WHERE loop = '' AND kind = 'exit') AS gone,
+        toUnixTimestamp(quiet_since) + {abandon_after:UInt32} < {now:UInt32} AS overdue,
         multiIf(
-            declared = '' AND NOT imported,
-                if(gone OR toUnixTimestamp(quiet_since) + {abandon_after:UInt32} < {now:UInt32}, 'abandoned', 'running'),
+            declared = '' AND (opened OR NOT imported), if(gone OR overdue, 'abandoned', 'running'),
             declared != '' AND NOT resumed OR declared IN ('escalated', 'cancelled', 'paused', 'abandoned'), declared,
             a.verdict[-1] = 'rejected', 'exhausted',
             declared = 'error', 'error',
@@ -197,7 +201,11 @@ SELECT
         outcome = 'abandoned' AND NOT gone, quiet_since + toIntervalSecond({abandon_after:UInt32}),
         quiet_since
     )),
-    outcome, $dimensions, attributes, max_attempts, task, trace_id, parent_run_id, process, attempts, candidates,
+    outcome,
+    -- A stuck run is news however it ends.
+    last_is_live AND outcome = 'exhausted' AND declared = '' AND NOT overdue AND NOT has(repeats, 1)
+        AND NOT max_attempts BETWEEN 1 AND attempts,
+    $dimensions, attributes, max_attempts, task, trace_id, parent_run_id, process, attempts, candidates,
     has(repeats, 1), arrayLast((f, r) -> r, a.fingerprint, repeats),
     returned, returned_rejected, input_tokens, output_tokens, generate_usd, verify_usd,
     if(usd IS NULL, NULL, greatest(usd - if(outcome = 'accepted', spend[-1] / greatest(a.candidates[-1], 1), 0), 0)),
