@@ -7,7 +7,7 @@ before, and its `steps`, which are rows of `read_steps`. Attempt 0 holds spend f
 from collections import defaultdict
 
 from vloop_otel.model.attributes import decode
-from vloop_otel.model.errors import InputError
+from vloop_otel.model.errors import InputError, NotFoundError
 from vloop_otel.model.units import finite, iso
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
@@ -50,9 +50,9 @@ def find_run(store: Store, wanted: str, selection: Selection | None = None) -> R
         raise InputError(f"{wanted!r} fits several runs. Give the whole id, and --loop if needed:{choices}{more}")
     place = f" in loop {selection.loop!r}" if selection.loop else ""
     place += "".join(f" with {key} {value!r}" for key, value in selection.matching.items())
-    raise InputError(
-        f"There is no run {wanted!r}{place} in {store.description}. Retention may have "
-        'removed it. To list runs: vloop sql "SELECT loop, run_id, outcome FROM runs ORDER BY started_at DESC LIMIT 20"'
+    raise NotFoundError(
+        f"There is no run {wanted!r}{place} in {store.description}. Retention may have removed it. "
+        "`vloop runs` lists the latest."
     )
 
 

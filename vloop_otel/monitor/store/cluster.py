@@ -41,9 +41,7 @@ def _spread(statement: str, cluster: str) -> list[str]:
         name, change = alter.groups()
         local = [f"ALTER TABLE {name}_local {everywhere}{change}"]
         # A Distributed table has no index and no sort key.
-        return (
-            local if "ADD INDEX" in change else [*local, f"ALTER TABLE {name} {everywhere}{_SORT_KEY.sub('', change)}"]
-        )
+        return local if " INDEX " in change else [*local, f"ALTER TABLE {name} {everywhere}{_SORT_KEY.sub('', change)}"]
     return [statement]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from vloop_otel.model.attributes import OTHER
-from vloop_otel.model.errors import InputError
+from vloop_otel.model.errors import InputError, NotFoundError
 from vloop_otel.model.units import MINUTE, iso, when
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.retention import horizon
@@ -42,18 +42,20 @@ def require_names(store: Store, selection: Selection, split: str | None = None) 
     """Refuse a loop, a key or a value that no run has. Time is left aside: a quiet day is no mistake."""
     within = Selection(selection.loop)
     if selection.loop is not None and not _has(store, Selection(), "loop", selection.loop):
-        raise InputError(f"No loop is named {selection.loop!r}. {_nearest(store, Selection(), 'loop', selection.loop)}")
+        raise NotFoundError(
+            f"No loop is named {selection.loop!r}. {_nearest(store, Selection(), 'loop', selection.loop)}"
+        )
     no_run = "No run" if selection.loop is None else f"No run of {selection.loop}"
     for key in selection.attributes(split):
         if not _has(store, within, _ATTRIBUTE_KEYS, key):
             nearest = _nearest(store, within, _ATTRIBUTE_KEYS, key, KEYS)
-            raise InputError(f"{no_run} has the key {key!r}. {nearest}")
+            raise NotFoundError(f"{no_run} has the key {key!r}. {nearest}")
     for key, value in selection.matching.items():
         if not _has(store, within, key_sql(key), value):
             message = f"{no_run} has the {key} {value!r}. {_nearest(store, within, key_sql(key), value)}"
             if is_folded(store, replace(within, matching={key: value})) and (cut := horizon(store)):
                 message += f" Retention has removed the runs from before {when(cut)}, which may have had it."
-            raise InputError(message)
+            raise NotFoundError(message)
 
 
 def has_runs(store: Store) -> bool:

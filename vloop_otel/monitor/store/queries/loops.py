@@ -3,7 +3,7 @@
 from vloop_otel.model.units import finite
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
-from vloop_otel.monitor.store.figures import HAS_ENDED, PRICED_SPEND, REASON
+from vloop_otel.monitor.store.figures import IS_OPEN, PRICED_SPEND, REASON
 from vloop_otel.monitor.store.queries import totals
 from vloop_otel.monitor.store.selection import Selection, key_sql
 
@@ -15,8 +15,7 @@ def running(store: Store, selection: Selection, split: str | None = None) -> lis
     rows = store.rows(
         f"""SELECT loop, {"''" if split is None else key_sql(split)} AS value, count() AS running,
             {PRICED_SPEND} AS running_usd
-        FROM runs FINAL WHERE {selection.where()} AND NOT {HAS_ENDED}
-            AND (loop, toStartOfMinute(started_at)) IN (SELECT loop, started FROM open_runs FINAL)
+        FROM runs FINAL WHERE {selection.where()} AND {IS_OPEN}
         GROUP BY loop, value""",
         **selection.params,
     )

@@ -11,7 +11,7 @@ KEY = "(toString(loop), toUnixTimestamp64Nano(started_at), run_id)"
 IS_STEP = "kind IN ('generate', 'check', 'attempt', 'usage')"
 
 # Through the sort key, so that only these runs are read.
-_AMONG = """(loop, started_at, run_id) IN (
+AMONG = """(loop, started_at, run_id) IN (
     SELECT key.1, fromUnixTimestamp64Nano(key.2, 'UTC'), key.3
     FROM (SELECT arrayJoin({keys:Array(Tuple(String, Int64, String))}) AS key)
 )"""
@@ -26,10 +26,11 @@ def with_labels(runs: str, labels: str = "1") -> str:
 
 
 def find_keys(store: Store, selection: Selection, wanted: str, most: int) -> list[RunKey]:
-    """The runs with this id, or else those whose id starts so or whose trace has this id."""
+    """The runs with this id, or else those whose trace has it, or else those whose id starts so."""
     for condition in (
         "run_id = {id:String}",
-        "{id:String} != '' AND (startsWith(run_id, {id:String}) OR trace_id = {id:String})",
+        "{id:String} != '' AND trace_id = {id:String}",
+        "{id:String} != '' AND startsWith(run_id, {id:String})",  # no index serves this one
     ):
         if rows := store.rows(
             f"SELECT max({KEY}) AS key FROM runs WHERE {selection.where()} AND {condition} "
@@ -43,7 +44,7 @@ def find_keys(store: Store, selection: Selection, wanted: str, most: int) -> lis
 
 def read_runs(store: Store, keys: list[RunKey]) -> list[Row]:
     """These columns and those of the steps are the keys of `vloop show --json`. `correct` is the latest label."""
-    runs = with_labels(f"SELECT * FROM runs FINAL WHERE {_AMONG}", "run_id IN {ids:Array(String)}")
+    runs = with_labels(f"SELECT * FROM runs FINAL WHERE {AMONG}", "run_id IN {ids:Array(String)}")
     return store.rows(
         f"""SELECT {KEY} AS key, loop, run_id, outcome, started_at, duration_s, task, trace_id, parent_run_id,
             nullIf(max_attempts, 0) AS max_attempts, stuck, returned_rejected, input_tokens, output_tokens,
@@ -63,6 +64,6 @@ def read_steps(store: Store, keys: list[RunKey], *, content: bool) -> list[Row]:
             verdict, error, reason, template, fingerprint, score, stale,
             if(kind = 'generate' AND e.candidate = '', id, e.candidate) AS candidate, candidate_sha, duration_s,
             input_tokens, output_tokens, usd, {"context, content" if content else "'' AS context, '' AS content"}
-        FROM events AS e FINAL WHERE {_AMONG} AND {IS_STEP} ORDER BY ts, kind = 'check', length(id), id""",
+        FROM events AS e FINAL WHERE {AMONG} AND {IS_STEP} ORDER BY ts, kind = 'check', length(id), id""",
         keys=keys,
     )
