@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from vloop_otel.reasons.fingerprint import fingerprint
     from vloop_otel.runtime.config import configure, flush, shutdown
     from vloop_otel.runtime.usage.responses import Usage
-    from vloop_otel.runtime.wrapping.decorators import bind, generate, label, loop, usage, verify
+    from vloop_otel.runtime.wrapping.decorators import bind, generate, label, loop, spend, usage, verify
     from vloop_otel.runtime.wrapping.run import Run, current_run, resume, run
 
 __all__ = [
@@ -42,6 +42,7 @@ __all__ = [
     "resume",
     "run",
     "shutdown",
+    "spend",
     "testing",
     "usage",
     "verify",
@@ -52,7 +53,7 @@ _MODULES = {
     "reasons.fingerprint": ("fingerprint",),
     "model.verdicts": ("Verdict",),
     "runtime.config": ("configure", "flush", "shutdown"),
-    "runtime.wrapping.decorators": ("bind", "generate", "label", "loop", "usage", "verify"),
+    "runtime.wrapping.decorators": ("bind", "generate", "label", "loop", "spend", "usage", "verify"),
     "runtime.usage.responses": ("Usage",),
     "runtime.wrapping.run": ("Run", "current_run", "resume", "run"),
 }

@@ -12,11 +12,12 @@ from vloop_otel.model.interrupts import interrupt_in, raise_interrupt
 from vloop_otel.model.threads import real_lock
 from vloop_otel.runtime import faults
 from vloop_otel.runtime.context import Block, Scope, current
-from vloop_otel.runtime.options import TEXT_OPTIONS, LoopKeywords, check_keywords
+from vloop_otel.runtime.options import TEXT_OPTIONS, AdapterKeywords, LoopKeywords, check_keywords
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-Options = LoopKeywords  # a function among them is given the arguments of the framework's call
+Options = AdapterKeywords  # a function among them is given the arguments of the framework's call
+AgentOptions = LoopKeywords
 warn = faults.contain
 contained = faults.contained(
     "an adapter could not read its framework", "Counts may be low. Your program is not affected."
@@ -26,10 +27,10 @@ _MOST_PAUSED = 4096
 
 
 class Loop:
-    def __init__(self, name: str, options: Options) -> None:
+    def __init__(self, name: str, options: Options, known: type = Options) -> None:
         if not isinstance(name, str):
             raise TypeError(f"loop must be the loop's name, not {name!r}")
-        check_keywords(options, "instrument", Options)
+        check_keywords(options, "instrument", known)
         vloop.loop(name, **options)  # so that a wrong option fails at start-up
         self.name, self._options = name, options
 

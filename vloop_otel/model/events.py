@@ -15,7 +15,7 @@ Kind = Literal[
     "generate",  # one candidate, or a generate call that failed
     "check",  # one verify call
     "attempt",  # an imported row: a generate and its check in one. Without a start, such a run needs no end.
-    "usage",  # spend inside a run but outside any step; counted as generation, or as checking if it has a stage
+    "usage",  # spend with no candidate and no check; counted as generation, or as checking if it has a stage
     "end",  # a run ended
     "label",  # what was later learned of a run's output
     "exit",  # a process is gone, so the runs that it left open are abandoned
@@ -76,7 +76,7 @@ class Event(TypedDict, total=False):
     # generate, check and attempt.
     candidate: str  # the id of the generate event that made it; a check without one applies to the whole attempt
     candidate_sha: str
-    sibling: bool  # a further candidate or verdict of one batched call, whose time and usage are on the first
+    sibling: bool  # its usage is on another event: the first of a batched call, or an agent's model calls
     context: str  # the generate call's arguments; only with full content capture
     content: str  # the candidate; only with full content capture
 
@@ -102,6 +102,16 @@ class Event(TypedDict, total=False):
 
     # loss. Its cause is in `error`.
     count: int
+
+
+# An agent's run has one `generate` for all the changes between two checks. Its further changes are `usage` with that
+# `candidate`, and its checks before the first change are `usage` with a stage, a verdict and no attempt.
+CHANGES: Final = "changes-"
+
+
+def changes_name(run_id: str, attempt: int) -> str:
+    """An agent's candidate is named by its attempt, so that all processes which share the run mean the same one."""
+    return f"{CHANGES}{run_id[:10]}-{attempt}"
 
 
 FIELD_TYPES: Final = Event.__annotations__

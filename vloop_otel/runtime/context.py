@@ -50,7 +50,11 @@ class Borrowed(Scope[R]):
     """Another scope's run and step, made current somewhere else."""
 
     def __init__(self, origin: Scope[R], otel: Context) -> None:
-        self._origin, self.otel, self.recording, self.watch = origin, otel, origin.recording, origin.watch
+        self._origin, self.otel, self.recording = origin, otel, origin.recording
+
+    @property
+    def watch(self) -> Scope[R] | None:  # type: ignore[override]
+        return self._origin.watch
 
     @property
     def step(self) -> Scope[R] | None:  # type: ignore[override]

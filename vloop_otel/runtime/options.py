@@ -26,8 +26,8 @@ Price = float | Callable[[Any], float | None] | None  # US dollars, or a functio
 TEXT_OPTIONS = ("task", *(each.name for each in DIMENSIONS if each.scope == "run"))
 
 
-class LoopKeywords(TypedDict, total=False):
-    """What `vloop.loop`, `vloop.run` and every adapter take."""
+class AdapterKeywords(TypedDict, total=False):
+    """What every adapter takes."""
 
     max_attempts: int | None
     required_passes: int
@@ -36,6 +36,12 @@ class LoopKeywords(TypedDict, total=False):
     task: object
     attributes: Attributes
     pauses: Exceptions
+
+
+class LoopKeywords(AdapterKeywords, total=False):
+    """What `vloop.loop`, `vloop.run` and the adapters of tool-using agents take."""
+
+    agent: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +54,7 @@ class LoopOptions:
     task: object = None
     attributes: Attributes = None
     pauses: Exceptions = ()
+    agent: bool = False
 
     def __post_init__(self) -> None:
         check_name("A loop's name", self.name)
@@ -57,6 +64,8 @@ class LoopOptions:
         if not (self.attributes is None or callable(self.attributes) or isinstance(self.attributes, Mapping)):
             raise TypeError(f"attributes must be a dict, or a function that gives one, not {self.attributes!r}")
         _settle_exceptions(self, "pauses")
+        if type(self.agent) is not bool:
+            raise TypeError(f"agent must be True or False, not {self.agent!r}")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,7 +80,7 @@ class StepOptions:
     kind: VerifierKind = "code"
     gate: bool = True
     verdict: Callable[[Any], object] | None = None
-    phase: Literal["generate", "verify"]
+    phase: Literal["generate", "verify", "spend"]
     took: float | None = NOTHING  # given for a step that a hook reports when it is over; None if unknown
     span_name: str = field(init=False)
     priced: bool = field(init=False)  # whether an option says what it spends

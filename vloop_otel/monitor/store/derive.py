@@ -14,7 +14,7 @@ from importlib.resources import files
 from string import Template
 
 from vloop_otel.model.dimensions import DIMENSION_NAMES, DIMENSIONS
-from vloop_otel.model.events import MAX_TIME, RANGES
+from vloop_otel.model.events import CHANGES, MAX_TIME, RANGES
 from vloop_otel.model.units import HOUR, MINUTE
 from vloop_otel.monitor.store import figures, places
 from vloop_otel.monitor.store.connection import Store
@@ -36,6 +36,13 @@ _LISTED_LOOPS = 200
 
 # Safe, since ClickHouse moves only conditions on the sort key ahead of FINAL.
 _FILTER_FIRST = "SETTINGS optimize_move_to_prewhere_if_final = 1"
+
+# The files of sql/ that give events their true attempt, in order, and the events that call for each.
+_CORRECTIONS = {
+    "renumber": "resumed",
+    "renumber_agents": "resumed",
+    "renumber_spend": "kind = 'usage' AND duration_s IS NOT NULL",
+}
 
 _MARKS = """
 SELECT toString(id) AS mark, max(first) AS first, max(last) AS last, argMax(loops, events) AS names,
@@ -172,9 +179,10 @@ def _derive_runs(store: Store, limits: dict[str, int], overdue: list[int], batch
         span, own = batch.scope("started_at"), f"started IN ({listed})"
         runs = f"{span} AND started_at IN (SELECT fromUnixTimestamp64Nano(arrayJoin({starts}), 'UTC'))"
         minutes = f"{span} AND toStartOfMinute(started_at) IN ({listed})"
-    if store.value(f"SELECT count() FROM events WHERE {runs} AND resumed", **params):
-        store.execute(_statement("renumber").substitute(scope=runs), **params)
-    store.execute(_statement("runs").substitute(scope=runs), **params)
+    needed = ", ".join(f"countIf({condition}) AS {name}" for name, condition in _CORRECTIONS.items())
+    counts = store.rows(f"SELECT {needed} FROM events WHERE {runs}", **params)[0]
+    for name in (*filter(counts.get, _CORRECTIONS), "runs"):
+        store.execute(_statement(name).substitute(scope=runs), **params)
     store.execute(OPEN_RUNS.rewrite(minutes, f"{batch.scope('started')} AND {own}"), **params)
     return _Minutes(params, minutes, f"{batch.rollup_scope(MINUTE)} AND {own}")
 
@@ -213,7 +221,8 @@ def _params(store: Store, batch: _Batch) -> Params:
 def _statement(name: str) -> Template:
     """A file of sql/ with all but `$scope` filled in."""
     of_attempt = [
-        f"argMinIf({d.name}, ts, kind IN ('generate', 'attempt') AND {d.name} != '') AS a_{d.name}"
+        f"argMinIf({d.name}, (spending, ts), (kind IN ('generate', 'attempt') OR spending) AND {d.name} != '') "
+        f"AS a_{d.name}"
         if d.scope == "generate"
         else f"max({d.name}) AS a_{d.name}"
         for d in DIMENSIONS
@@ -222,6 +231,8 @@ def _statement(name: str) -> Template:
         IN_RANGE,
         elapsed_in_range=RANGES["duration_s"].sql("elapsed"),
         max_time=MAX_TIME,
+        changes=CHANGES,
+        candidates=figures.CANDIDATES,
         dimensions=", ".join(DIMENSION_NAMES),
         dimensions_of_attempt=", ".join(of_attempt),
         dimensions_of_run=", ".join(f"argMinIf(a_{d}, number, a_{d} != '') AS {d}" for d in DIMENSION_NAMES),

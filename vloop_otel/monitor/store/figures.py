@@ -4,7 +4,7 @@ These are plain expressions with no parameters. An unknown figure is NULL, never
 a column, so do not select one under the name of a column that it reads: `sum(runs) AS runs` breaks its neighbours.
 """
 
-from vloop_otel.model.events import OUTCOMES
+from vloop_otel.model.events import CHANGES, OUTCOMES
 
 
 def ratio(part: str, whole: str) -> str:
@@ -24,6 +24,12 @@ def priced(generate: str = "generate_usd", verify: str = "verify_usd", unpriced:
     """Whether the spend means anything. The checks' cost alone would pass for a bargain if generation has no price."""
     return f"({generate} IS NOT NULL OR {verify} IS NOT NULL AND {unpriced} = 0)"
 
+
+# Over the events of one attempt. Several processes may each have recorded the first of an agent's changes.
+CANDIDATES = (
+    f"countIf(kind = 'attempt' OR kind = 'generate' AND verdict = '' AND NOT startsWith(candidate, '{CHANGES}'))"
+    f" + max(kind = 'generate' AND startsWith(candidate, '{CHANGES}'))"
+)
 
 # On one row of `runs`, or of its rollups.
 HAS_ENDED = "outcome != 'running'"

@@ -61,7 +61,7 @@ class Metrics(ABC):
                 self.add(catalog.RUNS, (loop, event["outcome"]))
                 if event["outcome"] != "paused":  # its attempts are counted when it ends for good
                     self.observe(catalog.RUN_ATTEMPTS, (loop,), event["attempt"])
-            elif "verdict" in event and "stage" in event:
+            elif event["kind"] == "check":
                 self.add(catalog.VERDICTS, (loop, self._stage(loop, event["stage"]), event["verdict"]))
             if "duration_s" in event:
                 self.observe(catalog.PHASE_DURATION, (loop, phase), event["duration_s"])

@@ -84,6 +84,12 @@ class Attempts:
         self.earlier: list[Candidate] = []
         self.previous: Attempt | None = None  # if it was rejected
 
+    def await_change(self) -> None:
+        """For an agent: the next change opens an attempt, and no check does. Until the first, attempt 0 takes them."""
+        if self.last is _NONE_YET:
+            self.last = Attempt(0)
+        self.last.judged, self.over = True, False
+
     def open(self) -> None:
         if self.last.number:
             self.previous = self.last if self.close() == "rejected" else None

@@ -35,3 +35,4 @@ class Carried(BaseModel, strict=True):
     previous: list[tuple[Id, Id]] = []
     usd: Annotated[float, Field(ge=0)] | None = None
     unpriced: list[tuple[tuple[str, str, int], Calls]] = []
+    agent: tuple[str, bool] | None = None  # its latest model, and whether model calls have reported their cost

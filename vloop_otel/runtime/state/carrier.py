@@ -7,6 +7,7 @@ from opentelemetry.context import Context, get_current
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from vloop_otel.model.attributes import updated
+from vloop_otel.model.events import changes_name
 from vloop_otel.runtime.export.telemetry import Telemetry
 from vloop_otel.runtime.options import LoopOptions
 from vloop_otel.runtime.privacy import clean_name
@@ -42,7 +43,7 @@ def write(recording: Recording) -> dict[str, str]:
             "paused": recording.marked == "paused",
             # Newest first: if this process never hears the verdicts, the older ones have had theirs elsewhere.
             "candidates": [
-                (each.id, each.sha, each.evidence_after[""], each.latest, each.passes)
+                ("" if options.agent else each.id, each.sha, each.evidence_after[""], each.latest, each.passes)
                 for each in reversed(last.candidates[-_MOST_CARRIED:])
             ],
         }
@@ -52,6 +53,7 @@ def write(recording: Recording) -> dict[str, str]:
             "whole": last.whole and (last.whole.latest, last.whole.passes),
             "rejections": last.marks()[:_MOST_CARRIED],
             "previous": previous.marks()[:_MOST_CARRIED] if previous else None,
+            "agent": recording.work and (recording.work.model, recording.work.paid),
             "usd": total.usd,
             "unpriced": list(total.unpriced.items()),
         }
@@ -66,7 +68,10 @@ def read(telemetry: Telemetry, carrier: Mapping[str, str], ends: bool | None) ->
     from vloop_otel.runtime.state.carried import Carried  # pydantic is slow to import, and few programs resume
 
     state = Carried.model_validate_json(carrier[_KEY])
-    recording = Recording(telemetry, LoopOptions(state.loop, state.max_attempts, state.required_passes))
+    options = LoopOptions(state.loop, state.max_attempts, state.required_passes, agent=state.agent is not None)
+    recording = Recording(telemetry, options)
+    if recording.work and state.agent:
+        recording.work.model, recording.work.paid = clean_name(state.agent[0]), state.agent[1]
     recording.base.update({"run_id": state.run_id, "started_at": state.started_at, "resumed": True})
     # A paused run's end is recorded after its carrier is taken, and what follows must sort after that.
     recording.ts = state.ts + 1
@@ -86,7 +91,7 @@ def read(telemetry: Telemetry, carrier: Mapping[str, str], ends: bool | None) ->
         attempts.last.whole = Candidate()
         attempts.last.whole.latest, attempts.last.whole.passes = state.whole
     for identity, sha, made_at, latest, passes in state.candidates:
-        candidate = Candidate(identity, made_at=made_at)
+        candidate = Candidate(changes_name(state.run_id, state.attempt) if options.agent else identity, made_at=made_at)
         candidate.sha, candidate.latest, candidate.passes = sha, latest, passes
         attempts.last.candidates.append(candidate)
     return recording, TraceContextTextMapPropagator().extract(carrier, get_current())

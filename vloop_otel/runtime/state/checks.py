@@ -164,6 +164,17 @@ class Check(Step):
         return True
 
 
+def record_refusal(
+    recording: Recording, attempt: Attempt, candidate: Candidate, error: BaseException, now: int
+) -> Event:
+    """Record the rejection of a candidate whose own generate call refused it."""
+    check = recording.base.copy()
+    check["stage"], check["verdict"] = "generate", "rejected"
+    check.update(recording.telemetry.privacy.reason(rejection(error)))
+    record_check(recording, attempt, check, candidate, now)
+    return check
+
+
 def record_check(
     recording: Recording,
     attempt: Attempt,
@@ -180,6 +191,9 @@ def record_check(
         event["candidate"] = candidate.id
         if certain and candidate.sha:  # a guess must not make a verifier look flaky
             event["candidate_sha"] = candidate.sha
+    elif not attempt.number:  # before an agent's first change, it describes the task
+        event["kind"] = "usage"
+        del event["attempt"]
     if recording.options.required_passes > 1:
         event["required_passes"] = recording.options.required_passes
     with recording.lock:

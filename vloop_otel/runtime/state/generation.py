@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from opentelemetry.context import Context
 
 from vloop_otel.model.events import Event
-from vloop_otel.model.verdicts import rejection
 from vloop_otel.runtime.context import Scope
 from vloop_otel.runtime.faults import contain, contained
 from vloop_otel.runtime.options import Args, Kwargs, StepOptions, ask
 from vloop_otel.runtime.sentinel import NOTHING
 from vloop_otel.runtime.state.candidates import Candidate
-from vloop_otel.runtime.state.checks import record_check
+from vloop_otel.runtime.state.checks import record_refusal
 from vloop_otel.runtime.state.recording import Recording, new_id
 from vloop_otel.runtime.state.steps import Step, record_spend
 from vloop_otel.runtime.usage.responses import PLAIN, chunk_text, response_texts
@@ -85,11 +84,7 @@ class Generation(Step):
         """A candidate that we never see, and its rejection."""
         self._make(NOTHING, now)
         self._record_candidates(event, now)
-        check = self.recording.base.copy()
-        check["stage"], check["verdict"] = "generate", "rejected"
-        check.update(self.recording.telemetry.privacy.reason(rejection(error)))
-        record_check(self.recording, self.attempt, check, self._made[-1][0], now)
-        return event | check
+        return event | record_refusal(self.recording, self.attempt, self._made[-1][0], error, now)
 
     def fail(self, event: Event, error: BaseException, now: int) -> None:
         if self.host is not None:

@@ -20,6 +20,7 @@ from vloop_otel.runtime.options import TEXT_OPTIONS, LoopOptions, ask, text_opti
 from vloop_otel.runtime.privacy import NAME_LIMIT, clean_name
 from vloop_otel.runtime.sentinel import NOTHING
 from vloop_otel.runtime.state.attempts import Attempt, Attempts
+from vloop_otel.runtime.state.work import Work
 from vloop_otel.runtime.usage.spend import Spend
 from vloop_otel.runtime.usage.total import Total
 
@@ -55,8 +56,9 @@ class Recording(Scope["Recording"]):
     enclosing: "Scope[Recording] | None" = None  # the step or watch of another run that this one is inside
     handle: Any = None  # a weak reference to the user's `Run`, once they have asked for it
     total: Total | None = None  # once it has spent something
+    work: Work | None = None  # if it is an agent's
     _attributes_changed = False  # since the last event that had them
-    _shared = False  # with another process, whose later attributes this one's must not replace
+    shared = False  # with another process, whose later attributes this one's must not replace
     _failures: tuple[tuple[object, StepVerdict], ...] = ()
     _last_item: object = NOTHING
     _counted_stuck = False
@@ -66,6 +68,9 @@ class Recording(Scope["Recording"]):
         self.options = options
         self.lock = threading.RLock()  # a generator that is collected finishes its step wherever the thread was
         self.attempts = Attempts(options.required_passes)
+        if options.agent:
+            self.work = Work()
+            self.attempts.await_change()
         self.base: Event = {
             "v": EVENT_VERSION,
             "service": telemetry.service,
@@ -97,7 +102,7 @@ class Recording(Scope["Recording"]):
         if around is not None:
             self.enclosing = around.spender
         if "resumed" in base:
-            self._shared, self._counted_stuck = True, self.attempts.is_stuck()
+            self.shared, self._counted_stuck = True, self.attempts.is_stuck()
             return
         if around is not None:
             self._details["parent_run_id"] = around.recording.base["run_id"]
@@ -134,7 +139,10 @@ class Recording(Scope["Recording"]):
 
     def share(self) -> None:
         """Another process is about to go on with the run."""
-        self._shared = True
+        self.shared = True
+        if self.work is not None:
+            for candidate in self.attempts.last.candidates:
+                candidate.sha = ""  # it may be changed there
         self._record_attributes()
 
     def _record_attributes(self) -> None:
@@ -176,7 +184,7 @@ class Recording(Scope["Recording"]):
         """In a forked child, this copy sees only a part of the run."""
         if self._process is not _process:
             self._process, self.lock = _process, threading.RLock()
-            self.base["resumed"] = self._shared = True
+            self.base["resumed"] = self.shared = True
 
     def attempt_for_step(self, *, generating: bool) -> Attempt:
         attempts = self.attempts
@@ -212,7 +220,7 @@ class Recording(Scope["Recording"]):
                     return
                 now, event = self.telemetry.now(), self.base | self._details
                 event["kind"], event["id"] = "end", new_id()
-                if self.attributes and not self._shared:
+                if self.attributes and not self.shared:
                     self._attributes_changed = True  # the start may have been lost
                 self._conclude(event, self._last_item if result is NOTHING else result, error)
                 shown = event | {"attempt": self.attempts.last.number} if self.ends else self.base
@@ -251,7 +259,7 @@ class Recording(Scope["Recording"]):
             if standing != "unknown":
                 return "accepted" if standing == "accepted" else "exhausted"
             last = self.attempts.last
-            if last.failure is None or (last.candidates and last.failure != "paused"):
+            if last.failure is None or ((last.candidates or self.work) and last.failure != "paused"):
                 return "unverified"
             return "paused" if last.failure == "paused" else "error"
         verdict = self.classify(error)

@@ -1,5 +1,6 @@
 """What a generate call and a check have in common: a span, a duration, spend, and a way to fail."""
 
+from collections.abc import Callable
 from time import perf_counter, time_ns
 from typing import Any
 
@@ -30,6 +31,7 @@ class Step(Scope[Recording]):
     host: Scope[Recording] | None = None  # the step that this one runs inside
     last_chunk: object = None
     _spend: Spend | None = None
+    adopted: list[Event] | None = None  # what `vloop.spend` calls inside it spent, from when the first begins
 
     def begin(
         self, around: Scope[Recording], options: StepOptions, parent: Context, args: Args, kwargs: Kwargs
@@ -61,6 +63,10 @@ class Step(Scope[Recording]):
                 if self._spend is None:
                     self._spend = self.recording.new_spend(self.host or self.watch)
         return self._spend
+
+    def emit_as_spend(self, event: Event, now: int) -> None:
+        """Record the step as one that neither makes nor judges a candidate."""
+        _emit_spend(self.recording, event, self.recording.attempts.last.number, now)
 
     def finish(self, result: object, error: BaseException | None) -> None:
         if self.done:
@@ -132,7 +138,7 @@ class Step(Scope[Recording]):
                 if not callable(options.usage):
                     state(self.spend(), options.usage)
                 elif result is not NOTHING:
-                    state(self.spend(), ask("usage", options.usage, result))
+                    self._ask_usage(options.usage, result)
             elif may_hold_usage(result) and not self.echoes(result):
                 self.spend().result(result, batch=bool(options.candidates))
             if callable(usd):
@@ -141,6 +147,9 @@ class Step(Scope[Recording]):
         if options.usd_per_hour is not None and duration is not None:
             fixed = (fixed or 0.0) + options.usd_per_hour * duration / 3600
         parts = [] if self._spend is None else self._spend.parts()
+        if self.adopted is not None:
+            with self.recording.lock:
+                parts = [*parts, *self.adopted]
         if usd is not None:  # the price of the whole call, its tokens included
             for part in parts:
                 part.setdefault("usd", 0.0)
@@ -152,6 +161,15 @@ class Step(Scope[Recording]):
             else:
                 parts.insert(0, {"usd": fixed})
         return parts
+
+    def _ask_usage(self, usage: Callable[[Any], object], result: object) -> None:
+        spend = self.spend()
+        additive = self.adopted is not None or self.options.phase == "spend"  # or else it replaces the inner calls'
+        if additive and any(result is paid for paid in tuple(spend.counted or ())):
+            return
+        state(spend, ask("usage", usage, result))
+        if spend.enclosing is not None and may_hold_usage(result):
+            spend.enclosing.paid_elsewhere(result)
 
 
 def price(recording: Recording, spend: Spend, parts: list[Event], model: str) -> None:
@@ -179,9 +197,17 @@ def state(spend: Spend, given: object) -> None:
 def record_spend(recording: Recording, parts: list[Event], attempt: int, stage: str | None = None) -> None:
     """Record spend that has no step's event to go on. With a stage it counts as verification."""
     for part in parts:
-        event: Event = {**recording.base, **part, "kind": "usage", "id": new_id()}
-        if attempt:
-            event["attempt"] = attempt
+        event = recording.base | part
         if stage is not None:
             event["stage"] = stage
-        recording.emit(event, recording.telemetry.now())
+        _emit_spend(recording, event, attempt, recording.telemetry.now())
+
+
+def _emit_spend(recording: Recording, event: Event, attempt: int, now: int) -> None:
+    event["kind"], event["id"] = "usage", new_id()
+    if attempt:
+        event["attempt"] = attempt
+    if recording.work is not None and "stage" not in event:
+        with recording.lock:
+            recording.work.spent(event)
+    recording.emit(event, now)

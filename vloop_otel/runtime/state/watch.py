@@ -48,7 +48,7 @@ class Watch(Scope[Recording], Block):
     def saw(self, event: Event) -> None:
         with self.recording.lock:
             self.generates += event["kind"] == "generate" or event.get("stage") == "generate"
-            self.checks += event["kind"] == "check"
+            self.checks += "stage" in event
             self.rejections += event.get("verdict") == "rejected" and "advisory" not in event
             self.failures += "error" in event
 

@@ -1,4 +1,4 @@
-"""The three decorators, and the functions that go with them. They observe: they never retry, stop or alter a call."""
+"""The decorators, and the functions that go with them. They observe: they never retry, stop or alter a call."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -24,13 +24,11 @@ from vloop_otel.runtime.options import (
 )
 from vloop_otel.runtime.privacy import clean_name
 from vloop_otel.runtime.state import carrier
-from vloop_otel.runtime.state.checks import Check
-from vloop_otel.runtime.state.generation import Generation
 from vloop_otel.runtime.state.recording import Recording, new_id
 from vloop_otel.runtime.usage.responses import Usage
 from vloop_otel.runtime.usage.spend import add, usage_fields
 from vloop_otel.runtime.wrapping.callables import Opener, Wrapped, name_of, wrap
-from vloop_otel.runtime.wrapping.run import current_run
+from vloop_otel.runtime.wrapping.run import GENERATE, SPEND, VERIFY, StepKinds, current_run
 
 F = TypeVar("F", bound="Callable[..., Any] | classmethod[Any, ..., Any]")
 
@@ -44,15 +42,19 @@ _NO_RUN_ADVICE = (
 class _StepKeywords(TypedDict, total=False):
     model: Text
     usd: Price
-    rejects: Exceptions
 
 
-class _GenerateKeywords(_StepKeywords, total=False):
+class _SpendKeywords(_StepKeywords, total=False):
     usage: Callable[[Any], object] | Usage | None
+
+
+class _GenerateKeywords(_SpendKeywords, total=False):
+    rejects: Exceptions
     candidates: bool | Callable[[Any], Any]
 
 
 class _VerifyKeywords(_StepKeywords, total=False):
+    rejects: Exceptions
     kind: VerifierKind
     gate: bool
     verdict: Callable[[Any], object] | None
@@ -72,6 +74,8 @@ def loop(target: Any = None, /, *, name: str | None = None, **options: Any) -> A
         version, variant, task: Text, or a function of the call's arguments that gives it.
         attributes: Your own keys and values, such as a tenant: a dict, or a function of the call's arguments.
         pauses: Exceptions that mean that the run waits for a person.
+        agent: True if generate calls change one piece of work. All changes between two checks are then one
+            candidate, and checks before the first change are no attempt.
     """
     if isinstance(target, str):
         target, name = None, target
@@ -96,7 +100,20 @@ def generate(target: Any = None, /, **options: Any) -> Any:
         rejects: Exceptions that mean that the model's output was refused, such as a parser's.
     """
     check_keywords(options, "vloop.generate", _GenerateKeywords)
-    return _decorate(target, lambda name: _Step(Generation, StepOptions(phase="generate", name=name, **options)))
+    return _decorate(target, lambda name: _Step(GENERATE, StepOptions(phase="generate", name=name, **options)))
+
+
+@overload
+def spend(target: F, /, **options: Unpack[_SpendKeywords]) -> F: ...
+@overload
+def spend(**options: Unpack[_SpendKeywords]) -> Callable[[F], F]: ...
+def spend(target: Any = None, /, **options: Any) -> Any:
+    """Count each call of the function as a paid call that makes no candidate, such as planning or a closing message.
+
+    It takes `model`, `usd` and `usage` as `generate` does.
+    """
+    check_keywords(options, "vloop.spend", _SpendKeywords)
+    return _decorate(target, lambda name: _Step(SPEND, StepOptions(phase="spend", name=name, **options)))
 
 
 @overload
@@ -119,7 +136,8 @@ def verify(target: Any = None, /, *, stage: str | None = None, **options: Any) -
         target, stage = None, target
     check_keywords(options, "vloop.verify", _VerifyKeywords)
     return _decorate(
-        target, lambda name: _Step(Check, StepOptions(phase="verify", name=name if stage is None else stage, **options))
+        target,
+        lambda name: _Step(VERIFY, StepOptions(phase="verify", name=name if stage is None else stage, **options)),
     )
 
 
@@ -195,14 +213,14 @@ class _Loop:
 
 @dataclass(frozen=True, slots=True)
 class _Step:
-    kind: type[Generation | Check]
+    kinds: StepKinds
     options: StepOptions
 
     def open(self, args: Args, kwargs: Kwargs, parent: Context) -> Scope[Recording] | None:
         around = current.get()
         try:
             if around is not None:
-                return self.kind(around, self.options, parent, args, kwargs)
+                return self.kinds[around.recording.options.agent](around, self.options, parent, args, kwargs)
             if not config.disabled():
                 contain(_NO_RUN, advice=_NO_RUN_ADVICE.format(f"The call of {self.options.name}"))
         except Exception as error:

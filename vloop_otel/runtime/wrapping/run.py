@@ -1,8 +1,8 @@
 """The user's handle on a run, for a loop with no function to decorate and for frameworks that offer hooks."""
 
 import weakref
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self, Unpack
 
 from opentelemetry.context import Context
@@ -12,16 +12,24 @@ from vloop_otel.runtime import config
 from vloop_otel.runtime.context import Block, Scope, current
 from vloop_otel.runtime.export.telemetry import silent
 from vloop_otel.runtime.faults import contain, contained
-from vloop_otel.runtime.options import LoopKeywords, LoopOptions, StepOptions, check_keywords
+from vloop_otel.runtime.options import Args, Kwargs, LoopKeywords, LoopOptions, StepOptions, check_keywords
 from vloop_otel.runtime.privacy import clean_name
 from vloop_otel.runtime.sentinel import NOTHING
 from vloop_otel.runtime.state import carrier as carriers
+from vloop_otel.runtime.state.agent import AgentCheck, open_change
 from vloop_otel.runtime.state.checks import Check
 from vloop_otel.runtime.state.generation import Generation
 from vloop_otel.runtime.state.recording import Recording
-from vloop_otel.runtime.state.steps import price, record_spend, state
+from vloop_otel.runtime.state.spending import Spending
+from vloop_otel.runtime.state.steps import Step, price, record_spend, state
 from vloop_otel.runtime.state.watch import Watch
 from vloop_otel.runtime.usage.spend import Spend, amount
+
+# What records a step in a plain loop, and what in an agent's.
+StepKinds = tuple[Callable[[Scope[Recording], StepOptions, Context, Args, Kwargs], Step], ...]
+GENERATE: StepKinds = (Generation, open_change)
+VERIFY: StepKinds = (Check, AgentCheck)
+SPEND: StepKinds = (Spending, Spending)
 
 _reading_usage = contained("usage could not be read", "Pass a provider's response or a vloop.Usage.")
 
@@ -102,9 +110,15 @@ class Run(Block):
         return Watch(self._open())
 
     def attempt(self) -> AbstractContextManager[None]:
-        """Have the next step open a new attempt. As a `with` block, all the steps inside it are one attempt."""
+        """Have the next step open a new attempt. As a `with` block, all the steps inside it are one attempt.
+
+        In an agent's run only a change opens one, and a change after a check always does.
+        """
         recording = self._open()
         with recording.lock:
+            if recording.options.agent:
+                recording.attempts.await_change()
+                return nullcontext()
             recording.attempts.over = True
         return _holding(recording)
 
@@ -138,7 +152,7 @@ class Run(Block):
             recording = self._open()
             name, took = recording.options.name, amount(duration_s)
             options = StepOptions(phase="generate", name=name, model=_name(model), took=took)
-            step = Generation(recording, options, recording.otel, (), {})
+            step = GENERATE[recording.options.agent](recording, options, recording.otel, (), {})
             _state(step.spend(), usage)
             step.finish(candidate, error)
 
@@ -159,14 +173,21 @@ class Run(Block):
         with contained("a step could not be recorded"):
             recording, name, took = self._open(), _name(stage) or "verify", amount(duration_s)
             options = StepOptions(phase="verify", name=name, kind=kind, gate=gate, model=_name(model), took=took)
-            step = Check(recording, options, recording.otel, () if candidate is NOTHING else (candidate,), {})
+            arguments = () if candidate is NOTHING else (candidate,)
+            step = VERIFY[recording.options.agent](recording, options, recording.otel, arguments, {})
             _state(step.spend(), usage)
             step.finish(verdict, error)
 
-    def spent(self, usage: object, *, model: str | None = None) -> None:
+    def spent(self, usage: object, *, model: str | None = None, duration_s: float | None = None) -> None:
         """Record spend that is no attempt, such as a round of tool calls. It counts as generation."""
         with _reading_usage:
             recording = self._open()
+            if (took := amount(duration_s)) is not None:
+                options = StepOptions(phase="spend", name=recording.options.name, model=_name(model), took=took)
+                step = Spending(recording, options, recording.otel, (), {})
+                _state(step.spend(), usage)
+                step.finish(NOTHING, None)
+                return
             spend = recording.new_spend()
             _state(spend, usage)
             price(recording, spend, spend.stated, _name(model) or "")

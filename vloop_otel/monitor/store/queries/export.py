@@ -6,10 +6,10 @@ from string import Template
 from typing import Any
 
 from vloop_otel.model.dimensions import DIMENSION_NAMES
-from vloop_otel.model.events import MAX_TIME
+from vloop_otel.model.events import CHANGES, MAX_TIME
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
-from vloop_otel.monitor.store.figures import HAS_ENDED, LABEL
+from vloop_otel.monitor.store.figures import CANDIDATES, HAS_ENDED, LABEL
 from vloop_otel.monitor.store.queries.runs import IS_STEP, with_labels
 from vloop_otel.monitor.store.selection import Selection
 
@@ -42,7 +42,7 @@ def page_sql(row: str, selection: Selection, check_fields: Iterable[str]) -> str
         FROM {with_labels(runs, f"run_id IN (SELECT run_id FROM runs WHERE {_PAGE})")}
     ),
     steps AS (SELECT * FROM events FINAL WHERE {_PAGE} AND {IS_STEP}),
-    {rest.substitute(members=members, dimensions=dimensions)}"""
+    {rest.substitute(members=members, candidates=CANDIDATES, changes=CHANGES, dimensions=dimensions)}"""
 
 
 def page_end(store: Store, selection: Selection, start: dict[str, Any], runs: int) -> Row | None:

@@ -4,6 +4,7 @@ attempt_steps AS
     WITH
         kind = 'check' OR kind = 'usage' AND stage != '' AS verifying,
         kind IN ('generate', 'attempt') AS making,
+        kind = 'usage' AND stage = '' AND duration_s IS NOT NULL AS spending,
         kind IN ('check', 'attempt') AS judging,
         (verdict = 'rejected' AND NOT advisory, ts) AS weight
     SELECT
@@ -11,8 +12,8 @@ attempt_steps AS
         greatest(attempt, 1) AS number,  -- spend before the first step goes with it
         max(kind = 'attempt') AS flat,
         max(ts) AS last_at,
-        countIf(kind = 'attempt' OR making AND verdict = '') AS candidates,
-        argMinIf(model, ts, making AND model != '') AS first_model,
+        $candidates AS candidates,
+        argMinIf(model, (spending, ts), (making OR spending) AND model != '') AS first_model,
         argMinIf(candidate_sha, ts, making) AS first_sha,
         argMaxIf(stage, weight, judging) AS last_stage,
         argMaxIf(reason, weight, judging) AS last_reason,
@@ -22,7 +23,7 @@ attempt_steps AS
         maxIf(attributes, kind = 'attempt') AS flat_attributes,
         sum(usd) AS all_usd,
         sumIf(usd, NOT verifying) AS making_usd,
-        sumIf(duration_s, making) AS making_s,
+        sumIf(duration_s, making OR spending) AS making_s,
         sum(input_tokens) AS all_input,
         sum(output_tokens) AS all_output
     FROM steps

@@ -1,19 +1,34 @@
 -- One row a candidate, judged by the rule that judges an attempt.
 attempt_steps AS
 (
+    WITH
+        'Tuple(
+            ts DateTime64(9), id String, model String, sha String, usd Nullable(Float64),
+            duration_s Nullable(Float64), input_tokens Nullable(UInt64), output_tokens Nullable(UInt64),
+            context String, content String, sibling Bool
+        )' AS shape,
+        startsWith(candidate, '$changes') AS of_agent,
+        kind IN ('generate', 'usage') AND stage = '' AS making
     SELECT
         loop, started_at, run_id, attempt,
         greatest(max(required_passes), 1) AS required,
-        arraySort(c -> (c.ts, c.id), groupArrayIf(
-            CAST((
-                ts, id, model, candidate_sha, usd, duration_s, input_tokens, output_tokens, context, content, sibling
-            ), 'Tuple(
-                ts DateTime64(9), id String, model String, sha String, usd Nullable(Float64),
-                duration_s Nullable(Float64), input_tokens Nullable(UInt64), output_tokens Nullable(UInt64),
-                context String, content String, sibling Bool
-            )'),
-            kind = 'attempt' OR kind = 'generate' AND verdict = ''
-        )) AS all_made,
+        if(
+            max(of_agent),
+            -- An agent's changes are one candidate, with the cost and time of all that led to them.
+            [CAST((
+                maxIf(ts, making AND of_agent), maxIf(candidate, of_agent),
+                argMinIf(model, (kind = 'usage', ts), making AND model != ''), max(candidate_sha), sumIf(usd, making),
+                sumIf(duration_s, making), sumIf(input_tokens, making), sumIf(output_tokens, making),
+                arrayStringConcat(arraySort(groupArrayIf((ts, context), of_agent AND context != '')).2, '\n'),
+                arrayStringConcat(arraySort(groupArrayIf((ts, content), of_agent AND content != '')).2, '\n'), false
+            ), shape)],
+            arraySort(c -> (c.ts, c.id), groupArrayIf(
+                CAST((
+                    ts, id, model, candidate_sha, usd, duration_s, input_tokens, output_tokens, context, content, sibling
+                ), shape),
+                kind = 'attempt' OR kind = 'generate' AND verdict = ''
+            ))
+        ) AS all_made,
         arraySort(c -> c.ts, groupArrayIf(
             CAST((
                 ts, candidate, stage, verdict, NOT advisory, fingerprint, template, reason, score,

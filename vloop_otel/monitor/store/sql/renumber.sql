@@ -15,6 +15,7 @@ steps AS
         ) AS opens
     FROM events FINAL
     WHERE $scope AND (kind IN ('generate', 'check', 'attempt') OR kind = 'usage' AND stage = '')
+        AND NOT startsWith(candidate, '$changes')
         AND (loop, run_id) IN (SELECT loop, run_id FROM events WHERE $scope AND resumed)
 ),
 numbered AS

@@ -17,6 +17,10 @@ attempt_events AS
 (
     WITH
         kind = 'check' OR kind = 'usage' AND stage != '' AS verifying,
+        -- An agent's check before its first change. It has a verdict, but is no attempt's check.
+        kind = 'usage' AND stage != '' AND verdict != '' AND attempt = 0 AS describing,
+        kind = 'usage' AND stage = '' AND duration_s IS NOT NULL AS spending,
+        usd IS NOT NULL OR input_tokens IS NOT NULL OR output_tokens IS NOT NULL AS reported,
         -- Admission keeps values in range, but an older version or an older Collector feed may have written these.
         if($usd_in_range, usd, NULL) AS step_usd,
         if($duration_s_in_range, duration_s, NULL) AS step_s,
@@ -41,17 +45,21 @@ attempt_events AS
         least(maxIf(ts, kind = 'end'), last_at) AS a_ended_at,
         max(returned) AS a_returned,
         max(returned_rejected) AS a_returned_rejected,
-        countIf(kind = 'attempt' OR kind = 'generate' AND verdict = '') AS a_candidates,
+        max(describing) AS a_describes,
+        $candidates AS a_candidates,
         sum(step_input) AS a_input_tokens,
         sum(step_output) AS a_output_tokens,
         sumIf(step_usd, NOT verifying) AS a_generate_usd,
         sumIf(step_usd, verifying) AS a_verify_usd,
-        sumIf(step_s, kind IN ('generate', 'attempt')) AS a_generate_s,
-        sumIf(step_s, kind = 'check') AS a_verify_s,
+        sumIf(step_s, kind IN ('generate', 'attempt') OR spending) AS a_generate_s,
+        sumIf(step_s, verifying) AS a_verify_s,
         countIf(step_usd IS NULL AND (
             ifNull(step_input, 0) + ifNull(step_output, 0) > 0
-            OR kind = 'attempt' OR kind = 'generate' AND verdict = '' AND NOT sibling
+            OR kind = 'attempt' OR (kind = 'generate' OR spending AND model != '') AND verdict = '' AND NOT sibling
         )) AS a_unpriced,
+        -- An agent's change has no cost of its own if its model calls report theirs, as some do only at the end.
+        countIf(kind = 'generate' AND startsWith(candidate, '$changes') AND NOT sibling AND NOT reported) AS a_free,
+        max(kind = 'usage' AND stage = '' AND reported) AS a_reported,
         greatest(max(required_passes), 1) AS required,
         arraySort(c -> c.ts, groupArrayIf(
             CAST((
@@ -63,7 +71,7 @@ attempt_events AS
                 advisory Bool, verdict String, fingerprint String, template String, signature String, stale Bool,
                 usd Nullable(Float64), duration_s Nullable(Float64)
             )'),
-            kind IN ('check', 'attempt')
+            kind IN ('check', 'attempt') OR describing
         )) AS a_checks
     FROM events FINAL
     WHERE $scope AND kind NOT IN ('label', 'exit', 'loss')
@@ -141,7 +149,7 @@ run_attempts AS
         sum(a_output_tokens) AS output_tokens,
         sum(a_generate_usd) AS generate_usd,
         sum(a_verify_usd) AS verify_usd,
-        sum(a_unpriced) AS unpriced_steps,
+        sum(a_unpriced) - sum(a_free) * max(a_reported) AS unpriced_steps,
         sum(a_generate_s) AS generate_s,
         sum(a_verify_s) AS verify_s,
         arraySort(a -> a.number, groupArrayIf(
@@ -158,7 +166,9 @@ run_attempts AS
             )'),
             number > 0
         )) AS a,
-        arraySort(c -> (c.attempt, c.ts), groupArrayArray(a_checks)) AS c
+        arraySort(c -> (c.attempt, c.ts), groupArrayArrayIf(a_checks, NOT a_describes)) AS c,
+        argMaxIf(a_verdict, number, number > 0 OR a_describes) AS standing,
+        ifNull(sumIf(a_verify_usd, a_describes), 0) AS describing_usd
     FROM attempt_verdicts
     GROUP BY loop, started_at, run_id
 ),
@@ -171,9 +181,9 @@ run_outcomes AS
         multiIf(
             declared = '' AND (opened OR NOT imported), if(gone OR overdue, 'abandoned', 'running'),
             declared != '' AND NOT resumed OR declared IN ('escalated', 'cancelled', 'paused', 'abandoned'), declared,
-            a.verdict[-1] = 'rejected', 'exhausted',
+            standing = 'rejected', 'exhausted',
             declared = 'error', 'error',
-            a.verdict[-1] = 'accepted', 'accepted',
+            standing = 'accepted', 'accepted',
             'unverified'
         ) AS outcome,
         (toUnixTimestamp64Nano(if(declared != '', greatest(end_at, started_at), quiet_since))
@@ -208,7 +218,9 @@ SELECT
     $dimensions, attributes, max_attempts, task, trace_id, parent_run_id, process, attempts, candidates,
     has(repeats, 1), arrayLast((f, r) -> r, a.fingerprint, repeats),
     returned, returned_rejected, input_tokens, output_tokens, generate_usd, verify_usd,
-    if(usd IS NULL, NULL, greatest(usd - if(outcome = 'accepted', spend[-1] / greatest(a.candidates[-1], 1), 0), 0)),
+    if(usd IS NULL, NULL, greatest(usd - multiIf(
+        outcome != 'accepted', 0, attempts = 0, usd, describing_usd + spend[-1] / greatest(a.candidates[-1], 1)
+    ), 0)),
     if(usd IS NULL, NULL, arraySum((s, r) -> s * r, spend, repeats)),
     unpriced_steps, generate_s, verify_s, multiIf(imported, generate_s, $elapsed_in_range, elapsed, NULL),
     a.number, a.verdict, repeats, a.fingerprint, a.generate_usd, a.verify_usd, a.generate_s, a.verify_s,
