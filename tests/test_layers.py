@@ -23,7 +23,7 @@ MONITOR = [
     {"settings"},
     *SHARED,
 ]
-APPLICATION = [{"integrations", "testing", "vloop_otel"}, {"runtime"}, *SHARED]
+APPLICATION = [{"shell"}, {"integrations", "testing", "vloop_otel"}, {"runtime"}, *SHARED]
 HEAVY = {
     *("chdb", "clickhouse_connect", "pyarrow", "pandas", "numpy", "scipy", "grafanalib", "grpc"),
     *("typer", "click", "rich", "fastapi", "starlette", "uvicorn", "genai_prices"),
@@ -63,7 +63,8 @@ def points_down(module, imported):
 
 def test_imports_point_down_and_the_monitor_never_imports_the_runtime():
     upward = {(module, other) for module, all_ in imports().items() for other in all_ if not points_down(module, other)}
-    assert upward == {("vloop_otel.demo.workload", "vloop_otel")}  # the demo's application, a process of its own
+    # Each of these is a process of its own: the demo's application, and a wrapper.
+    assert upward == {("vloop_otel.demo.workload", "vloop_otel"), ("vloop_otel.cli", "vloop_otel.shell.commands")}
 
 
 def test_no_imports_form_a_circle():

@@ -27,6 +27,12 @@ COMMANDS = {
     "render": ("render:render", "Write dashboards, alert rules and configuration."),
     "collector": ("data.collector:collector", "Feed the store from the Collector's table."),
 }
+# These wrap another command, and are read by vloop_otel.shell.
+WRAPPERS = {
+    "loop": "Record any command as a run.",
+    "generate": "Inside a loop, record a command that makes a candidate.",
+    "verify": "Inside a loop, record a command as a check.",
+}
 
 # Exit code 1 is a command's own verdict, such as "a page fires". No failure may look like it.
 FAILED = 2
@@ -34,6 +40,10 @@ CLOSED_PIPE = 141  # what a shell shows for any program whose reader has left
 
 
 def main() -> None:
+    if sys.argv[1:] and sys.argv[1] in WRAPPERS:  # first, since their command must inherit none of what follows
+        from vloop_otel.shell import commands
+
+        commands.main(sys.argv[1], sys.argv[2:])
     # Idle BLAS threads and collecting garbage during imports and at exit cost a short command a sixth of its time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every installed package
@@ -71,7 +81,7 @@ def _without_a_command(args: list[str]) -> int:
     parser = argparse.ArgumentParser("vloop", description=about, epilog="`vloop COMMAND --help` explains its options.")
     parser.add_argument("--version", action="store_true", help="print the version")
     listing = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, (_, summary) in COMMANDS.items():
+    for name, summary in ({name: summary for name, (_, summary) in COMMANDS.items()} | WRAPPERS).items():
         listing.add_parser(name, help=summary)
     try:
         wants_version = parser.parse_args(args).version

@@ -1,0 +1,65 @@
+"""What is kept of a command's output, in a fixed amount of memory."""
+
+import re
+import zlib
+
+_WHOLE = 192 * 1024
+_HEAD = 48 * 1024
+_TAIL = 64 * 1024
+_LAST_WORDS = 450  # a stored reason keeps about twice this of its end
+_LONGEST_LINE = 300  # that is looked back over
+_CUT = b"\n[... cut ...]\n"
+
+_HINTS = (b"error", b"fail", b"panic", b"fatal", b"traceback", b"exception", b"not ok")  # a quick no for most output
+# A test that is named after an error, or a count of errors, is no error.
+_ERROR = re.compile(
+    rb"(?:error|Error|ERROR|Exception|fatal|FATAL|panic)(?:\[\w+\]| [A-Z]+\d+)?(?:\x1b\[[\d;]*m)*:"
+    rb"|FAIL(?:ED|URES?)?\b(?![:=] ?0\b)|ERRORS? =|ERROR\]|panicked at|Traceback \(|not ok \d"
+)
+
+
+class Excerpt:
+    """One stream: all of it if it is short, and otherwise its first error and its end."""
+
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._head = b""  # once something is cut
+        self._error = bytearray()  # from the start of the first line that reports one
+        self._checksum = 0
+
+    def add(self, data: bytes) -> None:
+        self._kept += data
+        self._checksum = zlib.crc32(data, self._checksum)
+        if self._error:
+            self._error += data[: max(_HEAD - len(self._error), 0)]
+        else:
+            self._find_error(bytes(self._kept[-len(data) - _LONGEST_LINE :]))
+        if len(self._kept) > _WHOLE:
+            self._head = self._head or bytes(self._kept[:_HEAD])
+            del self._kept[:-_TAIL]
+
+    def _find_error(self, text: bytes) -> None:
+        lower = text.lower()
+        if any(hint in lower for hint in _HINTS) and (found := _ERROR.search(text)):
+            start = max(text.rfind(b"\n", 0, found.start()) + 1, found.start() - _LONGEST_LINE)
+            self._error += text[start : start + _HEAD]
+
+    def candidate(self) -> str:
+        """Text that differs whenever the output does."""
+        if not self._head:
+            return self._kept.decode(errors="backslashreplace")
+        return (self._head + b"\n[... cut: %08x ...]\n" % self._checksum + self._tail()).decode(errors="replace")
+
+    def _tail(self, size: int = _TAIL) -> bytes:
+        tail = bytes(self._kept[-size:])
+        return tail if len(tail) < size else tail.partition(b"\n")[2] or tail
+
+    def reason(self, errors: "Excerpt") -> str:
+        """Of this standard output and that standard error together."""
+        if not (self._head or errors._head):
+            return b"\n".join(filter(None, (self._kept, errors._kept))).decode(errors="replace")
+        first = bytes(self._error or errors._error or self._head or errors._head)
+        parts = [first.rpartition(b"\n")[0] or first, self._tail(), errors._tail()]
+        if len(parts[-1]) > _LAST_WORDS:  # the summary may be on either
+            parts.append(self._tail(_LAST_WORDS))
+        return _CUT.join(filter(None, parts)).decode(errors="replace")

@@ -1,0 +1,59 @@
+"""Picks out of a command's output the lines and JSON documents that may say what it spent."""
+
+import re
+from collections.abc import Callable
+
+_LONGEST = 4 * 2**20
+_MARKS = (b'"usage', b'"agent_message"', b'"stats"', b'cost_usd"', b'"init"', b"Tokens: ", b"Cost: $", b"odel: ")
+_OPENINGS = (b"{", b"[{", b"data:", b"Tokens: ", b"Cost: $", b"Model: ", b"Main model: ")
+_ESCAPES = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
+
+
+class Reports:
+    def __init__(self, found: Callable[[str], None]) -> None:
+        self._found = found
+        self._line = bytearray()  # not yet ended
+        self._document: bytearray | None = None  # JSON over several lines, not yet closed
+
+    def add(self, data: bytes) -> None:
+        lines, newline, rest = data.rpartition(b"\n")
+        if newline:
+            self._read(b"".join((b"\n", self._line, lines, b"\n")))
+            self._line.clear()
+        if len(self._line) < _LONGEST:
+            self._line += rest
+
+    def close(self) -> None:
+        self.add(b"\n")
+        self._offer_document()
+
+    def _read(self, text: bytes) -> None:
+        """Whole lines, with a newline before the first."""
+        has_mark = _is_marked(text)
+        if has_mark or self._document is not None or b"\n{" in text:
+            for line in (_ESCAPES.sub(b"", text) if b"\x1b" in text else text).splitlines():
+                self._read_line(line.rstrip(), has_mark)
+
+    def _read_line(self, line: bytes, may_have_mark: bool) -> None:
+        if line.startswith(b"{") and not line.endswith(b"}"):
+            self._offer_document()
+            self._document = bytearray(line)
+        elif line.startswith(_OPENINGS):
+            self._offer_document()
+            if may_have_mark and _is_marked(line):
+                self._found(line.decode(errors="replace"))
+        elif self._document is not None:
+            self._document += line
+            if line.startswith(b"}"):
+                self._offer_document()
+            elif len(self._document) > _LONGEST:
+                self._document = None
+
+    def _offer_document(self) -> None:
+        document, self._document = self._document, None
+        if document is not None and _is_marked(document):
+            self._found(document.decode(errors="replace"))
+
+
+def _is_marked(text: bytes | bytearray) -> bool:
+    return (b'"' in text or b":" in text) and any(mark in text for mark in _MARKS)
