@@ -75,7 +75,7 @@ def test_metrics_count_all_spend_and_only_the_checks_of_attempts():
     fix("accepted")
     samples = [sample for family in registry.collect() for sample in family.samples if sample.name.endswith("_total")]
     assert [(each.labels["verdict"], each.value) for each in samples if "verdict" in each.labels] == [("accepted", 1)]
-    assert [each.value for each in samples if "usd" in each.name] == [pytest.approx(0.04)]
+    assert [each.value for each in samples if each.name == "vloop_cost_usd_total"] == [pytest.approx(0.04)]
 
 
 @pytest.mark.parametrize(

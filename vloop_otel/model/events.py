@@ -70,6 +70,8 @@ class Event(TypedDict, total=False):
     cached_tokens: int
     cache_write_tokens: int
     usd: float
+    billing: str  # JSON, until it has a price: what else that depends on, such as a service tier (see model.billing)
+    unpriced: str  # why its usage has no price
     verdict: StepVerdict  # absent from a generate that succeeded
     error: str  # the exception's type, on a step or an end
 

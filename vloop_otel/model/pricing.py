@@ -1,16 +1,23 @@
-"""Prices tokens, from the user's own rates or from the table that genai-prices carries. Nothing is fetched."""
+"""Prices an event: by the user's own rates, by what the provider reported, or by the price list."""
 
 import logging
 import os
+from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import lru_cache
-from typing import Any, Final, NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
-from vloop_otel.model.events import MEASURES, Event
+from vloop_otel.model.billing import UNITS, Call, UnpricedError, billing, calls_of
+from vloop_otel.model.events import MAX_COUNT, MEASURES, Event
 from vloop_otel.model.interrupts import reraise_interrupt
 from vloop_otel.model.threads import real_lock
 
+if TYPE_CHECKING:
+    from vloop_otel.model.price_list import Listing
+
 TOKEN_FIELDS: Final = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
+
+_PLAIN_RATES: Final = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 
 # A child forked in the middle of the import would wait for ever on the module's lock.
 _importing = real_lock()
@@ -28,7 +35,7 @@ class Rates(NamedTuple):
     cached: float | None = None
     cache_write: float | None = None
 
-    def cost(self, event: Event) -> float:
+    def cost(self, event: Event | Call) -> float:
         cached, written = event.get("cached_tokens", 0), event.get("cache_write_tokens", 0)
         fresh = max(0, event.get("input_tokens", 0) - cached - written)
         return (
@@ -38,14 +45,27 @@ class Rates(NamedTuple):
             + event.get("output_tokens", 0) * self.output
         ) / 1e6
 
+    def apply(self, event: Event) -> None:
+        """Price the event, or leave these rates with its calls if more than their tokens is billed."""
+        if "billing" in event:
+            calls = calls_of(event)
+            if not all(_is_only_tokens(call) and "unpriced" not in call for call in calls):
+                event["billing"] = billing([call | {"rates": list(self)} for call in calls])
+                return
+        event["usd"] = self.cost(event)
+
+
+def _is_only_tokens(call: Call) -> bool:
+    return ("input_tokens" in call or "output_tokens" in call) and "tools" not in call
+
 
 def is_priceable(event: Event) -> bool:
-    """Whether the event has a model and believable token counts, and no price yet."""
-    return (
-        event.get("usd") is None
-        and bool(event.get("model"))
-        and (event.get("input_tokens") is not None or event.get("output_tokens") is not None)
-        and all(_is_in_range(name, event.get(name) or 0) for name in TOKEN_FIELDS)
+    """Whether the event has no price yet, and either `billing` or a model and token counts, which are believable."""
+    if event.get("usd") is not None:
+        return False
+    counted = event.get("input_tokens") is not None or event.get("output_tokens") is not None
+    return bool(event.get("billing") or (counted and event.get("model"))) and all(
+        _is_in_range(name, event.get(name) or 0) for name in TOKEN_FIELDS
     )
 
 
@@ -54,28 +74,68 @@ def _is_in_range(name: str, count: object) -> bool:
 
 
 def price(event: Event) -> None:
-    """Fill in `usd` where it is absent and the model is known. The first call that needs the table takes 0.5 s."""
-    if is_priceable(event) and (usd := list_price(event)) is not None:
-        event["usd"] = usd
-
-
-def list_price(event: Event) -> float | None:
-    """What the event's tokens cost at the time of the event, or None if the model is unknown."""
+    """Fill in `usd` where it is absent, or else `unpriced` with the reason. The first use of the list takes 0.5 s."""
+    if not is_priceable(event):
+        return
     try:
-        model = _find(event["model"], event.get("provider", ""))
-        if model is None:
-            return None
         when = datetime.fromtimestamp(event["ts"] / 1e9, UTC) if "ts" in event else datetime.now(UTC)
-        prices, size = vars(model.get_prices(when)), event.get("input_tokens", 0)
-        rates = [_rate(prices.get(f"{name}_mtok"), size) for name in ("input", "output", "cache_read", "cache_write")]
-        if rates[0] is None and rates[1] is None and any(prices.values()):
-            return None  # priced by the second or the image, not by tokens
-        per_call = (_rate(prices.get("requests_kcount"), size) or 0.0) / 1000
-        return Rates(rates[0] or 0.0, rates[1] or 0.0, rates[2], rates[3]).cost(event) + per_call
+        calls = calls_of(event)
+        event["usd"] = float(sum(_cost(call, event, when) for call in calls))
+    except UnpricedError as why:
+        event["unpriced"] = str(why)
     except Exception as error:
         reraise_interrupt(error)
         logging.getLogger("vloop_otel").debug("vloop: an event could not be priced", exc_info=True)
-        return None
+        event["unpriced"] = "its usage could not be read"
+    else:
+        event.pop("unpriced", None)
+        if event.pop("billing", None):  # the list's extractors may have found more tokens
+            _raise_totals(event, calls)
+
+
+def _raise_totals(event: Any, calls: list[Any]) -> None:
+    for name in TOKEN_FIELDS:
+        if (total := sum(call.get(name, 0) for call in calls)) > (event.get(name) or 0):
+            event[name] = min(int(total), MAX_COUNT)
+
+
+def list_price(event: Event) -> float | None:
+    """What `price` would fill in."""
+    price(event := event.copy())
+    return event.get("usd")
+
+
+def _cost(call: Call, event: Event, when: datetime) -> float:
+    own = Rates(*call["rates"]) if "rates" in call else None  # type: ignore[arg-type]
+    if "usd" in call and (own is None or "tools" in call):
+        return call["usd"]
+    if "unpriced" in call:
+        raise UnpricedError(call["unpriced"])
+    if own is not None and _is_only_tokens(call):
+        return own.cost(call)
+    if not event.get("model"):
+        raise UnpricedError("no model is named")
+    if isinstance(listing := load_list()(event["model"], event.get("provider") or ""), str):
+        raise UnpricedError(listing)
+    context = call.get("context", {})
+    if "usage" not in call and "tools" not in call:
+        return _plain_cost(call, listing, when, context)
+    if not (units := listing.units(call)):
+        raise UnpricedError("its usage could not be read")
+    call.update({field: units[unit] for field, unit in UNITS.items() if unit in units})  # type: ignore[typeddict-item]
+    if own is not None:  # which covers tokens alone
+        return own.cost(call) + listing.cost(call.get("tools", {}), when, {})
+    return listing.cost(units, when, context)
+
+
+def _plain_cost(call: Call, listing: "Listing", when: datetime, context: dict[str, str]) -> float:
+    """The list's own sum takes twenty times as long, which an import or a receiver would feel."""
+    prices, size = vars(listing.rates(when, context)), call.get("input_tokens", 0)
+    fresh, output, cached, written = (_rate(prices.get(name), size) for name in _PLAIN_RATES)
+    if fresh is None and output is None and any(prices.values()):
+        raise UnpricedError("the model is not priced by tokens")
+    per_call = (_rate(prices.get("requests_kcount"), size) or 0.0) / 1000
+    return Rates(fresh or 0.0, output or 0.0, cached, written).cost(call) + per_call
 
 
 def _rate(listed: Any, input_tokens: int) -> float | None:
@@ -87,18 +147,9 @@ def _rate(listed: Any, input_tokens: int) -> float | None:
     return float(getattr(listed, "base", listed))
 
 
-@lru_cache(maxsize=1024)
-def _find(model: str, provider: str) -> Any:
+@cache
+def load_list() -> "Callable[[str, str], Listing | str]":
+    """Load the price list, once, and give the function that finds a model in it."""
     with _importing:
-        from genai_prices import Usage, calc_price
-
-        # Routers such as LiteLLM write "provider/model", and Gemini writes "models/model".
-        prefix, slash, rest = model.partition("/")
-        tries = [(model, provider)] if provider else []
-        tries += [(rest, prefix), (model, ""), (model.rpartition("/")[2], "")] if slash else [(model, "")]
-        for name, seller in tries:
-            try:
-                return calc_price(Usage(), name, provider_id=seller or None).model
-            except LookupError as error:
-                reraise_interrupt(error)
-    return None
+        from vloop_otel.model.price_list import find
+    return find

@@ -14,7 +14,7 @@ MAX_TEXT: Final = 65_536
 # Cutting one of these could merge two runs or events, so a long one is refused instead.
 ID_FIELDS: Final = frozenset({"id", "run_id", "process"})
 TIME_FIELDS: Final = frozenset({"ts", "started_at"})
-_LONG_FIELDS: Final = frozenset({"reason", "template", "context", "content", "attributes"})
+_LONG_FIELDS: Final = frozenset({"reason", "template", "context", "content", "attributes", "billing"})
 
 LONGEST: Final = {n: MAX_TEXT if n in _LONG_FIELDS else MAX_NAME for n, kind in FIELD_TYPES.items() if kind is str}
 CHOICES: Final = {name: get_args(kind) for name, kind in FIELD_TYPES.items() if get_args(kind)}

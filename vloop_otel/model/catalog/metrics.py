@@ -31,6 +31,9 @@ TOKENS = Metric(
     "vloop_tokens_total", "counter", "{token}", ("loop", "phase", "direction"), "Tokens, input or output, by phase."
 )
 COST = Metric("vloop_cost_usd_total", "counter", "{USD}", ("loop", "phase"), "Priced spend, generate or verify.")
+MODEL_COST = Metric(
+    "vloop_model_cost_usd_total", "counter", "{USD}", ("loop", "model"), "Priced spend, by the model that was paid."
+)
 PHASE_DURATION = Metric(
     "vloop_phase_duration_seconds",
     "histogram",
@@ -41,7 +44,7 @@ PHASE_DURATION = Metric(
 )
 FAULTS = Metric("vloop_faults_total", "counter", "{fault}", ("cause",), "Faults of vloop itself that were contained.")
 
-APPLICATION_METRICS = (RUNS, RUN_ATTEMPTS, VERDICTS, STUCK_RUNS, TOKENS, COST, PHASE_DURATION, FAULTS)
+APPLICATION_METRICS = (RUNS, RUN_ATTEMPTS, VERDICTS, STUCK_RUNS, TOKENS, COST, MODEL_COST, PHASE_DURATION, FAULTS)
 
 
 def otel_name(metric: Metric) -> str:

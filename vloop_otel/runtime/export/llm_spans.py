@@ -1,4 +1,4 @@
-"""Takes token counts from the `gen_ai.*` spans that an LLM instrumentation makes inside a step."""
+"""Takes token counts from the GenAI and OpenInference spans that an LLM instrumentation makes inside a step."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,13 +8,47 @@ from weakref import WeakSet
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
+from vloop_otel.model.billing import BEDROCK_ID
 from vloop_otel.runtime.context import current
 from vloop_otel.runtime.faults import contained
-from vloop_otel.runtime.usage.responses import Usage
-from vloop_otel.runtime.usage.spend import Spend, add, usage_fields
+from vloop_otel.runtime.usage.counts import copied, is_counted
+from vloop_otel.runtime.usage.responses import Reading
+from vloop_otel.runtime.usage.spend import Spend, add
 
 _MOST_OPEN = 4096  # spans that never end must not pile up
-_MOST_RESPONSES = 256
+_MOST_CALLS = 256  # that are kept apart
+# Each count, as a response would name it, is at the first of its attributes that a span has.
+_ATTRIBUTES = {
+    "input_tokens": ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
+    "output_tokens": ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
+    "total_tokens": ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total"),
+    "cache_read_tokens": (
+        "gen_ai.usage.cache_read.input_tokens",
+        "gen_ai.usage.cache_read_input_tokens",
+        "gen_ai.usage.input_tokens.cached",
+        "llm.token_count.prompt_details.cache_read",
+    ),
+    "cache_write_tokens": (
+        "gen_ai.usage.cache_write.input_tokens",
+        "gen_ai.usage.cache_creation.input_tokens",
+        "gen_ai.usage.cache_creation_input_tokens",
+        "llm.token_count.prompt_details.cache_write",
+    ),
+    "cache_write_1h_tokens": ("anthropic.usage.cache_creation.ephemeral_1h_input_tokens",),
+    "input_audio_tokens": ("gen_ai.usage.audio.input_tokens", "llm.token_count.prompt_details.audio"),
+    "output_audio_tokens": ("gen_ai.usage.audio.output_tokens", "llm.token_count.completion_details.audio"),
+    "output_image_tokens": ("gen_ai.usage.image.output_tokens",),
+    "reasoning_output_tokens": ("gen_ai.usage.reasoning.output_tokens", "llm.token_count.completion_details.reasoning"),
+    "cost": ("gen_ai.usage.cost", "llm.cost.total"),
+    "service_tier": (
+        "openai.response.service_tier",
+        "gen_ai.openai.response.service_tier",
+        "anthropic.response.service_tier",
+    ),
+    "model": ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name", "embedding.model_name"),
+    "provider": ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system"),
+}
+_ANY_COUNT = frozenset(_ATTRIBUTES["input_tokens"] + _ATTRIBUTES["output_tokens"])
 _contained = contained("a span of another library could not be read")
 
 
@@ -46,39 +80,36 @@ class _Reader(SpanProcessor):
             return
         with _contained:
             attributes = span.attributes or {}
-            if entry.covered or (usage := _usage(attributes)) is None:
+            if entry.covered or _ANY_COUNT.isdisjoint(attributes) or (reading := _read(attributes)) is None:
                 return
             above = entry.parent
             while above is not None:
                 above.covered, above = True, above.parent
-            spend, response = entry.spend, attributes.get("gen_ai.response.id")
-            if response:  # two instrumentations side by side report the same call
-                if (response, usage.output_tokens) in spend.span_responses:
-                    return
-                spend.span_responses = (*spend.span_responses[-_MOST_RESPONSES:], (response, usage.output_tokens))
-            add(spend.spans, usage_fields(usage))
+            spend, (part,) = entry.spend, reading.events()
+            maker = span.instrumentation_scope and span.instrumentation_scope.name
+            call = maker, attributes.get("gen_ai.response.id"), part.get("input_tokens"), part.get("output_tokens")
+            if any(_is_same(call, earlier) for earlier in spend.span_calls):
+                return
+            spend.span_calls = (*spend.span_calls[-_MOST_CALLS:], call)
+            if len(spend.spans) < _MOST_CALLS:
+                spend.spans.append(part)
+            else:
+                add(spend.spans, part)
 
 
-def _usage(attributes: Mapping[str, Any]) -> Usage | None:
-    def first(*names: str) -> Any:
-        return next((attributes[key] for name in names if (key := f"gen_ai.{name}") in attributes), None)
+def _is_same(call: tuple[object, ...], other: tuple[object, ...]) -> bool:
+    """Whether two instrumentations side by side report one call. Each is its maker, id, input and output."""
+    if call[1] and other[1]:
+        return (call[1], call[3]) == (other[1], other[3])
+    return call[0] != other[0] and call[2:] == other[2:]
 
-    read = first("usage.input_tokens", "usage.prompt_tokens")
-    wrote = first("usage.output_tokens", "usage.completion_tokens")
-    if read is None and wrote is None:
-        return None
-    cached = first("usage.cache_read.input_tokens", "usage.cache_read_input_tokens")
-    written = first("usage.cache_creation.input_tokens", "usage.cache_creation_input_tokens")
-    if read is not None and read < (beside := (cached or 0) + (written or 0)):
-        read += beside  # it passed on Anthropic's own count, which leaves them out
-    return Usage(
-        input_tokens=read,
-        output_tokens=wrote,
-        cached_tokens=cached,
-        cache_write_tokens=written,
-        model=first("response.model", "request.model"),
-        provider=first("provider.name", "system"),
-    )
+
+def _read(attributes: Mapping[str, Any]) -> Reading | None:
+    found = {name: attributes[key] for name, keys in _ATTRIBUTES.items() for key in keys[::-1] if key in attributes}
+    model, provider = found.pop("model", None), found.pop("provider", None)
+    if BEDROCK_ID.match(asked := str(attributes.get("gen_ai.request.model"))):  # whose region decides the price
+        model = asked
+    return Reading(None, counts, model, provider) if is_counted(counts := copied(found)) else None
 
 
 _watched: WeakSet[Any] = WeakSet()

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
 MOST_LOOPS = 100
-MOST_STAGES = 200  # pairs of loop and stage
+MOST_STAGES = 200  # pairs of loop and stage, and as many of loop and model
 OVERFLOW = "_other"
 _BATCH = 512  # events that wait for a meter before a thread takes them in
 _MOST_WAITING = 16_384
@@ -37,6 +37,7 @@ class Metrics(ABC):
     def __init__(self) -> None:
         self._loops: set[str] = set()
         self._stages: set[tuple[str, str]] = set()
+        self._models: set[tuple[str, str]] = set()
 
     @abstractmethod
     def add(self, metric: Metric, labels: Labels, amount: float = 1) -> None: ...
@@ -62,7 +63,7 @@ class Metrics(ABC):
                 if event["outcome"] != "paused":  # its attempts are counted when it ends for good
                     self.observe(catalog.RUN_ATTEMPTS, (loop,), event["attempt"])
             elif event["kind"] == "check":
-                self.add(catalog.VERDICTS, (loop, self._stage(loop, event["stage"]), event["verdict"]))
+                self.add(catalog.VERDICTS, (loop, _bounded(self._stages, loop, event["stage"]), event["verdict"]))
             if "duration_s" in event:
                 self.observe(catalog.PHASE_DURATION, (loop, phase), event["duration_s"])
             if "input_tokens" in event:
@@ -70,14 +71,20 @@ class Metrics(ABC):
             if "output_tokens" in event:
                 self.add(catalog.TOKENS, (loop, phase, "output"), event["output_tokens"])
             if "usd" in event:
-                self.add(catalog.COST, (loop, phase), event["usd"])
+                self.spent(event, event["usd"])
         except Exception as error:
             contain("a metric could not be updated", error)
 
     def _price(self, event: Event) -> None:
         if pricing.is_priceable(event):
             with contained("a metric could not be updated"):
-                _prices.add(self, (self._loop(event["loop"]), _phase(event)), event)
+                _prices.add(self, event)
+
+    def spent(self, event: Event, usd: float) -> None:
+        loop = self._loop(event["loop"])
+        self.add(catalog.COST, (loop, _phase(event)), usd)
+        if "model" in event:
+            self.add(catalog.MODEL_COST, (loop, _bounded(self._models, loop, event["model"])), usd)
 
     def _loop(self, name: str) -> str:
         if name not in self._loops:
@@ -91,12 +98,13 @@ class Metrics(ABC):
                     self.add(catalog.RUNS, (name, outcome), 0)
         return name
 
-    def _stage(self, loop: str, name: str) -> str:
-        if (loop, name) not in self._stages:
-            if len(self._stages) >= MOST_STAGES:
-                return OVERFLOW
-            self._stages.add((loop, name))
-        return name
+
+def _bounded(known: set[tuple[str, str]], loop: str, name: str) -> str:
+    if (loop, name) not in known:
+        if len(known) >= MOST_STAGES:
+            return OVERFLOW
+        known.add((loop, name))
+    return name
 
 
 def _phase(event: Event) -> str:
@@ -140,8 +148,8 @@ class MeterMetrics(Metrics):
         self._histograms[metric.name].record(value, dict(zip(metric.labels, labels, strict=True)))
 
     def take(self, event: Event) -> None:
-        if "input_tokens" in event or "output_tokens" in event:
-            self._price(event)  # now, since the table cannot be loaded once the interpreter is exiting
+        if "usd" not in event and ("input_tokens" in event or "output_tokens" in event or "billing" in event):
+            _prices.load()  # now, since the list cannot be loaded once the interpreter is exiting
         self._waiting.append(event)
         if (waiting := len(self._waiting)) < _BATCH:
             return
@@ -162,12 +170,12 @@ class MeterMetrics(Metrics):
         with self._draining, suppress(IndexError):  # a finalizer or another greenlet may drain the rest
             waiting = len(self._waiting)
             for _ in range(waiting):
-                self._count(self._waiting.popleft())
+                super().take(self._waiting.popleft())
         return waiting > 0
 
     def _read(self, metric: Metric, _: CallbackOptions) -> Iterable[Observation]:
         self._drain()
-        if metric is catalog.COST:
+        if metric in (catalog.COST, catalog.MODEL_COST):
             _prices.wait(5)  # the collection at exit is a short program's only one
         sums = self._sums[metric.name].copy()
         return [Observation(total, dict(zip(metric.labels, labels, strict=True))) for labels, total in sums.items()]
@@ -208,31 +216,36 @@ class _ListPrices:
     def __init__(self) -> None:
         self._loader: threading.Thread | None = None
         self._loaded = False
-        self._waiting: deque[tuple[Metrics, Labels, Event]] = deque()
+        self._waiting: deque[tuple[Metrics, Event]] = deque()
 
-    def add(self, metrics: Metrics, labels: Labels, event: Event) -> None:
-        self._waiting.append((metrics, labels, event))
+    def add(self, metrics: Metrics, event: Event) -> None:
+        self._waiting.append((metrics, event))
         if self._loaded:
-            self._count(event)
-        elif self._loader is None:
+            self._count()
+        else:
+            self.load()
+
+    def load(self) -> None:
+        if self._loader is None:
             # No daemon, so that a worker process that is about to end waits for its prices.
-            loader = threading.Thread(target=self._count, args=(event,), name="vloop-prices", daemon=False)
-            loader.start()
-            self._loader = loader
+            loader = threading.Thread(target=self._count, name="vloop-prices", daemon=False)
+            with contained("a metric could not be updated"):
+                loader.start()
+                self._loader = loader
 
     def wait(self, timeout: float) -> None:
         if self._loader is not None:
             self._loader.join(min(timeout, threading.TIMEOUT_MAX))
 
-    def _count(self, first: Event) -> None:
+    def _count(self) -> None:
         if not self._loaded:
-            pricing.list_price(first)
+            pricing.load_list()
             self._loaded = True
         with suppress(IndexError):  # another thread took the last
             while self._waiting:
-                metrics, labels, event = self._waiting.popleft()
+                metrics, event = self._waiting.popleft()
                 if (usd := pricing.list_price(event)) is not None:
-                    metrics.add(catalog.COST, labels, usd)
+                    metrics.spent(event, usd)
 
 
 _prices = _ListPrices()

@@ -63,11 +63,11 @@ class Telemetry:
 
     def price(self, event: Event, declared_model: str) -> None:
         """Apply the user's own prices. A response names a dated release where the user names the model."""
-        if self.prices and is_priceable(event):
+        if self.prices and "model" in event and is_priceable(event):
             model = event["model"]
             rates = self.prices.get(model) or self.prices.get(_RELEASE_DATE.sub("", model))
             if rates := rates or self.prices.get(declared_model):
-                event["usd"] = rates.cost(event)
+                rates.apply(event)
 
     def record(self, event: Event, counted: Event | None = None) -> None:
         """Send an event to the journal and the metrics, which get `counted` instead where they need more."""

@@ -10,7 +10,7 @@ import orjson
 from vloop_otel.model.events import StepVerdict
 from vloop_otel.model.interrupts import raise_interrupt, reraise_interrupt, suppress
 from vloop_otel.runtime.sentinel import NOTHING
-from vloop_otel.runtime.usage.responses import response_texts
+from vloop_otel.runtime.usage.texts import response_texts
 
 _SHORTEST_EXCERPT = 8
 _HASHER = blake2b(digest_size=8)

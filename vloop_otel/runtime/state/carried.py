@@ -34,5 +34,5 @@ class Carried(BaseModel, strict=True):
     rejections: list[tuple[Id, Id]] = []
     previous: list[tuple[Id, Id]] = []
     usd: Annotated[float, Field(ge=0)] | None = None
-    unpriced: list[tuple[tuple[str, str, int], Calls]] = []
+    unpriced: list[tuple[tuple[str, str, str, int], Calls]] = []
     agent: tuple[str, bool] | None = None  # its latest model, and whether model calls have reported their cost

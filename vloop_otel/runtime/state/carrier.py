@@ -18,7 +18,7 @@ from vloop_otel.runtime.usage.total import Total
 
 _KEY = "vloop"
 _MOST_CARRIED = 32  # candidates; a carrier should fit in a header
-_MOST_UNPRICED = 16  # groups of calls; more are priced first
+_MOST_UNPRICED = 1500  # characters about calls that have no price yet; more are priced first
 
 
 def write(recording: Recording) -> dict[str, str]:
@@ -26,7 +26,7 @@ def write(recording: Recording) -> dict[str, str]:
     recording.share()
     with recording.lock:
         last, previous, total = attempts.last, attempts.previous, recording.total or Total()
-        if len(total.unpriced) > _MOST_UNPRICED:
+        if len(str(total.unpriced)) > _MOST_UNPRICED:
             total.priced()
         state = {
             "v": 1,

@@ -13,8 +13,9 @@ from vloop_otel.runtime.state.candidates import Candidate
 from vloop_otel.runtime.state.checks import record_refusal
 from vloop_otel.runtime.state.recording import Recording, new_id
 from vloop_otel.runtime.state.steps import Step, record_spend
-from vloop_otel.runtime.usage.responses import PLAIN, chunk_text, response_texts
+from vloop_otel.runtime.usage.responses import PLAIN
 from vloop_otel.runtime.usage.spend import add
+from vloop_otel.runtime.usage.texts import chunk_text, response_texts
 
 _MOST_STREAMED = 4_000_000  # characters kept of a stream; a longer one gets no hash
 

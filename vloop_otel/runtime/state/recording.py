@@ -166,7 +166,7 @@ class Recording(Scope["Recording"]):
             # The store orders steps by their time, so it rises even if the clock does not. With no call in this line,
             # no other thread or signal can come between its parts.
             self.ts = event["ts"] = now if now > self.ts else self.ts + 1
-            if "usd" in event or "input_tokens" in event or "output_tokens" in event:
+            if "usd" in event or "input_tokens" in event or "output_tokens" in event or "billing" in event:
                 with self.lock:
                     self.total = self.total or Total()
                     self.total.add(event, now)

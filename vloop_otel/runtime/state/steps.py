@@ -6,6 +6,7 @@ from typing import Any
 
 from opentelemetry.context import Context
 
+from vloop_otel.model.billing import BEDROCK_ID
 from vloop_otel.model.events import Event, StepVerdict
 from vloop_otel.model.interrupts import interrupt_in
 from vloop_otel.model.pricing import TOKEN_FIELDS
@@ -13,14 +14,15 @@ from vloop_otel.runtime.context import Scope
 from vloop_otel.runtime.export import spans
 from vloop_otel.runtime.faults import contain, contained
 from vloop_otel.runtime.options import Args, Kwargs, StepOptions, ask, text_option
+from vloop_otel.runtime.privacy import clean_name
 from vloop_otel.runtime.sentinel import NOTHING
 from vloop_otel.runtime.state.attempts import Attempt
 from vloop_otel.runtime.state.recording import Recording, new_id
 from vloop_otel.runtime.state.watch import Watch
-from vloop_otel.runtime.usage.responses import may_hold_usage, stated_usage
-from vloop_otel.runtime.usage.spend import Spend, add, amount, has_tokens, usage_fields
+from vloop_otel.runtime.usage.responses import may_hold_usage
+from vloop_otel.runtime.usage.spend import Spend, add, amount, has_tokens, usage_in
 
-_MEASURED = {"span_id", "duration_s", "model", "provider", "usd", *TOKEN_FIELDS}
+_MEASURED = {"span_id", "duration_s", "model", "provider", "usd", "billing", *TOKEN_FIELDS}
 
 
 class Step(Scope[Recording]):
@@ -32,6 +34,7 @@ class Step(Scope[Recording]):
     last_chunk: object = None
     _spend: Spend | None = None
     adopted: list[Event] | None = None  # what `vloop.spend` calls inside it spent, from when the first begins
+    _asked: object = None  # the model in the arguments of an SDK's method, for a response that names none
 
     def begin(
         self, around: Scope[Recording], options: StepOptions, parent: Context, args: Args, kwargs: Kwargs
@@ -45,6 +48,8 @@ class Step(Scope[Recording]):
             type(model) is str or (model := text_option("model", model, args, kwargs))
         ):
             event["model"] = model
+        if kwargs:
+            self._asked = kwargs.get("model" if "messages" in kwargs or "message" in kwargs else "modelId")
         telemetry = recording.telemetry
         started = self._started = telemetry.now()
         if options.took is not NOTHING:
@@ -83,8 +88,9 @@ class Step(Scope[Recording]):
                 event["duration_s"] = took
             if self.last_chunk is not None:
                 self.read_chunk(self.last_chunk)  # LiteLLM fills in its usage after handing it out
-            is_free = not self.options.priced and self._spend is None  # as most steps are
-            parts = [] if is_free and (type(result) is str or not may_hold_usage(result)) else self._spent(result)
+            is_free = not self.options.priced and self._spend is None and error is None  # as most steps are
+            is_free = is_free and (type(result) is str or not may_hold_usage(result))
+            parts = [] if is_free else self._spent(result, error)
             shown = self.conclude(event, parts, result, error, now)
             spans.end(self._span, shown, now, self._spend is not None and not self._spend.spans)
             if self.watch is not None and "kind" in shown:
@@ -129,7 +135,7 @@ class Step(Scope[Recording]):
             except Exception as error:
                 contain("a chunk of a stream could not be read", error)
 
-    def _spent(self, result: object) -> list[Event]:
+    def _spent(self, result: object, error: BaseException | None) -> list[Event]:
         """What the step spent, by model, with the user's own prices applied."""
         options = self.options
         usd, duration = options.usd, self._event.get("duration_s")
@@ -140,7 +146,9 @@ class Step(Scope[Recording]):
                 elif result is not NOTHING:
                     self._ask_usage(options.usage, result)
             elif may_hold_usage(result) and not self.echoes(result):
-                self.spend().result(result, batch=bool(options.candidates))
+                self.spend().result(result, batch=bool(options.candidates), is_given=self.echoes)
+            if isinstance(error, Exception) and (options.usage is None or callable(options.usage)):
+                self.spend().failure(error)
             if callable(usd):
                 usd = None if result is NOTHING else amount(ask("usd", usd, result))
         fixed = None if usd is None or callable(usd) else float(usd)
@@ -154,7 +162,8 @@ class Step(Scope[Recording]):
             for part in parts:
                 part.setdefault("usd", 0.0)
         if parts:
-            price(self.recording, self.spend(), parts, self._event.get("model", ""))
+            asked = clean_name(self._asked) if isinstance(self._asked, str) else ""
+            price(self.recording, self.spend(), parts, self._event.get("model", ""), asked)
         if fixed is not None:
             if parts and "usd" in parts[0]:
                 parts[0]["usd"] += fixed
@@ -172,24 +181,31 @@ class Step(Scope[Recording]):
             spend.enclosing.paid_elsewhere(result)
 
 
-def price(recording: Recording, spend: Spend, parts: list[Event], model: str) -> None:
+def price(recording: Recording, spend: Spend, parts: list[Event], model: str, asked: str = "") -> None:
     """Get parts of the spend ready to be recorded: give them the declared model, and the user's own prices."""
     for part in parts:
         if has_tokens(part):
             spend.recorded_tokens()
-        if model:
-            part.setdefault("model", model)
+        if model or asked:
+            name = part.setdefault("model", model or asked)
+            for longer in (asked, model):  # which may also say who was paid: a Bedrock region, or "together/..."
+                if name != longer and name in longer:
+                    if BEDROCK_ID.match(longer.rpartition("/")[2]):
+                        part["model"] = longer
+                    elif (seller := longer.partition("/")[0]) not in (longer, "models"):
+                        part.setdefault("provider", seller)
         recording.telemetry.price(part, model)
+        if "usd" in part:
+            part.pop("billing", None)
 
 
 def state(spend: Spend, given: object) -> None:
     """Add usage that the user or an adapter hands over."""
     if isinstance(given, Watch):
         given.hand_over(spend)
-    elif (usage := stated_usage(given)) is not None:
-        add(spend.stated, usage_fields(usage))
-        if spend.enclosing is not None:
-            spend.enclosing.paid_elsewhere(given)
+    elif given is not None and (parts := usage_in(given, spend.enclosing)):
+        for part in parts:
+            add(spend.stated, part)
     elif given is not None and not hasattr(given, "usage") and not hasattr(given, "usage_metadata"):
         contain("usage was given in a form that is not known", advice="Pass a provider's response or a vloop.Usage.")
 

@@ -1,0 +1,82 @@
+"""Reads along as the user reads the body of an SDK's raw response, in whichever way: all go through `iter_bytes`."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
+from typing import Any
+
+import orjson
+
+from vloop_otel.model.interrupts import suppress
+
+_LONGEST = 2**24  # bytes of a body, or of one line of a stream
+
+
+class _Body:
+    def __init__(self, is_events: bool, on_chunk: Callable[[object], None], on_end: Callable[..., None]) -> None:
+        self.is_events, self.on_chunk, self.on_end = is_events, on_chunk, on_end
+        self.pending = bytearray()
+        self.reading = False  # httpx closes a response before it hands out the last bytes
+
+    def take(self, data: bytes) -> None:
+        if len(self.pending) <= _LONGEST:
+            self.pending += data
+        if self.is_events and b"\n" in data:
+            *lines, self.pending = self.pending.split(b"\n")
+            for line in lines:
+                if line.startswith(b"data:"):
+                    self._parse(line[5:])
+
+    def end(self, error: BaseException | None) -> None:
+        self._parse(self.pending.removeprefix(b"data:"))
+        self.pending = bytearray()
+        self.on_end(error)
+
+    def _parse(self, text: bytearray) -> None:
+        with suppress(ValueError):
+            self.on_chunk(orjson.loads(text))
+
+    def iterate(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[bytes]:
+        try:
+            self.reading = True
+            for data in method(*args, **kwargs):
+                self.reading = False
+                self.take(data)
+                yield data
+                self.reading = True
+        except BaseException as error:
+            self.end(error)
+            raise
+        self.end(None)
+
+    async def aiterate(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
+        pieces = method(*args, **kwargs)
+        try:
+            self.reading = True
+            async for data in pieces:
+                self.reading = False
+                self.take(data)
+                yield data
+                self.reading = True
+        except BaseException as error:
+            self.end(error)
+            await pieces.aclose()
+            raise
+        self.end(None)
+
+    def close(self, method: Callable[..., Any]) -> Any:
+        if not self.reading:
+            self.end(GeneratorExit())
+        return method()
+
+
+def follow_body(response: Any, on_chunk: Callable[[object], None], on_end: Callable[..., None]) -> bool:
+    """Report an httpx response's JSON, or each of its events, and its end. False if there is nothing left to read."""
+    kind = response.headers.get("content-type", "")
+    is_events = "event-stream" in kind
+    if not is_events and ("json" not in kind or hasattr(response, "_content")):
+        return False
+    body = _Body(is_events, on_chunk, on_end)
+    hooks = {"iter_bytes": body.iterate, "aiter_bytes": body.aiterate, "close": body.close, "aclose": body.close}
+    for name, hook in hooks.items():
+        setattr(response, name, partial(hook, getattr(response, name)))
+    return True
