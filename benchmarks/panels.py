@@ -18,6 +18,7 @@ from tests.support.grafana import Reader, expand, interval_of, queries, sql_boar
 from vloop_otel.monitor.deploy.files import generate
 from vloop_otel.monitor.deploy.options import RenderOptions
 from vloop_otel.monitor.store import Store, open_store
+from vloop_otel.monitor.store.days import sum_days
 from vloop_otel.monitor.store.rollups import BY_HOUR, BY_MINUTE
 
 DAY, DAYS, LOOPS = 86400, 30, 20
@@ -111,6 +112,7 @@ def fill(store: Store, attempts: int, now: int) -> None:
         for rollup in rollups:
             store.execute(COPY.format(table=rollup.table, start="started", end="slot", ids="", **moved))
     store.execute(EVENTS, since=now - DAY - 3600)
+    sum_days(store, now, (), "1", [])
     for statement in DETECTED:
         store.execute(statement)
     while store.value("SELECT count() FROM system.merges"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vloop_otel.model.events import OUTCOMES
-from vloop_otel.model.units import MINUTE, iso
+from vloop_otel.model.units import DAY, HOUR, MINUTE, iso
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.alerts.state import firing
 from vloop_otel.monitor.analysis.alerts import concerning
@@ -19,6 +19,7 @@ from vloop_otel.monitor.store.queries.loops import lost_events, running
 from vloop_otel.monitor.store.selection import Selection
 
 TREND_POINTS = 24
+_MANY_RUNS = 200_000  # beyond this, reading every minute takes too long for a trend
 MOST_LISTED = 1000  # reasons of a loop
 
 _LOOP = {
@@ -134,12 +135,17 @@ def _figures(store: Store, selection: Selection, split: str | None = None) -> di
 
 
 def _trends(store: Store, selection: Selection, whole: dict[str, Figures]) -> dict[str, list[float | None]]:
-    times = {}
+    units = (DAY, HOUR) if sum(total.runs for total in whole.values()) > _MANY_RUNS else ()
+    times, means = {}, {}
+    steps: defaultdict[int, dict[str, tuple[int, int]]] = defaultdict(dict)
     for loop, total in whole.items():
         if total.runs:
             start, end = int(total.first_at or 0), int(total.last_at or 0) + MINUTE
-            times[loop] = range(start, end, math.ceil((end - start) / MINUTE / TREND_POINTS) * MINUTE)
-    steps = {loop: (each.start, each.step) for loop, each in times.items()}
-    rows = totals(store, selection, {"mean": figures.MEAN_ATTEMPTS}, by=("loop", "time"), steps=steps)
-    means = {(row["loop"], row["time"]): row["mean"] for row in rows}
+            unit = next((each for each in units if end - start >= each * TREND_POINTS / 4), MINUTE)
+            start -= start % unit
+            times[loop] = range(start, end, math.ceil((end - start) / unit / TREND_POINTS) * unit)
+            steps[unit][loop] = start, times[loop].step
+    for alike in steps.values():
+        rows = totals(store, selection, {"mean": figures.MEAN_ATTEMPTS}, by=("loop", "time"), steps=alike)
+        means |= {(row["loop"], row["time"]): row["mean"] for row in rows}
     return {loop: [means.get((loop, time)) for time in each] for loop, each in times.items()}

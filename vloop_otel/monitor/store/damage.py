@@ -6,10 +6,9 @@ from functools import cache
 from vloop_otel.model.errors import StoreError
 from vloop_otel.monitor.store.connection import Store
 from vloop_otel.monitor.store.engine import StoreDamagedError
-from vloop_otel.monitor.store.rollups import BY_HOUR, BY_MINUTE
+from vloop_otel.monitor.store.rollups import ROLLUPS
 
-FIGURE_TABLES = {"events", "labels", "marks", "runs", "open_runs", "places"}
-FIGURE_TABLES |= {rollup.table for rollup in BY_MINUTE + BY_HOUR}
+FIGURE_TABLES = {"events", "labels", "marks", "runs", "open_runs", "places", *ROLLUPS}
 
 # A replicated table is left out, since it fetches a broken part again.
 _TABLES = """

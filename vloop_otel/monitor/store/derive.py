@@ -1,8 +1,8 @@
 """Keeps `runs` and the rollups true to the events.
 
 Nothing is added up as it arrives, since a second delivery would count twice. An insert only marks when its runs
-started, and `refresh` derives those runs again from their distinct events, and then the rollups of those minutes and
-hours. So replay, late events and a crash half way all end in the same figures.
+started, and `refresh` derives those runs again from their distinct events, and then the rollups of those minutes,
+hours and days. So replay, late events and a crash half way all end in the same figures.
 """
 
 import time
@@ -15,14 +15,15 @@ from string import Template
 
 from vloop_otel.model.dimensions import DIMENSION_NAMES, DIMENSIONS
 from vloop_otel.model.events import CHANGES, MAX_TIME, RANGES
-from vloop_otel.model.units import HOUR, MINUTE
+from vloop_otel.model.units import DAY, HOUR, MINUTE
 from vloop_otel.monitor.store import figures, places
 from vloop_otel.monitor.store.connection import Store
 from vloop_otel.monitor.store.damage import refuse_if_damaged
+from vloop_otel.monitor.store.days import sum_days
 from vloop_otel.monitor.store.engine import Params, Row
 from vloop_otel.monitor.store.migrate import IN_RANGE
 from vloop_otel.monitor.store.retention import horizon
-from vloop_otel.monitor.store.rollups import BY_HOUR, BY_MINUTE, OPEN_RUNS
+from vloop_otel.monitor.store.rollups import BY_HOUR, BY_MINUTE, FILTER_FIRST, OPEN_RUNS
 
 ABANDON_AFTER_S = 3600
 
@@ -33,9 +34,6 @@ _WORKERS = 2
 _BATCH_EVENTS = 150_000
 _BATCH_STRETCHES = 100
 _LISTED_LOOPS = 200
-
-# Safe, since ClickHouse moves only conditions on the sort key ahead of FINAL.
-_FILTER_FIRST = "SETTINGS optimize_move_to_prewhere_if_final = 1"
 
 # The files of sql/ that give events their true attempt, in order, and the events that call for each.
 _CORRECTIONS = {
@@ -92,7 +90,10 @@ class _Batch:
                 joined.append([start - start % grain, 0])
             joined[-1][1] = end + -end % grain
         times = " OR ".join(f"{column} >= toDateTime({a}) AND {column} < toDateTime({b})" for a, b in joined)
-        return f"({times})" + (" AND loop IN {loops:Array(String)}" if len(self.loops) <= _LISTED_LOOPS else "")
+        return f"({times}) AND {self.of_loops()}"
+
+    def of_loops(self) -> str:
+        return "loop IN {loops:Array(String)}" if len(self.loops) <= _LISTED_LOOPS else "1"
 
     def rollup_scope(self, grain: int) -> str:
         start = self.stretches[0][0]
@@ -127,9 +128,7 @@ def derive_marked(store: Store, now: float | None, abandon_after: int, progress:
     limits = {"now": int(time.time() if now is None else now), "abandon_after": abandon_after}
     with store.deriving():
         marks, overdue = store.rows(_MARKS, settle=store.settle_s), store.rows(_OVERDUE, **limits)
-        if not marks + overdue:
-            return
-        batches = list(_batches(marks + overdue, horizon(store)))
+        batches = list(_batches(marks + overdue, horizon(store))) if marks + overdue else []
         runs = partial(_derive_runs, store, limits, [row["first"] for row in overdue])
         # Two batches may share a day's places or an hour, so each step is finished for all before the next.
         with ThreadPoolExecutor(_WORKERS) as pool:
@@ -142,6 +141,9 @@ def derive_marked(store: Store, now: float | None, abandon_after: int, progress:
                 progress(len(batches) * 0.7 + done * 0.2, len(batches))
             for done, _ in enumerate(pool.map(partial(_derive_hours, store), batches), 1):
                 progress(len(batches) * 0.9 + done * 0.1, len(batches))
+        every = _Batch(loops={loop for batch in batches for loop in batch.loops})
+        days = {day for batch in batches for a, b in batch.stretches for day in range(a - a % DAY, b, DAY)}
+        sum_days(store, limits["now"], days, every.of_loops(), sorted(every.loops)[:_LISTED_LOOPS])
         # A young mark stays open for another pass: its events may not have reached this replica yet.
         store.insert("marks", [{"id": mark["mark"], "open": -1} for mark in marks if mark["settled"]])
 
@@ -190,7 +192,7 @@ def _derive_runs(store: Store, limits: dict[str, int], overdue: list[int], batch
 def _derive_minutes(store: Store, minutes: _Minutes, folded: str | None) -> None:
     params = {**minutes.params, "revision": store.revision()}
     for rollup in BY_MINUTE:
-        store.execute(rollup.rewrite(minutes.runs, minutes.rows, folded) + _FILTER_FIRST, **params)
+        store.execute(rollup.rewrite(minutes.runs, minutes.rows, folded) + FILTER_FIRST, **params)
 
 
 def _mostly_new(store: Store, batch: _Batch, params: Params) -> bool:

@@ -60,9 +60,9 @@ def if_known(value: str) -> tuple[str, str]:
     return f"ifNull({value}, 0)", f"{value} IS NOT NULL"
 
 
-# Over rows of any rollup. Times are epoch seconds, to the minute.
-FIRST_AT = "toUnixTimestamp(min(slot))"
-LAST_AT = "toUnixTimestamp(max(slot))"
+# Over the rows that a `Selection` gives of any rollup. Times are epoch seconds, to the minute.
+FIRST_AT = "toUnixTimestamp(min(first_slot))"
+LAST_AT = "toUnixTimestamp(max(last_slot))"
 
 
 def sums(*columns: str) -> dict[str, str]:

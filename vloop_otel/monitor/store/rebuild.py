@@ -7,7 +7,7 @@ from vloop_otel.monitor.store.connection import Store
 from vloop_otel.monitor.store.derive import Progress, derive_marked
 from vloop_otel.monitor.store.figures import HAS_ENDED
 from vloop_otel.monitor.store.retention import horizon
-from vloop_otel.monitor.store.rollups import BY_HOUR, BY_MINUTE
+from vloop_otel.monitor.store.rollups import BY_DAY, BY_HOUR
 
 # Whole hours, and those of `runs` too: a run whose events are lost is still true, and still counts.
 _MARK_ALL = """
@@ -39,13 +39,14 @@ def rebuild(store: Store, now: float | None, abandon_after: int, progress: Progr
     store.execute(_MARK_ALL)
     store.execute(_LABELS)
     derive_marked(store, now, abandon_after, progress)
-    # Where the events have expired, all that can be done is to count the hours from their minutes.
+    # Where the events have expired, all that can be done is to count the hours and days from their minutes.
     old = f"started < toDateTime({expired})"
-    for minutes, hours in zip(BY_MINUTE, BY_HOUR, strict=True):
-        if expired and minutes.table in damaged:
-            lost |= damaged & {minutes.table, hours.table}
-        elif expired and hours.table in damaged:
-            store.execute(hours.rewrite(old, old), revision=store.revision())
+    for rollup in BY_HOUR + BY_DAY if expired else ():
+        minutes = f"{rollup.table.partition('_')[0]}_1m"
+        if minutes in damaged:
+            lost |= damaged & {minutes, rollup.table}
+        elif rollup.table in damaged:
+            store.execute(rollup.rewrite(old, old), revision=store.revision())
     damage.record_rebuilt(store, parts)
     runs = store.value(f"SELECT count() FROM runs FINAL WHERE {HAS_ENDED}")
     return Rebuilt(runs, sorted(damaged), sorted(lost), expired)

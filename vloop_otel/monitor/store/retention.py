@@ -2,7 +2,7 @@
 
 from vloop_otel.model.units import DAY
 from vloop_otel.monitor.store.connection import Store
-from vloop_otel.monitor.store.rollups import BY_HOUR, BY_MINUTE
+from vloop_otel.monitor.store.rollups import ROLLUPS
 
 # A label may be younger than its run. One that names no loop stays while a run of that id does.
 _OF_EXPIRED_RUN = """(
@@ -33,7 +33,7 @@ _WITH_EVENTS = [
     ("notifications", "UPDATE error = '' WHERE tried_at < $cut AND error != ''"),  # it may quote what was refused
 ]
 _WITH_ROLLUPS = [
-    *((rollup.table, "DELETE WHERE slot < $cut") for rollup in BY_MINUTE + BY_HOUR),
+    *((table, "DELETE WHERE slot < $cut") for table in ROLLUPS),
     ("notifications", f"DELETE WHERE tried_at < $cut AND incident NOT IN ({_KEPT_INCIDENTS})"),
     ("alerts", "DELETE WHERE resolved_at < $cut"),
     ("evaluations", "DELETE WHERE evaluated_at < $cut"),

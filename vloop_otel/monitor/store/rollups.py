@@ -1,6 +1,6 @@
 """The SQL that rewrites each rollup for a stretch of start time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.monitor.store.figures import HAS_ENDED, sums
@@ -13,6 +13,9 @@ _RUN_KEYS = {
     "attributes": "attributes",
     "unfinished": "unfinished",
 }
+# Safe, since ClickHouse moves only conditions on the sort key ahead of FINAL.
+FILTER_FIRST = "SETTINGS optimize_move_to_prewhere_if_final = 1"
+_NOT_SUMMED = {"template": "min", "first_slot": "min", "last_slot": "max"}
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,12 @@ class Rollup:
             )
         )"""
 
-    def hourly(self) -> "Rollup":
-        return Rollup(
-            self.table.replace("_1m", "_1h"),
-            {name: f"toStartOfHour({name})" if name in ("slot", "started") else name for name in self.keys},
-            {name: f"{'min' if name == 'template' else 'sum'}({name})" for name in self.measures},
-            where="1",
-            source=f"{self.table} FINAL",
-        )
+    def coarser(self, table: str, start_of: str, without: str = "") -> "Rollup":
+        """This rollup's rows summed further."""
+        keys = {name: f"{start_of}({name})" if name in ("slot", "started") else name for name in self.keys}
+        keys.pop(without, None)
+        measures = {name: f"{_NOT_SUMMED.get(name, 'sum')}({name})" for name in self.measures}
+        return Rollup(table, keys, measures, where="1", source=f"{self.table} FINAL")
 
 
 _RUNS = Rollup(
@@ -112,7 +113,21 @@ _REASONS = Rollup(
 )
 
 BY_MINUTE = (_RUNS, _STAGES, _REASONS)
-BY_HOUR = tuple(rollup.hourly() for rollup in BY_MINUTE)
+BY_HOUR = tuple(rollup.coarser(rollup.table.replace("_1m", "_1h"), "toStartOfHour") for rollup in BY_MINUTE)
+_RUNS_SPLIT = _RUNS.coarser("runs_1d_split", "toStartOfDay")
+_RUNS_SPLIT = replace(
+    _RUNS_SPLIT, measures=_RUNS_SPLIT.measures | {"first_slot": "min(slot)", "last_slot": "max(slot)"}
+)
+_STAGES_SPLIT = BY_HOUR[1].coarser("stages_1d_split", "toStartOfDay")
+BY_DAY = (
+    _RUNS_SPLIT,
+    _STAGES_SPLIT,
+    _RUNS_SPLIT.coarser("runs_1d", "toStartOfDay", without="attributes"),
+    _STAGES_SPLIT.coarser("stages_1d", "toStartOfDay", without="attributes"),
+    BY_HOUR[2].coarser("reasons_1d", "toStartOfDay", without="attributes"),
+)
+DAYS_SUMMED = "days_summed_before"  # the fact that says where the daily rollups end
+ROLLUPS = {rollup.table: rollup for rollup in BY_MINUTE + BY_HOUR + BY_DAY}  # each after its source
 OPEN_RUNS = Rollup(
     "open_runs",
     {"loop": "loop", "started": "toStartOfMinute(started_at)", "process": "process"},

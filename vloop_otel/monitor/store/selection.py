@@ -6,15 +6,17 @@ from typing import Any
 
 from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.model.errors import InputError
-from vloop_otel.model.units import HOUR, MINUTE, parse_time
-from vloop_otel.monitor.store.rollups import BY_MINUTE
+from vloop_otel.model.events import MAX_TIME
+from vloop_otel.model.units import DAY, HOUR, MINUTE, parse_time
+from vloop_otel.monitor.store.rollups import DAYS_SUMMED, ROLLUPS
 
 KEYS = ("loop", *DIMENSION_NAMES)  # any other key is an attribute
 
 
 def key_sql(key: str) -> str:
     """A key to filter or group by, on `runs` and on every rollup. It is empty for runs that lack the key."""
-    return key if key in KEYS else f"JSONExtractString(attributes, {text_sql(key)})"
+    # Attributes are always flat and compact, so this function serves, at a seventh of the cost of JSONExtractString.
+    return key if key in KEYS else f"simpleJSONExtractString(attributes, {text_sql(key)})"
 
 
 def has_value(key: str, value: str) -> str:
@@ -61,23 +63,51 @@ class Selection:
         """The attributes among the keys that are matched, and among these."""
         return [key for key in (*self.matching, *more_keys) if key is not None and key not in KEYS]
 
-    def rollup(self, name: str, step: int = HOUR, *, from_runs: bool | None = None, cut: int = 0) -> str:
-        """A `FROM ... WHERE ...` clause on the coarsest rollup (`runs`, `stages`, `reasons`) that is still exact.
+    def rollup(
+        self, name: str, step: int = HOUR, *, reads: Iterable[str] = (), from_runs: bool | None = None, cut: int = 0
+    ) -> str:
+        """A `FROM ... WHERE ...` clause on the rollups of `runs`, `stages` or `reasons`.
+
+        Each part of the period comes from the coarsest one whose `grain` divides `step`, and that has the columns
+        in `reads`. So a month is read as days, with hours and minutes only at its ends.
 
         Rollups fold an attribute's rarer values together. So with `from_runs`, which is the default where an
         attribute is matched, the same columns are summed from `runs`: all but those that started before `cut`, of
         which retention has left only the rollups.
         """
+        finest = ROLLUPS[f"{name}_1m"]
+        own = [*finest.keys, *finest.measures]
+        minutes = f"SELECT {', '.join(own)}, slot AS first_slot, slot AS last_slot, {MINUTE} AS grain"
         if self.attributes() if from_runs is None else from_runs:
-            [rollup] = (rollup for rollup in BY_MINUTE if rollup.table == f"{name}_1m")
-            columns = ", ".join(rollup.keys | rollup.measures)
-            return f"""FROM (
-                SELECT {columns} FROM {rollup.select(f"{self.where()} AND started_at >= toDateTime({cut})")}
-                UNION ALL
-                SELECT {columns} FROM {rollup.table} FINAL WHERE {self.where("slot")} AND started < toDateTime({cut})
-            ) WHERE 1"""
-        hourly = all(int(edge or 0) % HOUR < MINUTE for edge in (self.since, self.until, step))
-        return f"FROM {name}_{'1h' if hourly else '1m'} FINAL WHERE {self.where('slot')}"
+            parts = [
+                f"{minutes} FROM {finest.select(f'{self.where()} AND started_at >= toDateTime({cut})')}",
+                f"{minutes} FROM {finest.table} FINAL WHERE {self.where('slot')} AND started < toDateTime({cut})",
+            ]
+            return f"FROM ({' UNION ALL '.join(parts)}) WHERE 1"
+        needed = {*reads, *["attributes"] * bool(self.attributes())}
+        parts, rest = [], self.where("slot")
+        for suffix, grain in (("1d_split" if "attributes" in needed else "1d", DAY), ("1h", HOUR)):
+            rollup = ROLLUPS.get(f"{name}_{suffix}")
+            if rollup and step % grain == 0 and needed <= {*rollup.keys, *rollup.measures}:
+                start, end = self._whole(grain)
+                ends = (
+                    "first_slot, last_slot"
+                    if "first_slot" in rollup.measures
+                    else "slot AS first_slot, slot AS last_slot"
+                )
+                source = f"FROM {rollup.table} FINAL WHERE {rest} AND slot >= {start} AND slot < {end}"
+                parts.append(f"SELECT {', '.join(own)}, {ends}, {grain} AS grain {source}")
+                rest += f" AND (slot < {start} OR slot >= {end})"
+        parts.append(f"{minutes} FROM {finest.table} FINAL WHERE {rest}")
+        return f"FROM ({' UNION ALL '.join(parts)}) WHERE 1"
+
+    def _whole(self, grain: int) -> tuple[str, str]:
+        """Where the period's whole hours, or its whole days that have been summed, begin and end."""
+        since = int(self.since or 0) // MINUTE * MINUTE
+        end = str(int(MAX_TIME // 10**9 if self.until is None else self.until) // grain * grain)
+        if grain == DAY:
+            end = f"least({end}, (SELECT ifNull(max(value), 0) FROM facts WHERE name = '{DAYS_SUMMED}'))"
+        return f"toDateTime({since + -since % grain})", f"toDateTime({end})"
 
     def where(self, time: str = "ended_at") -> str:
         """A condition on `runs`, or on another table with the dimensions and this time column. It needs `params`."""

@@ -1,16 +1,18 @@
 """What the monitor asks of the store. `totals` answers most questions; the modules here hold the SQL of the rest."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from vloop_otel.model.units import HOUR, MINUTE, finite
+from vloop_otel.model.units import DAY, HOUR, MINUTE, finite
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.figures import BASELINE
 from vloop_otel.monitor.store.queries.keys import is_folded
 from vloop_otel.monitor.store.retention import horizon
+from vloop_otel.monitor.store.rollups import FILTER_FIRST
 from vloop_otel.monitor.store.selection import Selection, key_sql
 
 # How time is cut: a step in seconds, or for each loop a start and a step. Other loops are then left out.
@@ -42,21 +44,25 @@ def totals(
     A figure that names `slot` is exact to the minute; one may instead use `at`, which is exact to `grain` seconds.
     """
     if isinstance(steps, int):
-        grid, edges = f"1 AS place, 0 AS start, {steps} AS step", [steps]
+        grid, edges, listed = f"0 AS start, {steps} AS step", [steps], "1"
     elif steps:
         starts, widths = map(list, zip(*steps.values(), strict=True))
-        grid, edges = _OWN_STEPS, starts + widths
+        grid, edges, listed = _OWN_STEPS, starts + widths, "loop IN {names:Array(String)}"
         params |= {"names": list(steps), "starts": starts, "steps": widths}
     else:
         return []
-    hourly = math.gcd(*edges) % HOUR == 0 and not any("slot" in sql for sql in figures.values())
-    grain = HOUR if hourly else MINUTE
+    words = set(
+        re.findall(r"\w+", " ".join([*figures.values(), *by, "attributes" * bool(selection.attributes(split))]))
+    )
+    coarsest = MINUTE if "slot" in words else HOUR if words & {"baseline", "hour"} else DAY
+    step = math.gcd(coarsest, *edges) if words & {"time", "at"} else coarsest
     folded = is_folded(store, selection, split)
-    source = selection.rollup(of, grain, from_runs=folded, cut=horizon(store) if folded else 0)
+    reads = words & {"attributes", "first_slot", "last_slot"}
+    source = selection.rollup(of, step, reads=reads, from_runs=folded, cut=horizon(store) if folded else 0)
     rows = f"""(
-        SELECT *, {grid}, {grain} AS grain, toUnixTimestamp(slot) AS at, toStartOfHour(slot) AS hour,
+        SELECT *, {grid}, toUnixTimestamp(slot) AS at, toStartOfHour(slot) AS hour,
             start + intDiv(at - start, step) * step AS time
-        {source} AND place > 0 {"AND at >= start" * ("time" in by)}
+        {source} AND {listed} {"AND at >= start" * ("time" in by)}
     ) AS chosen"""
     if BASELINE in figures.values():
         rows += f" LEFT JOIN ({_BASELINES}) AS expected USING (loop, environment, hour)"
@@ -66,7 +72,7 @@ def totals(
     found = store.rows(
         f"""SELECT {", ".join(f"{sql} AS out_{name}" for name, sql in columns.items())} FROM {rows}
         GROUP BY {", ".join(keys)} ORDER BY {", ".join([*(f"out_{name} DESC" for name in rank), *keys])}
-        {f"LIMIT {most} BY out_loop" if most else ""}""",
+        {f"LIMIT {most} BY out_loop" if most else ""} {FILTER_FIRST}""",
         **selection.params | params,
     )
     return [dict(zip(columns, map(finite, row.values()), strict=True)) for row in found]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from vloop_otel.model.attributes import OTHER
 from vloop_otel.model.errors import InputError, NotFoundError
-from vloop_otel.model.units import MINUTE, iso, when
+from vloop_otel.model.units import DAY, MINUTE, iso, when
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.retention import horizon
 from vloop_otel.monitor.store.selection import KEYS, Selection, key_sql, text_sql
@@ -80,21 +80,22 @@ def attributes_with(store: Store, selection: Selection, values: list[str]) -> li
 
 def _folded(key: str) -> str:
     """On a row of a rollup. Keys beyond a loop's limit are folded too, so a missing one may be among those."""
-    return f"({key_sql(key)} = '{OTHER}' OR {key_sql(key)} = '' AND JSONHas(attributes, '{OTHER}'))"
+    return f"({key_sql(key)} = '{OTHER}' OR {key_sql(key)} = '' AND simpleJSONHas(attributes, '{OTHER}'))"
 
 
-def _may_match(selection: Selection, *step: int) -> str:
+def _may_match(selection: Selection, step: int = DAY) -> str:
     """The rows of the runs' rollup that hold selected runs, or could, since they are folded."""
     keys = selection.attributes()
     dimensions = replace(selection, matching={k: v for k, v in selection.matching.items() if k not in keys})
     loose = (f"({key_sql(key)} = {text_sql(selection.matching[key])} OR {_folded(key)})" for key in keys)
-    return " AND ".join([dimensions.rollup("runs", *step), *loose])
+    return " AND ".join([dimensions.rollup("runs", step, reads=["attributes"]), *loose])
 
 
 def _names(within: Selection, sql: str) -> tuple[str, str]:
     """The rollups outlive retention. Only `runs` has open runs and every value, but it is slower to search."""
+    rollup = within.rollup("runs", DAY, reads=[] if sql in KEYS else ["attributes"])
     return (
-        f"SELECT {sql} AS name {within.rollup('runs')} AND name != '{OTHER}'",
+        f"SELECT {sql} AS name {rollup} AND name != '{OTHER}'",
         f"SELECT {sql} AS name FROM runs FINAL WHERE {within.where()}",
     )
 
