@@ -92,11 +92,12 @@ def test_changed_bytes_are_found_and_rebuilt_beside_a_server(intact, folder):
         assert build_report(server).loops[0].runs == 47
 
 
-def test_doctor_notices_rows_that_have_gone_without_a_trace(folder):
+@pytest.mark.parametrize(("table", "hours"), [("runs_1h", 3), ("runs_1d", 48)])
+def test_doctor_notices_rows_that_have_gone_without_a_trace(folder, table, hours):
     with open_store(folder / ".vloop") as store:
-        part = largest_part(store, "runs_1h")
+        part = largest_part(store, table)
     shutil.rmtree(part)
-    assert "disagree on 3 hours. Run `vloop rebuild`" in problems(folder)
+    assert f"disagree on {hours} hours. Run `vloop rebuild`" in problems(folder)
 
 
 def test_a_rebuild_that_is_cut_short_is_finished_by_the_next_and_keeps_expired_rollups(intact, folder, monkeypatch):

@@ -19,14 +19,6 @@ def key_sql(key: str) -> str:
     return key if key in KEYS else f"simpleJSONExtractString(attributes, {text_sql(key)})"
 
 
-def has_value(key: str, value: str) -> str:
-    """A condition. Searching the attributes' text rules out most runs at a fifth of the cost of parsing it."""
-    exact = f"{key_sql(key)} = {text_sql(value)}"
-    if key in KEYS:
-        return exact
-    return f"(position(attributes, {text_sql(value)}) > 0 OR position(attributes, char(92)) > 0) AND {exact}"
-
-
 def stored(key: str, value: str) -> str:
     """A value as the store has it. An attribute's was scrubbed, so `user=ann@example.com` must be too."""
     if key in KEYS:
@@ -111,7 +103,7 @@ class Selection:
 
     def where(self, time: str = "ended_at") -> str:
         """A condition on `runs`, or on another table with the dimensions and this time column. It needs `params`."""
-        conditions = [has_value(key, value) for key, value in self.matching.items()]
+        conditions = [f"{key_sql(key)} = {text_sql(value)}" for key, value in self.matching.items()]
         if self.loop is not None:
             conditions.append("loop = {loop:String}")
         return " AND ".join([*conditions, self.period(time)])

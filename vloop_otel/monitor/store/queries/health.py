@@ -6,6 +6,7 @@ from vloop_otel.monitor.store import figures
 from vloop_otel.monitor.store.connection import Store
 from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.retention import horizon
+from vloop_otel.monitor.store.rollups import DAYS_SUMMED
 
 WEEK_S = 7 * DAY
 
@@ -43,6 +44,18 @@ SELECT count() FROM (
 )
 WHERE hour NOT IN (SELECT intDiv(max(first), {HOUR}) FROM marks GROUP BY id HAVING sum(open) > 0)
 """
+_MISCOUNTED_DAYS = f"""
+SELECT count() FROM (
+    SELECT intDiv(toUnixTimestamp(started), {DAY}) AS day FROM (
+        SELECT slot, started, [runs, 0, 0] AS counts FROM runs_1h FINAL
+        UNION ALL SELECT slot, started, [0, runs, 0] FROM runs_1d_split FINAL
+        UNION ALL SELECT slot, started, [0, 0, runs] FROM runs_1d FINAL
+    )
+    WHERE slot < toDateTime({{summed:UInt32}}) AND started >= toDateTime({{horizon:UInt32}})
+    GROUP BY day HAVING arrayUniq(sumForEach(counts)) > 1
+)
+WHERE day NOT IN (SELECT intDiv(max(first), {DAY}) FROM marks GROUP BY id HAVING sum(open) > 0)
+"""
 
 
 def recent_loops(store: Store) -> list[Row]:
@@ -68,4 +81,5 @@ def feeds_without(store: Store, keys: list[str]) -> list[str]:
 def miscounted_hours(store: Store) -> int:
     """In how many hours `runs` and its rollups disagree, as they do when files have gone without a trace."""
     with store.deriving():
-        return int(store.value(_MISCOUNTED, horizon=horizon(store)))
+        limits = {"horizon": horizon(store), "summed": store.fact(DAYS_SUMMED)}
+        return int(store.value(_MISCOUNTED, **limits) or 24 * store.value(_MISCOUNTED_DAYS, **limits))
