@@ -25,7 +25,8 @@ ROLLUPS = [f"{name}_{grain}" for name in ("runs", "stages", "reasons") for grain
 def intact(tmp_path_factory):
     """A store of 40 runs and, ten days later, 7 more. Also its report."""
     folder = tmp_path_factory.mktemp("intact")
-    with open_store(folder / ".vloop") as store:
+    with open_store(folder / ".vloop") as store, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("vloop_otel.monitor.store.days.WORTHWHILE_ROWS", 0)
         for count, at in ((40, START), (7, START + 10 * DAY)):
             runs = [retried(f"{at}-{n}", "x", at=at + 200 * n, version=str(n)) for n in range(count)]
             write_events(store, [event for run in runs for event in run])
@@ -92,7 +93,7 @@ def test_changed_bytes_are_found_and_rebuilt_beside_a_server(intact, folder):
         assert build_report(server).loops[0].runs == 47
 
 
-@pytest.mark.parametrize(("table", "hours"), [("runs_1h", 3), ("runs_1d", 48)])
+@pytest.mark.parametrize(("table", "hours"), [("runs_1h", 3), ("runs_1d", 24)])
 def test_doctor_notices_rows_that_have_gone_without_a_trace(folder, table, hours):
     with open_store(folder / ".vloop") as store:
         part = largest_part(store, table)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.monitor.store.histories import START, Run, retried
 from vloop_otel.monitor.analysis import report
-from vloop_otel.monitor.store import Store, figures
+from vloop_otel.monitor.store import Store, days, figures
 from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.monitor.store.queries import totals
 from vloop_otel.monitor.store.selection import Selection
@@ -19,6 +19,11 @@ FIGURES = {
     "stages": {"checks": "sum(checks)"},
     "reasons": {"rejections": "sum(rejections)"},
 }
+
+
+@pytest.fixture(autouse=True)
+def _however_small(monkeypatch):
+    monkeypatch.setattr(days, "WORTHWHILE_ROWS", 0)
 
 
 def add(store, runs, now):

@@ -10,16 +10,20 @@ from vloop_otel.model.units import DAY
 from vloop_otel.monitor.store.connection import Store
 from vloop_otel.monitor.store.rollups import BY_DAY, DAYS_SUMMED
 
+WORTHWHILE_ROWS = 20_000  # of `runs_1h`. A smaller store is read in milliseconds as it is.
 _AT_ONCE = 32 * DAY  # bounds the memory of one pass
 _BEGUN = "days_begun_before"
+_STATE = f"""SELECT maxIf(value, name = '{DAYS_SUMMED}') AS done, maxIf(value, name = '{_BEGUN}') AS begun,
+    (SELECT count() FROM runs_1h) AS hours FROM facts"""
 
 
 def sum_days(store: Store, now: int, changed: Collection[int], of_loops: str, loops: list[str]) -> None:
     """`changed` are the days on which runs started that have just been derived, and `of_loops` selects their loops."""
-    # The end is announced first, so that a server which changes an hour meanwhile sums its day again too.
-    done, begun = store.fact(DAYS_SUMMED), store.fact(_BEGUN)
+    done, begun, hours = store.rows(_STATE)[0].values()
+    if not begun and hours < WORTHWHILE_ROWS:
+        return
     end = max(begun, now - now % DAY)
-    if end > begun:
+    if end > begun:  # announced first, so that a server which changes an hour meanwhile sums its day again too
         store.record(_BEGUN, end)
     passes: dict[int, list[int]] = {}
     for day in sorted(day for day in changed if day < done):

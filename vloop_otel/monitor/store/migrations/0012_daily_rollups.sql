@@ -1,4 +1,4 @@
--- Sums by the day, for the days before the fact 'days_summed_before'. The next refresh fills them.
+-- Sums by the day, for the days before the fact 'days_summed_before'. A refresh fills them once the store is large.
 -- In the tables *_1d, `attributes` stays empty. The tables *_1d_split have the same sums for each combination.
 -- There is none for reasons: with a row for each cause in each segment, a day would be no smaller than its hours.
 -- These tables seldom change, so they are merged at once: FINAL then costs a quarter.
