@@ -9,6 +9,7 @@ from vloop_otel.monitor.analysis import report
 from vloop_otel.monitor.store import Store, days, figures
 from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.monitor.store.queries import totals
+from vloop_otel.monitor.store.rollups import ROLLUPS
 from vloop_otel.monitor.store.selection import Selection
 from vloop_otel.monitor.store.write import write_events
 
@@ -87,3 +88,9 @@ def test_the_trend_of_very_many_runs_is_in_whole_days(empty_store, monkeypatch):
     add(empty_store, [(MIDNIGHT + day * DAY + 5000, day % 2, "a") for day in range(10)], MIDNIGHT + 9 * DAY)
     monkeypatch.setattr(report, "_MANY_RUNS", 5)
     assert report.build_report(empty_store).loops[0].trend == [1, 2] * 5
+
+
+def test_every_key_of_a_rollup_is_in_its_sort_key_so_that_no_row_replaces_another(empty_store):
+    tables = empty_store.rows("SELECT name, sorting_key FROM system.tables WHERE database = currentDatabase()")
+    sorted_by = {row["name"]: set(row["sorting_key"].split(", ")) for row in tables if row["name"] in ROLLUPS}
+    assert sorted_by == {name: set(rollup.keys) for name, rollup in ROLLUPS.items()}

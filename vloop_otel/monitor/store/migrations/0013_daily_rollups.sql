@@ -6,7 +6,7 @@
 CREATE TABLE IF NOT EXISTS runs_1d AS runs_1m
 ENGINE = ReplacingMergeTree(revision, deleted)
 PARTITION BY toYYYYMM(slot)
-ORDER BY (loop, slot, started, service, model, version, variant, max_attempts, outcome, attempts, environment)
+ORDER BY (loop, slot, started, service, model, version, variant, max_attempts, outcome, attempts, environment, unfinished)
 SETTINGS index_granularity = 2048, min_age_to_force_merge_seconds = 60, min_age_to_force_merge_on_partition_only = 1;
 
 -- The minutes in which the row's first and last runs ended.
@@ -15,23 +15,23 @@ ALTER TABLE runs_1d ADD COLUMN IF NOT EXISTS first_slot DateTime('UTC'), ADD COL
 CREATE TABLE IF NOT EXISTS runs_1d_split AS runs_1d
 ENGINE = ReplacingMergeTree(revision, deleted)
 PARTITION BY toYYYYMM(slot)
-ORDER BY (loop, slot, started, service, model, version, variant, max_attempts, outcome, attempts, environment, attributes)
+ORDER BY (loop, slot, started, service, model, version, variant, max_attempts, outcome, attempts, environment, attributes, unfinished)
 SETTINGS index_granularity = 2048, min_age_to_force_merge_seconds = 60, min_age_to_force_merge_on_partition_only = 1;
 
 CREATE TABLE IF NOT EXISTS stages_1d AS stages_1m
 ENGINE = ReplacingMergeTree(revision, deleted)
 PARTITION BY toYYYYMM(slot)
-ORDER BY (loop, slot, started, service, model, version, variant, stage, verifier, advisory, environment)
+ORDER BY (loop, slot, started, service, model, version, variant, stage, verifier, advisory, environment, unfinished)
 SETTINGS index_granularity = 2048, min_age_to_force_merge_seconds = 60, min_age_to_force_merge_on_partition_only = 1;
 
 CREATE TABLE IF NOT EXISTS stages_1d_split AS stages_1m
 ENGINE = ReplacingMergeTree(revision, deleted)
 PARTITION BY toYYYYMM(slot)
-ORDER BY (loop, slot, started, service, model, version, variant, stage, verifier, advisory, environment, attributes)
+ORDER BY (loop, slot, started, service, model, version, variant, stage, verifier, advisory, environment, attributes, unfinished)
 SETTINGS index_granularity = 2048, min_age_to_force_merge_seconds = 60, min_age_to_force_merge_on_partition_only = 1;
 
 CREATE TABLE IF NOT EXISTS reasons_1d AS reasons_1m
 ENGINE = ReplacingMergeTree(revision, deleted)
 PARTITION BY toYYYYMM(slot)
-ORDER BY (loop, slot, started, service, model, version, variant, stage, advisory, fingerprint, environment)
+ORDER BY (loop, slot, started, service, model, version, variant, stage, advisory, fingerprint, environment, unfinished)
 SETTINGS index_granularity = 2048, min_age_to_force_merge_seconds = 60, min_age_to_force_merge_on_partition_only = 1;
