@@ -1,17 +1,18 @@
 """Reads what coding agents' command lines report: tokens, cost, and the answer apart from ids and timings."""
 
 import re
-from collections import deque
-from dataclasses import replace
 from typing import Any
 
-from vloop_otel.runtime.usage.responses import Usage, response_id, response_texts, response_usage, stated_usage
+from vloop_otel.model.events import Event
+from vloop_otel.runtime.privacy import clean_name
+from vloop_otel.runtime.usage.responses import Usage
+from vloop_otel.runtime.usage.spend import Spend, add, usage_in
+from vloop_otel.runtime.usage.texts import response_texts
 
 _AIDER_MODEL = re.compile(r"(?:Main model|Model): (\S+) with ")
-_AIDER_TOKENS = re.compile(r"(\d+(?:\.\d+)?)([kM]?) (sent|received|cache write|cache hit)")
-_AIDER_COST = re.compile(r"Cost: \$(\d+(?:\.\d+)?)")
+_AIDER_TOKENS = re.compile(r"(\d{1,12}(?:\.\d+)?)([kM]?) (sent|received|cache write|cache hit)")
+_AIDER_COST = re.compile(r"Cost: \$(\d{1,6}(?:\.\d+)?)")
 _SCALES = {"": 1, "k": 1000, "M": 1_000_000}
-_COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
 
 
 class Meter:
@@ -20,19 +21,19 @@ class Meter:
     def __init__(self, model: str | None) -> None:
         self.model = model  # where a report names none
         self.answer: str | None = None
-        self._settled: deque[Usage] = deque()
-        self._open: dict[object, Usage] = {}  # by response: running counts, which a later report may replace
+        self._settled: list[Event] = []
+        self._chunks = Spend(None)  # of providers' streams, whose counts are running totals
+        self._messages = Spend(None)  # of Claude Code, which count only if it dies before its result
+        self._awaiting_cost: list[Event] = []
 
-    def take(self) -> list[Usage]:
-        taken = [replace(each, model=each.model or self.model) for each in self._settled]
-        self._settled.clear()
+    def take(self) -> list[Event]:
+        taken, self._settled = self._settled, []
         return taken
 
     def close(self) -> None:
-        self._settled.extend(self._open.values())
-        self._open.clear()
+        self._settle(self._awaiting_cost + self._chunks.parts() + self._messages.parts())
 
-    def read(self, report: Any) -> None:
+    def read(self, report: object) -> None:
         """A JSON value, or a line of text."""
         match report:
             case str():
@@ -41,78 +42,79 @@ class Meter:
                 for each in report:
                     if isinstance(each, dict):
                         self.read(each)
-            case {"type": "system" | "init"}:  # how Claude Code and Gemini CLI begin
-                if isinstance(report.get("model"), str):
-                    self.model = report["model"]
+            case dict():
+                self._json(report)
+
+    def _json(self, report: dict[str, Any]) -> None:
+        match report:
+            case {"type": "system" | "init", "model": str(model)}:  # how Claude Code and Gemini CLI begin
+                self.model = model
+            case {"type": "system" | "user" | "stream_event"}:  # Claude Code repeats these counts in its messages
+                pass
+            case {"type": "assistant"}:
+                self._messages.chunk(report)
             case {"stats": dict(stats)}:
                 self._gemini(stats)
                 self._answered(report.get("response"))
-            case {"type": "result"} | {"total_cost_usd": _}:
+            case {"type": "result"} | {"total_cost_usd": _} | {"cost_usd": _}:
                 self._claude(report)
-                self._answered(report.get("result") or repr(report.get("structured_output") or "").strip("'"))
-            case {"type": "turn.completed", "usage": dict(counts)}:  # Codex
-                names = {"cached_input_tokens": "cached_tokens", "cache_write_input_tokens": "cache_write_tokens"}
-                self._settle(stated_usage({"usage": {names.get(key, key): value for key, value in counts.items()}}))
-            case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
+                structured = report.get("structured_output")
+                self._answered(report.get("result") if structured is None else repr(structured))
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:  # Codex
                 self._answered(text)
-            case dict():
+            case {"type": "turn.completed" | "message"}:
+                self._response(report)
+            case {"type": _} | {"object": "chat.completion.chunk"} | {"usageMetadata": _, "responseId": _}:
+                self._chunks.chunk(report)
+            case _:
                 self._response(report)
 
-    def _settle(self, usage: Usage | None) -> None:
-        if usage is not None:
-            self._settled.append(usage)
+    def _settle(self, parts: list[Event]) -> None:
+        for part in parts:
+            if self.model:
+                part.setdefault("model", clean_name(self.model))
+            add(self._settled, part)
 
     def _answered(self, text: object) -> None:
         if isinstance(text, str):
             self.answer = text
 
-    def _response(self, report: dict[str, Any]) -> None:
-        """A provider's response, or a part of one whose counts are running totals."""
-        if (usage := response_usage(report)) is None:
-            return
-        if not ("type" in report and report["type"] != "message") and "chunk" not in str(report.get("object")):
-            self._answered("\n".join(response_texts(report)) or None)
-            if "responseId" not in report:  # Gemini's chunks look like whole responses
-                self._settle(usage)
-                return
-        key = str(response_id(report) or next(reversed(self._open), ""))
-        before = self._open.get(key, usage)
-        highest: Any = {name: max(getattr(each, name) or 0 for each in (before, usage)) or None for name in _COUNTS}
-        self._open[key] = replace(usage, model=usage.model or before.model, **highest)
+    def _response(self, response: dict[str, Any]) -> None:
+        if parts := usage_in(response):
+            self._settle(parts)
+            self._answered("\n".join(response_texts(response)) or None)
 
     def _claude(self, result: dict[str, Any]) -> None:
-        """`usage` leaves out subagents and side calls, so `modelUsage` comes first."""
-        total = _number(result.get("total_cost_usd", result.get("cost_usd")))
+        """`usage` leaves out subagents and side calls, so `modelUsage` comes first. The stated total is the cost."""
+        models = _by_model(result.get("modelUsage"))
+        models.sort(key=lambda each: -_number(each[1], "costUSD"))  # the main one first
         parts = [
-            replace(usage, model=model.partition("[")[0], usd=_number(counts.get("costUSD")))
-            for model, counts in _by_model(result.get("modelUsage"))
-            if "outputTokens" in counts and (usage := _claude_counts(counts))
+            (part, _number(counts, "costUSD"))
+            for name, counts in models
+            if "outputTokens" in counts
+            for part in usage_in({"usage": counts, "model": name})
         ]
-        parts.sort(key=lambda part: -(part.usd or 0))  # the main model first
-        if not parts and ((usage := response_usage(result)) or total is not None):
-            named = [model for model, _ in _by_model(result.get("modelUsage"))]
-            parts = [replace(usage or Usage(), model=next(iter(named), usage and usage.model))]  # type: ignore[arg-type]
-        if parts and total is not None:
-            others = [replace(part, usd=part.usd or 0.0) for part in parts[1:]]
-            parts = [replace(parts[0], usd=max(total - sum(part.usd or 0 for part in others), 0.0)), *others]
+        if not parts:
+            whole = {"usage": result.get("usage"), "model": models[0][0] if models else result.get("model")}
+            parts = [(part, 0.0) for part in usage_in(whole)]
+        if (total := _number(result, "total_cost_usd", "cost_usd")) > 0:
+            parts = parts or [({}, 0.0)]
+            for part, usd in reversed(parts):
+                part["usd"] = float(total if part is parts[0][0] else min(usd, total))
+                total -= part["usd"]
         if parts:
-            self._open.clear()  # its messages, which the result sums up
-            self._settled.extend(parts)
+            self._messages = Spend(None)
+            self._settle([part for part, _ in parts])
 
     def _gemini(self, stats: dict[str, Any]) -> None:
         for model, counts in _by_model(stats.get("models")) or [("", stats)]:
             tokens = counts["tokens"] if isinstance(counts.get("tokens"), dict) else counts
-            read = (_number(tokens.get("prompt", tokens.get("input_tokens"))) or 0) + (_number(tokens.get("tool")) or 0)
-            wrote = _number(tokens.get("candidates", tokens.get("output_tokens"))) or 0
+            read = _number(tokens, "prompt", "input_tokens") + _number(tokens, "tool")
             # Thoughts are billed as output. The streamed form shows them only in its total.
-            thoughts = _number(tokens.get("thoughts")) or max(
-                (_number(tokens.get("total_tokens")) or 0) - read - wrote, 0
-            )
+            wrote = _number(tokens, "candidates", "output_tokens") + _number(tokens, "thoughts")
+            wrote, cached = max(wrote, _number(tokens, "total_tokens") - read), _number(tokens, "cached") or None
             if read:
-                cached = _number(tokens.get("cached"))
-                self._settle(
-                    Usage(input_tokens=read, output_tokens=wrote + thoughts, cached_tokens=cached, model=model)
-                )
+                self._settle(usage_in(Usage(input_tokens=read, output_tokens=wrote, cached_tokens=cached, model=model)))
 
     def _aider(self, line: str) -> None:
         """Its counts are rounded, and the cost may follow on a line of its own."""
@@ -120,24 +122,24 @@ class Meter:
             self.model = named[1]
         counts = {name: round(float(size) * _SCALES[scale]) for size, scale, name in _AIDER_TOKENS.findall(line)}
         if line.startswith("Tokens: ") and "sent" in counts:
-            self.close()
-            self._open["aider"] = Usage(
+            usage = Usage(
                 input_tokens=counts["sent"],
                 output_tokens=counts.get("received"),
                 cached_tokens=counts.get("cache hit"),
                 cache_write_tokens=counts.get("cache write"),
             )
-        if "aider" in self._open and (cost := _AIDER_COST.search(line)):
-            self._settle(replace(self._open.pop("aider"), usd=float(cost[1])))
-
-
-def _claude_counts(counts: dict[str, Any]) -> Usage | None:
-    return response_usage({"usage": counts | {"cacheWriteInputTokens": counts.get("cacheCreationInputTokens")}})
+            self._settle(self._awaiting_cost)
+            self._awaiting_cost = usage_in(usage)
+        if self._awaiting_cost and (cost := _AIDER_COST.search(line)):
+            self._settle([self._awaiting_cost.pop() | {"usd": float(cost[1])}])
 
 
 def _by_model(value: object) -> list[tuple[str, dict[str, Any]]]:
-    return [(name, each) for name, each in value.items() if isinstance(each, dict)] if isinstance(value, dict) else []
+    """Claude Code marks a long context in the name, as in `claude-opus-4-1[1m]`."""
+    pairs = value.items() if isinstance(value, dict) else ()
+    return [(name.partition("[")[0], counts) for name, counts in pairs if isinstance(counts, dict)]
 
 
-def _number(value: Any) -> Any:
-    return value if type(value) in (int, float) and value >= 0 else None
+def _number(counts: dict[str, Any], *names: str) -> Any:
+    """The first of these that is one, or else 0."""
+    return next((counts[name] for name in names if type(counts.get(name)) in (int, float) and counts[name] >= 0), 0)

@@ -13,7 +13,8 @@ from vloop_otel.runtime.options import StepOptions
 from vloop_otel.runtime.privacy import clean_name
 from vloop_otel.runtime.sentinel import NOTHING
 from vloop_otel.runtime.state.recording import Recording
-from vloop_otel.runtime.state.steps import Step, state
+from vloop_otel.runtime.state.spending import Spending
+from vloop_otel.runtime.state.steps import Step
 from vloop_otel.runtime.wrapping.run import GENERATE, SPEND, VERIFY, Run
 from vloop_otel.shell.agents import Meter
 from vloop_otel.shell.channel import Message, Receiver
@@ -87,8 +88,7 @@ class Recorder:
         step, meter, error = command.step, command.meter, failure(message["error"]) if message["error"] else None
         assert step is not None
         meter.close()
-        for usage in meter.take():
-            state(step.spend(), usage)
+        step.spend().stated += meter.take()
         step.options = replace(step.options, took=message["duration_s"])
         try:
             if not command.checks:
@@ -144,8 +144,12 @@ class Recorder:
             self._pay()
 
     def _pay(self) -> None:
-        for usage in self._own.meter.take():
-            self._run.spent(usage, duration_s=0.0)
+        """With a duration, spend that follows a check counts towards the attempt that it went on to make."""
+        if parts := self._own.meter.take():
+            options = StepOptions(phase="spend", name=self._recording.options.name, took=0.0)
+            step = Spending(self._recording, options, self._recording.otel, (), {})
+            step.spend().stated += parts
+            step.finish(NOTHING, None)
 
 
 def failure(name: str) -> BaseException:

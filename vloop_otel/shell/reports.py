@@ -4,7 +4,17 @@ import re
 from collections.abc import Callable
 
 _LONGEST = 4 * 2**20
-_MARKS = (b'"usage', b'"agent_message"', b'"stats"', b'cost_usd"', b'"init"', b"Tokens: ", b"Cost: $", b"odel: ")
+_MARKS = (
+    b'"usage',
+    b'"agent_message"',
+    b'"stats"',
+    b'"eval_count"',
+    b'cost_usd"',
+    b'"init"',
+    b"Tokens: ",
+    b"Cost: $",
+    b"odel: ",
+)
 _OPENINGS = (b"{", b"[{", b"data:", b"Tokens: ", b"Cost: $", b"Model: ", b"Main model: ")
 _ESCAPES = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
 
