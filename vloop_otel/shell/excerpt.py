@@ -7,7 +7,8 @@ _WHOLE = 192 * 1024
 _HEAD = 48 * 1024
 _TAIL = 64 * 1024
 _LAST_WORDS = 450  # a stored reason keeps about twice this of its end
-_LONGEST_LINE = 300  # that is looked back over
+_LONGEST_LINE = 4096  # that is searched whole
+_LEAD = 300  # of a line, before the words that make it an error
 _CUT = b"\n[... cut ...]\n"
 
 _HINTS = (b"error", b"fail", b"panic", b"fatal", b"traceback", b"exception", b"not ok")  # a quick no for most output
@@ -25,6 +26,7 @@ class Excerpt:
         self._kept = bytearray()
         self._head = b""  # once something is cut
         self._error = bytearray()  # from the start of the first line that reports one
+        self._line = b""  # not yet ended, and so not yet searched
         self._checksum = 0
 
     def add(self, data: bytes) -> None:
@@ -33,15 +35,16 @@ class Excerpt:
         if self._error:
             self._error += data[: max(_HEAD - len(self._error), 0)]
         else:
-            self._find_error(bytes(self._kept[-len(data) - _LONGEST_LINE :]))
+            self._find_error(self._line + data)
         if len(self._kept) > _WHOLE:
             self._head = self._head or bytes(self._kept[:_HEAD])
             del self._kept[:-_TAIL]
 
     def _find_error(self, text: bytes) -> None:
-        lower = text.lower()
-        if any(hint in lower for hint in _HINTS) and (found := _ERROR.search(text)):
-            start = max(text.rfind(b"\n", 0, found.start()) + 1, found.start() - _LONGEST_LINE)
+        lower, end = text.lower(), max(text.rfind(b"\n") + 1, len(text) - _LONGEST_LINE)
+        self._line = text[end:]
+        if any(hint in lower for hint in _HINTS) and (found := _ERROR.search(text, 0, end)):
+            start = max(text.rfind(b"\n", 0, found.start()) + 1, found.start() - _LEAD)
             self._error += text[start : start + _HEAD]
 
     def candidate(self) -> str:

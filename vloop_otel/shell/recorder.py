@@ -88,7 +88,8 @@ class Recorder:
         step, meter, error = command.step, command.meter, failure(message["error"]) if message["error"] else None
         assert step is not None
         meter.close()
-        step.spend().stated += meter.take()
+        for part in meter.take():
+            step.spend().stated.append(part if step.options.usd is None else part | {"usd": 0.0})
         step.options = replace(step.options, took=message["duration_s"])
         try:
             if not command.checks:
