@@ -16,6 +16,7 @@ from vloop_otel import integrations
 pytest.register_assert_rewrite("tests.integrations.contract")
 
 collect_ignore = [f"test_{name}.py" for name in integrations.__all__ if find_spec(name) is None]
+collect_ignore += ["test_openai_agents.py"] if find_spec("agents") is None else []
 
 
 @pytest.hookimpl(wrapper=True)

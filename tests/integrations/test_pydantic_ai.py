@@ -170,3 +170,29 @@ def test_a_run_that_waits_for_approval_is_paused_and_then_goes_on(model, seen):
     approvals = waiting.output.build_results(approve_all=True)
     agent.run_sync(message_history=waiting.all_messages(), deferred_tool_results=approvals)
     assert figures(only(seen)) == ("accepted", 2, 600)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(("afterwards", "expected"), [(0, ("accepted", 1)), (1, ("unverified", 2))])
+def test_with_agent_true_only_the_decorated_tools_make_and_check(afterwards, expected, streamed, model, seen):
+    agent, files = adapter.instrument(plain_agent(), loop="fix", agent=True), []
+
+    @agent.tool_plain
+    @vloop.generate
+    def edit():
+        files.append("changed")
+
+    @agent.tool_plain
+    @vloop.verify(stage="tests")
+    def run_tests():
+        return bool(files)
+
+    async def stream():
+        async with agent.run_stream(prompt) as result:
+            await result.get_output()
+
+    names = ["run_tests", "edit", "edit", "edit", "run_tests", *["edit"] * afterwards]
+    prompt = model.task(*(Reply("{}", tool=name) for name in names), *[NEGATIVE] * (not streamed), GOOD)
+    asyncio.run(stream() if streamed else agent.run(prompt))
+    assert figures(only(seen)) == (*expected, model.billed[prompt])
+    assert not rejections(only(seen))

@@ -12,6 +12,7 @@ SUPPORTED = {
     "dspy": ("dspy", (3, 5)),
     "guardrails": ("guardrails-ai", (0, 11)),
     "instructor": ("instructor", (1, 18)),
+    "langchain": ("langchain", (1, 7)),
     "langgraph": ("langgraph", (1, 3)),
     "openevolve": ("openevolve", (0, 4)),
     "pydantic_ai": ("pydantic-ai-slim", (2, 82)),

@@ -33,6 +33,7 @@ class Loop:
         check_keywords(options, "instrument", known)
         vloop.loop(name, **options)  # so that a wrong option fails at start-up
         self.name, self._options = name, options
+        self.agent = bool(options.get("agent"))  # then the user's tools make and check the work, and the model does not
 
     def run(self, limit: object, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "vloop.Run":
         """A run that is yet to start. `limit` is the framework's own limit on attempts, if it shows one."""
@@ -94,6 +95,10 @@ class Stretch:
 
     def spent(self, model: str | None = None) -> None:
         self.run.spent(self.watched, model=model)
+
+    def called(self, model: str | None = None) -> None:
+        """It was one model call that made no candidate."""
+        self.run.spent(self.watched, model=model, duration_s=self.duration_s)
 
     def has_said(self, verdict: "vloop.Verdict | None", error: BaseException | None = None) -> bool:
         """Whether the user's own steps have recorded this verdict or this failure."""

@@ -26,7 +26,7 @@ _CHECKS = re.compile(r"(.*_)?(verif|check|validat|test|judge|grade|evaluat|revie
 
 
 @dataclass(frozen=True)
-class _Roles:
+class Roles:
     generators: frozenset[str]
     verifiers: frozenset[str]
     verdict: Callable[[Any], object] | None
@@ -34,7 +34,8 @@ class _Roles:
 
 @dataclass
 class _Call:
-    roles: _Roles
+    roles: Roles
+    agent: bool
     candidates: list[object] = field(default_factory=list)  # of the current attempt
     judged: bool = False
     interrupted: bool = False
@@ -43,7 +44,7 @@ class _Call:
 
 _calls: "weakref.WeakKeyDictionary[vloop.Run, _Call]" = weakref.WeakKeyDictionary()
 _paused = Paused()
-_node: ContextVar[Stretch | None] = ContextVar("vloop_node", default=None)
+reading: ContextVar[Stretch | None] = ContextVar("vloop_node", default=None)  # takes model calls' usage
 
 
 def instrument(
@@ -71,18 +72,23 @@ def instrument(
     generators, verifiers = _named("generate", generate, names), _named("verify", verify, names)
     if generators is None:
         generators = _guessed(_GENERATES, names, verifiers or frozenset())
-    roles = _Roles(generators, _guessed(_CHECKS, names, generators) if verifiers is None else verifiers, verdict)
+    roles = Roles(generators, _guessed(_CHECKS, names, generators) if verifiers is None else verifiers, verdict)
+    return observed(graph, settings, roles)  # type: ignore[no-any-return]
+
+
+def observed(graph: Any, settings: Loop, roles: Roles) -> Any:
+    """The stand-in for a graph. What a node without a role spends is spend alone."""
     base, ensure_config = original_class(graph), import_module("langchain_core.runnables").ensure_config
 
     @contextmanager
     def running(input: Any, config: Any, stream: Any) -> Iterator[Any]:
         """Gives `stream` bound to a run, so that the run is current in the nodes and not in the stream's consumer."""
         where = ensure_config(config).get("configurable", {})
-        key = (loop, str(where.get("thread_id")), where.get("checkpoint_ns") or "")
+        key = (settings.name, str(where.get("thread_id")), where.get("checkpoint_ns") or "")
         waiting = _paused.take(key)
         resumes = input is None or type(input).__name__ == "Command" or key[-1]  # a subgraph gets its input again
         run = waiting if waiting is not None and resumes else settings.run(None, (input,), {})
-        call = _calls[run] = _Call(roles)
+        call = _calls[run] = _Call(roles, settings.agent)
         with run.active():
             bound = vloop.bind(stream)
         error = None
@@ -111,10 +117,12 @@ def instrument(
 
     if base is type(graph):  # otherwise it has these from an earlier call
         nodes = {
-            name: graph.nodes[name].copy({"bound": _node_class()(name, graph.nodes[name].bound)}) for name in names
+            name: node.copy({"bound": _node_class()(name, node.bound)})
+            for name, node in graph.nodes.items()
+            if not name.startswith("__")
         }
         graph = graph.copy({"nodes": graph.nodes | nodes}).with_config(callbacks=[_handler()])
-    return stand_in(graph, Observed)  # type: ignore[no-any-return]
+    return stand_in(graph, Observed)
 
 
 def _named(option: str, given: Names, nodes: list[str]) -> frozenset[str] | None:
@@ -140,7 +148,7 @@ def _is_handover(error: BaseException | None) -> bool:
     return type(error).__name__ == "ParentCommand"
 
 
-def _current_call() -> _Call | None:
+def current_call() -> _Call | None:
     run = vloop.current_run()
     return None if run is None else _calls.get(run)
 
@@ -150,7 +158,7 @@ class _Visit:
 
     def __init__(self, name: str, state: Any) -> None:
         self._name, self._state = name, state
-        self._run, self._call = vloop.current_run(), _current_call()
+        self._run, self._call = vloop.current_run(), current_call()
         self.output: Any = None
 
     def __enter__(self) -> Self:
@@ -159,7 +167,7 @@ class _Visit:
                 call.judged, call.candidates = False, []
                 self._run.attempt()
             self._stretch = Stretch(self._run).__enter__()
-            self._token = _node.set(self._stretch)
+            self._token = reading.set(self._stretch)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -167,7 +175,7 @@ class _Visit:
             return
         with contained:
             self._stretch.stop()
-            _node.reset(self._token)
+            reading.reset(self._token)
             if error is not None and _is_handover(error):
                 self.output, error = error.args[0], None
             self._record(self._call, self._stretch, error)
@@ -194,7 +202,7 @@ class _Visit:
         about = [each for each in call.candidates if any(each is value for value in held)]
         check.checked(verdict, stage=self._name, error=error, **({"candidate": about[0]} if len(about) == 1 else {}))
 
-    def _verdict(self, roles: _Roles, *, quietly: bool) -> "vloop.Verdict":
+    def _verdict(self, roles: Roles, *, quietly: bool) -> "vloop.Verdict":
         verdict = None
         with contained:
             if roles.verdict is not None:
@@ -246,16 +254,16 @@ def _handler() -> object:
         raise_error = True  # or an interrupt that lands in a hook would be swallowed
 
         def on_interrupt(self, event: Any) -> None:
-            if (call := _current_call()) is not None:
+            if (call := current_call()) is not None:
                 call.interrupted = True
 
         def on_chain_end(self, outputs: Any, **_: Any) -> None:
-            if (call := _current_call()) is not None:
+            if (call := current_call()) is not None:
                 call.state = outputs  # the graph's own comes last
 
         @contained
         def on_llm_end(self, response: Any, **_: Any) -> None:
-            run, stretch = vloop.current_run(), _node.get()
+            run, stretch = vloop.current_run(), reading.get()
             if run is None or run not in _calls:
                 return
             for usage in _usages(response):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, Unpack
 
 import vloop_otel as vloop
 from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
-from vloop_otel.integrations._recording import Loop, Options, Paused, Stretch, contained
+from vloop_otel.integrations._recording import AgentOptions, Loop, Paused, Stretch, contained
 
 __all__ = ["instrument"]
 
@@ -19,10 +19,10 @@ _SCHEMA, _VALIDATORS = "schema", "validators"
 _paused = Paused()
 
 
-def instrument(target: T, *, loop: str, **options: Unpack[Options]) -> T:
+def instrument(target: T, *, loop: str, **options: Unpack[AgentOptions]) -> T:
     """A copy of an `Agent`, with the same tools and validators, whose runs of every kind are runs of `loop`."""
     framework = require("pydantic_ai")
-    settings = Loop(loop, options)
+    settings = Loop(loop, options, AgentOptions)
     if not isinstance(target, framework.agent.AbstractAgent):
         raise wrong_target("pydantic_ai", "an Agent", target)
     base, capability = original_class(target), _capability_class()
@@ -34,7 +34,7 @@ def instrument(target: T, *, loop: str, **options: Unpack[Options]) -> T:
             if kwargs.get("deferred_tool_results") is not None and (history := kwargs.get("message_history")):
                 run = _paused.take(getattr(history[-1], "run_id", None))
             run = run or settings.run(None, (user_prompt,), kwargs)
-            rounds = _Rounds(run, framework)
+            rounds = (_AgentRounds if settings.agent else _Rounds)(run, framework)
             kwargs["capabilities"] = [*(kwargs.get("capabilities") or ()), capability(rounds)]
             try:
                 with run.active():
@@ -108,7 +108,20 @@ class _Round:
         self.stretch.spent(self.model)  # whatever no attempt has taken
 
 
+class _Thought(_Round):
+    """With `agent=True` no response is a candidate, not even the last."""
+
+    def reject(self, reason: object) -> None:
+        pass
+
+    def close(self) -> None:
+        if not self.offered:  # or else it failed, and is recorded
+            self.stretch.called(self.model)
+
+
 class _Rounds:
+    kind = _Round
+
     def __init__(self, run: "vloop.Run", framework: Any) -> None:
         self._run = run
         self._exceptions = exceptions = framework.exceptions
@@ -118,7 +131,7 @@ class _Rounds:
 
     async def request(self, request: Any, handler: Any) -> Any:
         self._before_request(request)
-        this = self._round = _Round(self._run, getattr(request.model, "model_name", None))
+        this = self._round = self.kind(self._run, getattr(request.model, "model_name", None))
         try:
             with this.stretch:
                 response = await handler(request)
@@ -175,3 +188,17 @@ class _Rounds:
         elif isinstance(error, self._exceptions.OutputTokenLimitExceeded):
             self._round.reject(error)
         self._round.close()
+
+
+class _AgentRounds(_Rounds):
+    kind = _Thought
+
+    async def request(self, request: Any, handler: Any) -> Any:
+        response = await super().request(request, handler)
+        if self._round is not None:  # now, so that it comes before the tools that it calls
+            self._round.close()
+            self._round = None
+        return response
+
+    async def check(self, stage: str, output: Any, handler: Any) -> Any:
+        return await handler(output)

@@ -217,7 +217,7 @@ class _Step:
     options: StepOptions
 
     def open(self, args: Args, kwargs: Kwargs, parent: Context) -> Scope[Recording] | None:
-        around = current.get()
+        around: Scope[Recording] | None = current.get()
         try:
             if around is not None:
                 return self.kinds[around.recording.options.agent](around, self.options, parent, args, kwargs)
