@@ -14,6 +14,7 @@ exporters:
   otlp_http/vloop:
     endpoint: http://vloop:4318
     headers:
+      # Set it to the server's VLOOP_INGEST_TOKEN, which can only send.
       Authorization: Bearer ${env:VLOOP_TOKEN}
     sending_queue:
       enabled: false

@@ -2,6 +2,7 @@
 # The full stack, on this machine's loopback only. Export the secrets that it asks for, then:
 #     docker compose up --build
 # Applications ship to http://localhost:4318. Grafana is on port 3000, and the report page on 8080.
+# Export VLOOP_INGEST_TOKEN too, so that the Collector gets a token that can only send.
 # Links in notifications lead to localhost too. Behind a proxy, export the four *_PUBLIC_URL variables.
 name: vloop
 
@@ -50,7 +51,8 @@ services:
     environment:
       VLOOP_CLICKHOUSE_URL: http://vloop@clickhouse:8123/vloop
       VLOOP_CLICKHOUSE_PASSWORD: *password
-      VLOOP_TOKEN: &token ${VLOOP_TOKEN:?choose a token for vloop serve}
+      VLOOP_TOKEN: ${VLOOP_TOKEN:?choose a token for vloop serve}
+      VLOOP_INGEST_TOKEN: ${VLOOP_INGEST_TOKEN:-}
       VLOOP_CONFIG: /vloop.toml
     configs: [vloop.toml]
     ports:
@@ -60,7 +62,7 @@ services:
     image: otel/opentelemetry-collector-contrib:0.148.0
     restart: unless-stopped
     environment:
-      VLOOP_TOKEN: *token
+      VLOOP_TOKEN: ${VLOOP_INGEST_TOKEN:-${VLOOP_TOKEN}}
     volumes:
       - ./collector.yaml:/etc/otelcol-contrib/config.yaml:ro
     ports:

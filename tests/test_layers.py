@@ -9,10 +9,11 @@ from graphlib import TopologicalSorter
 
 from tests.support.needs import ROOT
 
-SHARED = [{"journal"}, {"otlp"}, {"reasons"}, {"model"}]
+SHARED = [{"client"}, {"journal"}, {"otlp"}, {"reasons"}, {"model"}]
 MONITOR = [
     {"cli"},
     {"demo", "monitor", "server"},
+    {"answers"},
     {"console", "deploy"},
     {"doctor"},
     {"notify", "analysis"},

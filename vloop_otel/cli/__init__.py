@@ -11,6 +11,7 @@ from contextlib import suppress
 COMMANDS = {
     "demo": ("demo:demo", "Play a simulated incident."),
     "report": ("reading.report:report", "Attempts, acceptance, reasons, cost and latency."),
+    "runs": ("reading.runs:runs", "List runs: the newest, the costliest, or those that met a reason."),
     "check": ("paging:check", "Evaluate alerts once and notify, as from cron."),
     "backtest": ("alerts:backtest", "The alerts that stored history would have raised."),
     "accept": ("alerts:accept", "Take a loop's present level as normal."),

@@ -13,8 +13,10 @@ import typer
 from rich.console import Console
 
 from vloop_otel.cli.text import printable
+from vloop_otel.model.errors import InputError
 
 if TYPE_CHECKING:
+    from vloop_otel.client import Client
     from vloop_otel.monitor.settings import Settings
     from vloop_otel.monitor.store import Store
     from vloop_otel.monitor.store.selection import Selection
@@ -63,6 +65,25 @@ def directory() -> Path:
     return Path(os.environ.get("VLOOP_DIR") or ".vloop").expanduser()
 
 
+def server() -> "Client | None":
+    """The server in VLOOP_SERVER, through which commands then work."""
+    if not (url := os.environ.get("VLOOP_SERVER", "").strip()):
+        return None
+    from vloop_otel.client import Client
+
+    try:
+        return Client(url, os.environ.get("VLOOP_TOKEN"))
+    except ValueError as error:
+        raise InputError(f"VLOOP_SERVER or VLOOP_TOKEN is wrong. {error}") from None
+
+
+def require_local() -> None:
+    if os.environ.get("VLOOP_SERVER", "").strip():
+        raise InputError(
+            "This command cannot work through VLOOP_SERVER. Run it where the server runs, with that variable unset."
+        )
+
+
 def store_url() -> str | None:
     return os.environ.get("VLOOP_CLICKHOUSE_URL") or None
 
@@ -97,6 +118,7 @@ def opened(selection: "Selection | None" = None, by: str | None = None) -> Itera
 
     A key or a value in `selection` or `by` that no run has is an error.
     """
+    require_local()
     from vloop_otel.journal.files import journal_folder
     from vloop_otel.monitor.settings import load_settings
     from vloop_otel.monitor.store import open_store

@@ -21,8 +21,8 @@ def demo(
 ) -> None:
     """Play a simulated incident through the real decorators, store and detectors."""
     from vloop_otel.demo import COLUMN_RENAME, PROMPT_CHANGE, TENANT, TENANT_TRIGGER, play
-    from vloop_otel.monitor.alerts.state import firing
-    from vloop_otel.monitor.analysis.report import build_report
+    from vloop_otel.monitor import answers
+    from vloop_otel.monitor.settings import Settings
     from vloop_otel.monitor.store import open_store
     from vloop_otel.monitor.store.selection import Selection
 
@@ -42,8 +42,9 @@ def demo(
     with progress("Playing the week"):
         play(folder, now=now)
     with open_store(folder) as store:
-        print_report(out, build_report(store, by="environment"), firing(store))
-        write_page(store, Selection(), folder / "report.html")
+        everything = answers.Question(store, Settings(), now, Selection())
+        print_report(out, answers.report(everything, by="environment"))
+        write_page(answers.page(everything).document["html"], folder / "report.html")
     note(
         f"\nTry next:\n"
         f"  open {folder / 'report.html'} in a browser\n"

@@ -10,23 +10,25 @@ from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
 import typer
+from rich.console import Console
 
-from vloop_otel.cli.alerts import WHERE_RUNBOOKS_ARE, print_alerts
+from vloop_otel.cli.alerts import WHERE_RUNBOOKS_ARE, print_incidents
+from vloop_otel.cli.asking import Chosen, ask, present
 from vloop_otel.cli.context import (
     EnvironmentOption,
     JsonOption,
-    console,
     directory,
     note,
-    print_json,
     progress,
-    select,
+    require_local,
+    server,
     store_url,
 )
 from vloop_otel.cli.text import printable
+from vloop_otel.model.answer import Answer
 from vloop_otel.model.catalog.alerts import Severity
 from vloop_otel.model.errors import InputError
-from vloop_otel.model.units import listed, parse_duration
+from vloop_otel.model.units import parse_duration
 
 if TYPE_CHECKING:
     from vloop_otel.monitor.notify.notifier import Notifier
@@ -37,7 +39,7 @@ log = logging.getLogger("vloop_otel")
 
 _ELSEWHERE = (
     "Events go to the endpoint in VLOOP_ENDPOINT or OTEL_EXPORTER_OTLP_*, not to this store. "
-    "Run `vloop check` beside that server, or set VLOOP_CLICKHOUSE_URL."
+    "Set VLOOP_SERVER to the address of its `vloop serve`, or set VLOOP_CLICKHOUSE_URL."
 )
 
 AlertmanagerOption = Annotated[
@@ -71,17 +73,25 @@ def check(
     """Evaluate alerts once and notify, as from cron. Exits with 1 while a page fires.
 
     --environment narrows the output and the exit code. All environments are still evaluated and notified.
+    With VLOOP_SERVER it evaluates nothing, and shows what the server's latest evaluation found.
     """
-    from vloop_otel.monitor.alerts.alert import place_of
-    from vloop_otel.monitor.alerts.state import environment_statuses, firing, statuses
-    from vloop_otel.monitor.analysis.alerts import concerning
+    chosen = Chosen(environment=environment)
+    if server() and alertmanager:
+        raise InputError("With VLOOP_SERVER it is the server that notifies. Give --alertmanager to `vloop serve`.")
+    answer = ask("alerts", chosen) if server() else _evaluate(chosen, alertmanager)
+    present(answer, as_json, _print_firing)
+    if any(alert["severity"] == "page" and not alert.get("silenced") for alert in answer.document["alerts"]):
+        raise typer.Exit(1)
+
+
+def _evaluate(chosen: Chosen, alertmanager: list[str] | None) -> Answer:
+    from vloop_otel.monitor import answers
     from vloop_otel.monitor.ingest.watermark import complete_until
     from vloop_otel.monitor.server.monitor import Monitor
     from vloop_otel.monitor.settings import load_settings
-    from vloop_otel.monitor.store.queries.keys import require_names
     from vloop_otel.otlp.destination import endpoint_from_environment
 
-    settings, selection = load_settings(), select(environment=environment)
+    settings, selection = load_settings(), chosen.selection()
     monitor = Monitor(settings, pager_for(settings, alertmanager), directory(), store_url())
     with monitor.store as store:
         try:
@@ -89,32 +99,21 @@ def check(
                 monitor.round()
         finally:
             monitor.stop()  # so that Ctrl-C ends the notifiers' retries too
-        require_names(store, selection)
-        alerts = concerning(store, selection, firing(store), time.time())
-        loops, places = statuses(store, environment), environment_statuses(store)
-        young = [
-            place_of(*at) for at, status in places.items() if status != "watching" and environment in (None, at[1])
-        ]
+        answer = answers.alerts(answers.Question(store, settings, time.time(), selection))
         # The endpoint may be a server on this very store, which then has a watermark.
         if store.embedded and endpoint_from_environment() and complete_until(store) is None:
-            if not loops and environment is None:
+            if not answer.document["loops"] and chosen.environment is None:
                 raise InputError(f"No runs are stored in {store.description}. {_ELSEWHERE}")
             note(_ELSEWHERE)
-    if as_json:
-        print_json({"alerts": [alert.to_json() for alert in alerts], "loops": loops})
-    elif alerts:
-        print_alerts(console(), alerts)
+    return answer
+
+
+def _print_firing(out: Console, answer: Answer) -> None:
+    if answer.document["alerts"]:
+        print_incidents(out, answer.shown["incidents"])
         note(WHERE_RUNBOOKS_ARE)
     else:
         print("No alert is firing.")
-    if not loops and environment is None:
-        note(f"No runs are stored in {store.description}. `vloop doctor` looks for the cause.")
-    elif not loops:
-        note(f"No loop has been evaluated in {environment!r}, since no run has ended there lately.")
-    elif young:
-        note(f"Warming up, with too few runs for a baseline: {printable(listed(young, 10))}.")
-    if any(alert.severity == "page" for alert in alerts):
-        raise typer.Exit(1)
 
 
 def test_page(
@@ -131,6 +130,7 @@ def test_page(
     ] = None,
 ) -> None:
     """Send a test page through each notifier, then resolve it. Exits with 1 if one fails."""
+    require_local()
     from vloop_otel.monitor.alerts.incident import Drill, Incident
     from vloop_otel.monitor.settings import load_settings
 
@@ -183,9 +183,7 @@ def serve(
     interval_s = parse_duration(interval) or parse_duration(f"{interval}s")
     if not interval_s or not 0.1 <= interval_s <= 86400:
         raise InputError(f"--interval {interval} is not a time from 0.1s to 1d. Try 30s or 5m.")
-    token = os.environ.get("VLOOP_TOKEN", "").strip() or None
-    if token and not (token.isascii() and token.isprintable()):
-        raise InputError("VLOOP_TOKEN cannot be sent in a header. Use printable ASCII characters only.")
+    token, ingest_token = _tokens()
     settings = load_settings()
     with listen(host, port, token) as listener:
         from vloop_otel.monitor.server.app import create_app
@@ -195,13 +193,29 @@ def serve(
         url = local_url(listener)
         monitor = Monitor(settings, pager_for(settings, alertmanager, url), directory(), store_url(), share=True)
         log.info("Listening on %s, with the store at %s.", url, monitor.store.description)
-        log.info("Send events with VLOOP_ENDPOINT=%s%s", url, " and the same VLOOP_TOKEN" * bool(token))
+        sent = "VLOOP_INGEST_TOKEN" if ingest_token else "VLOOP_TOKEN"
+        log.info("Send events with VLOOP_ENDPOINT=%s%s", url, f" and the same {sent}" * bool(token))
         if notifiers := [notifier.name for notifier in monitor.pager.notifiers]:
             log.info("Notifying %s. `vloop test-page` tries them.", ", ".join(notifiers))
         else:
             log.warning("No notifier is set, so alerts show only in the report and /metrics. Add one to vloop.toml.")
         names = [host, urlsplit(settings.public_url or url).hostname or host]
-        run(create_app(monitor, token=token, names=names, interval_s=interval_s), listener, monitor, interval_s)
+        app = create_app(monitor, token=token, ingest_token=ingest_token, names=names, interval_s=interval_s)
+        run(app, listener, monitor, interval_s)
+
+
+def _tokens() -> tuple[str | None, str | None]:
+    tokens = {name: os.environ.get(name, "").strip() for name in ("VLOOP_TOKEN", "VLOOP_INGEST_TOKEN")}
+    for name, token in tokens.items():
+        if not (token.isascii() and token.isprintable()):
+            raise InputError(f"{name} cannot be sent in a header. Use printable ASCII characters only.")
+    full, sending = tokens.values()
+    if sending and full in ("", sending):
+        raise InputError(
+            "VLOOP_INGEST_TOKEN can only send, so the server also needs a different VLOOP_TOKEN, to guard reading "
+            "and actions. Set it to another long random string (openssl rand -hex 32)."
+        )
+    return full or None, sending or None
 
 
 class _Lines(logging.Formatter):

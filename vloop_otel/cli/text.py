@@ -1,11 +1,14 @@
 """Tables and safe text for the terminal."""
 
 import re
+from datetime import datetime
 
 from rich import box
 from rich.console import RenderableType
 from rich.padding import Padding
 from rich.table import Column, Table
+
+from vloop_otel.model.units import when
 
 # Control characters could move the cursor or retitle the window; direction marks could reorder a line.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -16,6 +19,11 @@ def printable(text: str, *, lines: bool = False) -> str:
     text = text.replace("\r\n", "\n").replace("\t", " ")
     text = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
     return text if lines else text.replace("\n", " ")
+
+
+def at(iso: str) -> str:
+    """A time of a JSON document, for people."""
+    return when(datetime.fromisoformat(iso).timestamp())
 
 
 def table(*headers: str, title: str | None = None) -> Table:

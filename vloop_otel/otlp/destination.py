@@ -155,13 +155,14 @@ def _prefixes_for(endpoint: str) -> list[str]:
 
 
 def _token_for(endpoint: str, has_authorization: bool) -> str:
-    """VLOOP_TOKEN is for VLOOP_ENDPOINT. Without that it is for the endpoint in use, unless that is a vendor's own."""
+    """Our token is for VLOOP_ENDPOINT. Without that it is for the endpoint in use, unless that is a vendor's own."""
     ours = _variable("VLOOP_ENDPOINT")
     if not _is_only(endpoint, ours) or (not ours and has_authorization and _logs_endpoint()):
         return ""
-    token = _variable("VLOOP_TOKEN")
+    name = "VLOOP_INGEST_TOKEN" if _variable("VLOOP_INGEST_TOKEN") else "VLOOP_TOKEN"
+    token = _variable(name)
     if not (token.isascii() and token.isprintable()):
-        raise ValueError("VLOOP_TOKEN cannot be sent in a header. Use printable ASCII characters only.")
+        raise ValueError(f"{name} cannot be sent in a header. Use printable ASCII characters only.")
     return token
 
 

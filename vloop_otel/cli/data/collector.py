@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from vloop_otel.cli.context import SinceOption, note, opened, progress, update
+from vloop_otel.cli.context import SinceOption, note, opened, progress, require_local, update
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import parse_time
 
@@ -29,6 +29,8 @@ def collector(
     ] = False,
 ) -> None:
     """Feed the store from the Collector's ClickHouse logs table. With no action, print the SQL."""
+    if install or backfill or remove:
+        require_local()
     from vloop_otel.monitor.ingest import collector as feeds
 
     feed = feeds.Feed(table, database or "vloop", cluster, "JSON" if json_attributes else "")

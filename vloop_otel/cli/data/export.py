@@ -5,11 +5,13 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from http.client import HTTPException, IncompleteRead
 from pathlib import Path
-from typing import IO, Annotated, Literal, cast
+from typing import IO, TYPE_CHECKING, Annotated, Any, Literal, cast
 
 import typer
 
+from vloop_otel.cli.asking import LONGEST_WAIT_S, Chosen
 from vloop_otel.cli.context import (
     EnvironmentOption,
     LoopOption,
@@ -19,10 +21,14 @@ from vloop_otel.cli.context import (
     note,
     opened,
     progress,
-    select,
+    server,
 )
+from vloop_otel.model.answer import FROM_COMMAND, ROW_COUNT
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import counted
+
+if TYPE_CHECKING:
+    from vloop_otel.client import Client
 
 Format = Literal["parquet", "jsonl"]
 _FORMATS: dict[str, Format] = {".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl"}
@@ -48,25 +54,43 @@ def export(
     ] = None,
 ) -> None:
     """Write one row a candidate to Parquet or JSON Lines, or one an attempt in the import format."""
-    from vloop_otel.monitor.transfer.export import Export, write_json_lines, write_parquet
-
     if import_format and verdict:
         raise InputError("--verdict would leave attempts out of their runs. Use it without --import-format.")
     file_format = file_format or _format_of(file)
     if file == "-" and file_format == "parquet" and sys.stdout.isatty():
         raise InputError("Parquet cannot be shown on a terminal. Name a file, as in `vloop export runs.parquet`.")
-    selection = select(loop, since, until, environment, where)
-    with _writing(file) as output, opened(selection) as (store, _), ExitStack() as stack:
-        rows = Export(store, selection, import_format, verdict)
-        # A progress bar would be drawn over rows that go to the same terminal.
-        shares_terminal = file == "-" and sys.stdout.isatty()
-        pages = rows.pages() if shares_terminal else rows.pages(stack.enter_context(progress("Exporting")))
-        written = (
-            write_parquet(output, rows.schema, pages) if file_format == "parquet" else write_json_lines(output, pages)
-        )
+    chosen = Chosen(loop, since, until, environment, where)
+    with _writing(file) as output, ExitStack() as stack:
+        if client := server():
+            options = {"format": file_format, "import_format": import_format, "verdict": verdict}
+            written = _download(client, chosen.params() | options, output)
+        else:
+            from vloop_otel.monitor.transfer.export import Export
+
+            store, _ = stack.enter_context(opened(selection := chosen.selection()))
+            # A progress bar would be drawn over rows that go to the same terminal.
+            shares_terminal = file == "-" and sys.stdout.isatty()
+            advance = () if shares_terminal else (stack.enter_context(progress("Exporting")),)
+            written = Export(store, selection, import_format, verdict).write(output, file_format, *advance)
     note(f"Exported {counted(written, 'attempt' if import_format else 'candidate')}{f' to {file}' * (file != '-')}.")
     if not written:
         note("No ended run matches. `vloop report` lists the loops that are stored.")
+
+
+def _download(client: "Client", params: dict[str, Any], output: IO[bytes]) -> int:
+    client.timeout = LONGEST_WAIT_S
+    with client.open("GET", "/export", params, headers={FROM_COMMAND: "1"}) as response:
+        if not (rows := response.getheader(ROW_COUNT, "")).isdecimal():
+            raise InputError(f"{client.url} does not answer as `vloop serve` does. Check VLOOP_SERVER.")
+        while True:
+            try:
+                if not (piece := response.read(2**20)) and response.length:
+                    raise IncompleteRead(b"", response.length)
+            except (OSError, HTTPException) as error:
+                raise InputError(f"The export from {client.url} broke off. Try again.") from error
+            if not piece:
+                return int(rows)
+            output.write(piece)
 
 
 def _format_of(file: str) -> Format:

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-from vloop_otel.cli.context import JsonOption, note, opened, print_json, progress, update
+from vloop_otel.cli.context import JsonOption, note, opened, print_json, progress, require_local, update
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import counted
 
@@ -62,6 +62,7 @@ def import_files(
     variant, environment, stage, candidate_sha, cost_usd, input_tokens, output_tokens, duration_s, correct. A file of
     only run_id and correct holds labels. Importing a file twice changes nothing.
     """
+    require_local()
     from vloop_otel.monitor.transfer.importing.columns import parse_attributes, parse_mapping
     from vloop_otel.monitor.transfer.importing.load import read_files
     from vloop_otel.monitor.transfer.importing.source import ImportOptions, argument

@@ -10,7 +10,17 @@ import typer
 from rich.table import Column, Table
 from rich.text import Text
 
-from vloop_otel.cli.context import JsonOption, console, directory, note, print_json, progress, store_url, update
+from vloop_otel.cli.context import (
+    JsonOption,
+    console,
+    directory,
+    note,
+    print_json,
+    progress,
+    require_local,
+    store_url,
+    update,
+)
 from vloop_otel.cli.text import printable, table
 from vloop_otel.model.errors import InputError, StoreError
 from vloop_otel.model.units import counted, listed, when
@@ -42,6 +52,7 @@ def sql(
     as_json: JsonOption = False,
 ) -> None:
     """Run read-only SQL on the store. Try: SHOW TABLES."""
+    require_local()
     from vloop_otel.monitor.ingest.journal import take_journal
     from vloop_otel.monitor.settings import load_settings
     from vloop_otel.monitor.store import open_store
@@ -79,6 +90,7 @@ def sql(
 
 def rebuild(as_json: JsonOption = False) -> None:
     """Derive runs and rollups again from the stored events, as after damage to the store."""
+    require_local()
     from vloop_otel.monitor.ingest.watermark import complete_until
     from vloop_otel.monitor.settings import load_settings
     from vloop_otel.monitor.store import open_store

@@ -1,27 +1,24 @@
 """`vloop show`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.text import Text
 
+from vloop_otel.cli.asking import Chosen, ask, present
 from vloop_otel.cli.context import (
     EnvironmentOption,
     JsonOption,
     LoopOption,
     WhereOption,
-    console,
-    opened,
-    print_json,
-    select,
 )
-from vloop_otel.cli.text import indented, printable
+from vloop_otel.cli.text import at, indented, printable
+from vloop_otel.model.answer import why
 from vloop_otel.model.dimensions import DIMENSION_NAMES
-from vloop_otel.model.units import counted, duration, usd, when
+from vloop_otel.model.units import counted, duration, usd
 
-if TYPE_CHECKING:
-    from vloop_otel.monitor.store.engine import Row
+Row = dict[str, Any]
 
 _LINES_SHOWN, _CHARACTERS_SHOWN = 12, 1200
 _STYLES = {"accepted": "green", "rejected": "red", "exhausted": "red", "error": "red"}
@@ -36,20 +33,16 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """One run, attempt by attempt."""
-    from vloop_otel.monitor.analysis.show import find_run, to_json
+    answer = ask("run", Chosen(loop, environment=environment, where=where), run_id=run_id)
+    present(answer, as_json, lambda out, answer: _print_run(out, answer.document, full))
 
-    selection = select(loop, environment=environment, where=where)
-    with opened(selection) as (store, _):
-        run = find_run(store, run_id, selection)
-    if as_json:
-        print_json(to_json(run))
-        return
-    out = console()
+
+def _print_run(out: Console, run: Row, full: bool) -> None:
     _print_heading(out, run)
     for attempt in run["attempts"]:
         title = f"Attempt {attempt['attempt']}" if attempt["attempt"] else "Before the first attempt"
         repeat = ("  a repeat of the attempt before" * attempt["repeated"], "yellow")
-        out.print(Text.assemble("\n", (title, "bold"), "  ", _verdict(attempt["verdict"]), repeat))
+        out.print(Text.assemble("\n", (title, "bold"), "  ", verdict_of(attempt["verdict"]), repeat))
         candidates = [
             step["candidate"] for step in attempt["steps"] if step["kind"] == "generate" and not step["verdict"]
         ]
@@ -58,11 +51,11 @@ def show(
             _print_step(out, step, numbers.get(step["candidate"], ""), full)
 
 
-def _verdict(word: str) -> tuple[str, str]:
+def verdict_of(word: str) -> tuple[str, str]:
     return printable(word), _STYLES.get(word, "yellow")
 
 
-def _print_heading(out: Console, run: "Row") -> None:
+def _print_heading(out: Console, run: Row) -> None:
     flags = {
         "stuck": run["stuck"],
         "returned a rejected candidate": run["returned_rejected"],
@@ -70,12 +63,14 @@ def _print_heading(out: Console, run: "Row") -> None:
         "labelled wrong": run["correct"] is False,
     }
     name = (f"{printable(run['loop'])}  {printable(run['run_id'])}  ", "bold")
-    out.print(Text.assemble(name, _verdict(run["outcome"]), *(f", {flag}" for flag, is_set in flags.items() if is_set)))
+    out.print(
+        Text.assemble(name, verdict_of(run["outcome"]), *(f", {flag}" for flag, is_set in flags.items() if is_set))
+    )
     spent = (("generating", run["generate_usd"]), ("checking", run["verify_usd"]))
     made = counted(sum(attempt["attempt"] > 0 for attempt in run["attempts"]), "attempt")
     known = [amount for _, amount in spent if amount is not None]
     facts = {
-        "started": when(run["started_at"]),
+        "started": at(run["started_at"]),
         "took": run["duration_s"] is not None and duration(run["duration_s"]),
         "so far": run["outcome"] == "running" and f"{made}, {usd(sum(known)) if known else 'cost unknown'}",
         "cost": ", ".join(f"{usd(amount)} {phase}" for phase, amount in spent if amount is not None),
@@ -92,14 +87,12 @@ def _print_heading(out: Console, run: "Row") -> None:
             out.print(Text.assemble((f"  {fact:<14}", "dim"), printable(str(value))), soft_wrap=True)
 
 
-def _tokens(spender: "Row") -> str:
+def _tokens(spender: Row) -> str:
     counts = ((spender["input_tokens"], "in"), (spender["output_tokens"], "out"))
     return ", ".join(f"{count:,} {way}" for count, way in counts if count is not None)
 
 
-def _print_step(out: Console, step: "Row", number: str, full: bool) -> None:
-    from vloop_otel.monitor.analysis.show import why
-
+def _print_step(out: Console, step: Row, number: str, full: bool) -> None:
     verb = {"attempt": "generate and check", "usage": "other spend"}.get(step["kind"], step["kind"])
     facts = (
         step["model"],
@@ -112,7 +105,7 @@ def _print_step(out: Console, step: "Row", number: str, full: bool) -> None:
         step["kind"] != "check" and step["candidate_sha"] and f"candidate {step['candidate_sha'][:8]}",
     )
     name = printable(f"{verb}{number} {step['stage']}".rstrip())
-    verdict = Text.assemble("  ", _verdict(step["verdict"])) if step["verdict"] else ""
+    verdict = Text.assemble("  ", verdict_of(step["verdict"])) if step["verdict"] else ""
     details = printable("  ".join(fact for fact in facts if fact))
     out.print(Text.assemble(f"  {name}", verdict, (f"  {details}".rstrip(), "dim")), soft_wrap=True)
     kept = (step["context"] and f"context: {step['context']}", step["content"] and f"candidate: {step['content']}")

@@ -6,6 +6,7 @@ before, and its `steps`, which are rows of `read_steps`. Attempt 0 holds spend f
 
 from collections import defaultdict
 
+from vloop_otel.model.answer import why as why
 from vloop_otel.model.attributes import decode
 from vloop_otel.model.errors import InputError, NotFoundError
 from vloop_otel.model.units import finite, iso
@@ -16,12 +17,6 @@ from vloop_otel.monitor.store.selection import Selection
 
 CHOICES_LISTED = 5
 GIST = 160
-
-
-def why(step: Row) -> str:
-    """As much of the cause as content capture kept."""
-    kept: str = step["reason"] or step["template"] or step["error"]
-    return kept or ("(no reason kept)" if step["verdict"] == "rejected" else "")
 
 
 def gist(step: Row) -> str:

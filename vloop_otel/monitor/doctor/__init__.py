@@ -28,7 +28,9 @@ VARIABLES = (
     "VLOOP_DIR",
     "VLOOP_ENDPOINT",
     "VLOOP_ENVIRONMENT",
+    "VLOOP_INGEST_TOKEN",
     "VLOOP_JOURNAL_MAX_BYTES",
+    "VLOOP_SERVER",
     "VLOOP_TOKEN",
 )
 _REBUILD = "Run `vloop rebuild`."

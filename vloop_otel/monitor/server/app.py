@@ -6,6 +6,7 @@ from functools import partial
 
 from fastapi import FastAPI
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.concurrency import run_in_threadpool
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
@@ -17,14 +18,14 @@ from vloop_otel.model.errors import StoreError
 from vloop_otel.model.units import iso
 from vloop_otel.monitor.alerts.state import last_evaluated
 from vloop_otel.monitor.server import api, console
-from vloop_otel.monitor.server.access import Guard
+from vloop_otel.monitor.server.access import Guard, access_needed
 from vloop_otel.monitor.server.backend import Backend
 from vloop_otel.monitor.server.errors import EXPECTED, STORE_DOWN, answer_error, refusal
 from vloop_otel.monitor.server.metrics import exposition, stored_figures
 from vloop_otel.monitor.server.monitor import INTERVAL_S, Monitor
 from vloop_otel.monitor.server.recent import Recent
 
-_STALLED_S = 600  # beyond the interval, before /healthz calls evaluation stalled
+_DISCARDED = ("/v1/traces", "/v1/metrics")
 
 
 def create_app(
@@ -48,7 +49,7 @@ def create_app(
         routes=[*backend.receiver.routes, Route("/metrics", probes.metrics), Route("/healthz", probes.health)],
         middleware=[
             Middleware(Guard, token, ingest_token, names, monitor.settings.public_url),
-            Middleware(_until_ready, backend),
+            Middleware(_senders, backend),
             Middleware(GZipMiddleware, compresslevel=4),
         ],
         exception_handlers=dict.fromkeys((*EXPECTED, Exception), _failed),
@@ -64,12 +65,15 @@ async def _failed(request: Request, error: Exception) -> Response:
     return await (answer_error if for_programs else console.error_page)(request, error)
 
 
-def _until_ready(app: ASGIApp, backend: Backend) -> ASGIApp:
-    """Events that went into a half-made schema would never be counted."""
+def _senders(app: ASGIApp, backend: Backend) -> ASGIApp:
+    """Notes when events come in. Those that went into a half-made schema would never be counted."""
 
     async def gated(scope: Scope, receive: Receive, send: Send) -> None:
-        if backend.monitor.ready or scope.get("path") != "/v1/logs":
+        if scope.get("path") in _DISCARDED or access_needed(scope.get("method", ""), scope.get("path", "")) != "send":
             await app(scope, receive, send)
+        elif backend.monitor.ready:
+            with backend.traffic.sending():
+                await app(scope, receive, send)
         else:
             backend.receiver.responses[503] += 1
             await refusal(Request(scope), 503, STORE_DOWN)(scope, receive, send)
@@ -82,12 +86,12 @@ class _Probes:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._heartbeat: Recent[float | None] = Recent(shortest_s=0, longest_s=1)
+        self._heartbeat: Recent[float | None] = Recent(longest_s=1)
 
     async def metrics(self, _: Request) -> Response:
         backend, stored = self._backend, None
         with suppress(StoreError, TimeoutError):
-            stored = await backend.read("/metrics", partial(stored_figures, backend.monitor), timeout_s=5)
+            stored = await backend.read("/metrics", partial(stored_figures, backend.monitor), 5, "scrape")
         return Response(exposition(backend.monitor, backend.receiver, stored), media_type=CONTENT_TYPE_LATEST)
 
     async def health(self, _: Request) -> Response:
@@ -95,9 +99,9 @@ class _Probes:
         backend = self._backend
         try:
             backend.require_store()
-            evaluated_at = await self._heartbeat.get(partial(last_evaluated, backend.store), timeout_s=4)
+            evaluated_at = await self._heartbeat.get(partial(run_in_threadpool, last_evaluated, backend.store), 4)
         except (StoreError, TimeoutError):
             return JSONResponse({"status": "store unreachable", "evaluated_at": None}, 503)
-        stalled = backend.clock() > max(evaluated_at or 0, backend.started_at) + backend.interval_s + _STALLED_S
+        stalled = backend.is_stalled(evaluated_at)
         body = {"status": "evaluation stalled" if stalled else "ok", "evaluated_at": evaluated_at and iso(evaluated_at)}
         return JSONResponse(body, 503 if stalled else 200)

@@ -1,20 +1,31 @@
 """What routes work with: the monitor, and a way to read its store that leaves room for ingest and evaluation."""
 
+import asyncio
+import time
 from collections.abc import Callable, Hashable
-from contextlib import suppress
-from functools import lru_cache
-from typing import Annotated, Any, TypeVar
+from functools import lru_cache, partial
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Depends, Request
 from starlette.concurrency import run_in_threadpool
 
-from vloop_otel.model.errors import StoreError, StoreUnavailableError
+from vloop_otel.model.errors import StoreUnavailableError
 from vloop_otel.monitor.server.monitor import Monitor
+from vloop_otel.monitor.server.pacing import Lane, Traffic
 from vloop_otel.monitor.server.receiver import Receiver
 from vloop_otel.monitor.server.recent import Recent
 from vloop_otel.monitor.store.engine import StoreDamagedError
 
 T = TypeVar("T")
+LaneName = Literal["quick", "slow", "bulk", "scrape"]
+
+# How many reads at a time, and their share of the time while senders or an evaluation are at work.
+# Slow reads go through single runs, as advice does. Bulk reads can take minutes. Neither holds up a quick one.
+_LANES: dict[LaneName, tuple[int, float]] = {"quick": (2, 0.3), "slow": (1, 0.1), "bulk": (1, 0.5), "scrape": (1, 1)}
+_COUNTING_SHARE = 0.1
+_COUNT_WAIT_S = 3
+_KEPT_S = 10  # at most, for an answer
+_STALLED_S = 600  # beyond the interval, before evaluation is called stalled
 
 
 class Backend:
@@ -24,16 +35,45 @@ class Backend:
         self.receiver = Receiver(monitor.store, monitor.clock)
         self.started_at = monitor.clock()
         self._actions = 0
-        self._counted: Recent[object] = Recent(shortest_s=0, longest_s=15)
-        self._answers: Callable[[Hashable], Recent[Any]] = lru_cache(64)(lambda _: Recent(0, 15))
+        self.traffic = Traffic()
+        lane = partial(Lane, traffic=self.traffic, evaluating=lambda: monitor.evaluating)
+        self.lanes = {name: lane(*limits) for name, limits in _LANES.items()}
+        self._counting = lane(1, _COUNTING_SHARE)
+        self._counted: Recent[object] = Recent(_KEPT_S)
+        self._answers: Callable[[Hashable], Recent[Any]] = lru_cache(64)(lambda _: Recent(_KEPT_S))
 
-    async def read(self, key: Hashable, compute: Callable[[], T], timeout_s: float = 60) -> T:
-        """Runs `compute` in a worker thread. Requests with an equal `key` share the result, so none may change it."""
+    async def read(self, key: Hashable, compute: Callable[[], T], timeout_s: float = 60, lane: LaneName = "quick") -> T:
+        """Runs `compute` in a worker thread. Requests with an equal `key` share the result, so none may change it.
+
+        It sees all that was sent before, unless events stream in: then it can be some seconds behind.
+        """
         self.require_store()
-        with suppress(StoreError, TimeoutError):  # what is already counted is still worth showing
-            await self._counted.get(self.monitor.catch_up, 3, self.receiver.counts["stored"])
-        answer: T = await self._answers(key).get(compute, timeout_s, (self.monitor.updates, self._actions))
+        await self._count()
+        version = None if self.traffic.streaming else self.monitor.updates
+        run = partial(self.lanes[lane].run, compute, timeout_s)
+        answer: T = await self._answers((key, self._actions)).get(run, timeout_s, version)
         return answer
+
+    async def read_exactly(self, compute: Callable[[], T], timeout_s: float, lane: LaneName) -> T:
+        """For a command, which may gate a release: all that was sent is counted first, however long that takes."""
+        self.require_store()
+        await self._counting.run(self.monitor.catch_up, timeout_s, rest=False)
+        return await self.lanes[lane].run(compute, timeout_s)
+
+    async def _count(self) -> None:
+        """If counting fails or takes long, what is already counted is still worth showing."""
+        traffic, count = self.traffic, partial(self._counting.run, self.monitor.catch_up, _KEPT_S, rest=False)
+        if traffic.streaming:
+            if not self._counting.rest_s:
+                self._counted.start(count)
+            return
+        task = self._counted.start(count, traffic.sends)
+        busy_s, deadline = traffic.busy_s, time.monotonic() + _COUNT_WAIT_S
+        while not task.done() and time.monotonic() < deadline and not traffic.overlap_since(busy_s):
+            await asyncio.wait([task], timeout=0.05)
+
+    def is_stalled(self, evaluated_at: float | None) -> bool:
+        return self.clock() > max(evaluated_at or 0, self.started_at) + self.interval_s + _STALLED_S
 
     async def act(self, change: Callable[[], T]) -> T:
         """Runs `change` in a worker thread. No later read is answered from before it."""

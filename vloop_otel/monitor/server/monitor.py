@@ -53,6 +53,7 @@ class Monitor:
         self.ready = not url
         self.evaluated = threading.Event()  # the first round has got as far as it can before notifying
         self.updates = 0  # grows whenever this process may have changed a stored figure
+        self.evaluating = False  # a round is under way, and readers should leave it room
         self.failures = 0  # rounds in which a step failed
         self.error: Exception | None = None  # why the latest round could not evaluate
         self.duration_s: float | None = None
@@ -76,8 +77,7 @@ class Monitor:
                 self._watermark = watermark.advance(self.store, self.clock(), abandon_after, rounds, starting=starting)
             with self._contained("take in the journal"):  # what arrives over OTLP is still worth evaluating
                 take_journal(self.store, self._directory)
-            refresh(self.store, self._watermark.complete_until, abandon_after=abandon_after)
-            self.updates += 1
+            self.updates += refresh(self.store, self._watermark.complete_until, abandon_after=abandon_after)
             return self._watermark
 
     def round(self, *, wait: bool = True) -> None:
@@ -85,13 +85,14 @@ class Monitor:
 
         Without `wait` the notifiers go on in the background, and an error of theirs fails the next round.
         """
-        began = time.monotonic()
+        began, self.evaluating = time.monotonic(), True
         try:
             self._evaluate_and_notify()
         except Exception as error:
             self._start_notifiers(error)
             raise
         finally:
+            self.evaluating = False
             self.failures += bool(self.error or self._faults)
             self.updates += 1
             self.duration_s = time.monotonic() - began

@@ -2,10 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
-
-from starlette.concurrency import run_in_threadpool
 
 T = TypeVar("T")
 
@@ -13,31 +11,32 @@ _REST = 4  # an answer is kept this many times as long as it took, so that polli
 
 
 class Recent(Generic[T]):
-    """Runs `compute` in a worker thread, one call at a time. Its result or error stands for a short while."""
+    """Runs `compute` once for all who ask meanwhile. Its result or error then stands for a short while."""
 
-    def __init__(self, shortest_s: float, longest_s: float) -> None:
-        self._shortest_s, self._longest_s = shortest_s, longest_s
+    def __init__(self, longest_s: float) -> None:
+        self._longest_s = longest_s
         self._version: object = None
         self._task: asyncio.Task[T] | None = None
         self._good_until = 0.0
 
-    async def get(self, compute: Callable[[], T], timeout_s: float, version: object = None) -> T:
-        """A new `version` outdates the answer. After a `TimeoutError` the work goes on, for a later request."""
-        outdated = version != self._version or time.monotonic() >= self._good_until
-        if self._task is None or (self._task.done() and outdated):
-            self._version = version
-            self._task = asyncio.create_task(self._run(compute))
-            self._task.add_done_callback(lambda task: task.cancelled() or task.exception())  # no one may be waiting
+    def start(self, compute: Callable[[], Awaitable[T]], version: object = None) -> asyncio.Task[T]:
+        """A `version` outdates the answer to any other."""
         task = self._task
-        await asyncio.wait([task], timeout=timeout_s)
-        if not task.done():
-            raise TimeoutError
-        return task.result()
+        expired = task is not None and task.done() and (task.cancelled() or time.monotonic() >= self._good_until)
+        if task is None or expired or version not in (None, self._version):
+            self._version = version
+            task = self._task = asyncio.create_task(self._run(compute))
+            task.add_done_callback(lambda task: task.cancelled() or task.exception())  # no one may be waiting
+        return task
 
-    async def _run(self, compute: Callable[[], T]) -> T:
+    async def get(self, compute: Callable[[], Awaitable[T]], timeout_s: float, version: object = None) -> T:
+        """After a `TimeoutError` the work goes on, for a later request."""
+        return await asyncio.wait_for(asyncio.shield(self.start(compute, version)), timeout_s)
+
+    async def _run(self, compute: Callable[[], Awaitable[T]]) -> T:
         began = time.monotonic()
         try:
-            return await run_in_threadpool(compute)
+            return await compute()
         finally:
             ended = time.monotonic()
-            self._good_until = ended + min(max(self._shortest_s, _REST * (ended - began)), self._longest_s)
+            self._good_until = ended + min(_REST * (ended - began), self._longest_s)

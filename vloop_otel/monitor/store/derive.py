@@ -115,16 +115,16 @@ def refresh(
     *,
     abandon_after: int = ABANDON_AFTER_S,
     progress: Progress = lambda done, total: None,
-) -> None:
+) -> bool:
     """Bring the derived tables up to date, or raise `StoreDamagedError` if their figures cannot be trusted.
 
-    A run becomes abandoned if it has had no event for `abandon_after` seconds by `now`.
+    A run becomes abandoned if it has had no event for `abandon_after` seconds by `now`. Returns whether there was work.
     """
     refuse_if_damaged(store)
-    derive_marked(store, now, abandon_after, progress)
+    return derive_marked(store, now, abandon_after, progress)
 
 
-def derive_marked(store: Store, now: float | None, abandon_after: int, progress: Progress) -> None:
+def derive_marked(store: Store, now: float | None, abandon_after: int, progress: Progress) -> bool:
     limits = {"now": int(time.time() if now is None else now), "abandon_after": abandon_after}
     with store.deriving():
         marks, overdue = store.rows(_MARKS, settle=store.settle_s), store.rows(_OVERDUE, **limits)
@@ -146,6 +146,7 @@ def derive_marked(store: Store, now: float | None, abandon_after: int, progress:
         sum_days(store, limits["now"], days, every.of_loops(), sorted(every.loops)[:_LISTED_LOOPS])
         # A young mark stays open for another pass: its events may not have reached this replica yet.
         store.insert("marks", [{"id": mark["mark"], "open": -1} for mark in marks if mark["settled"]])
+    return bool(batches)
 
 
 def _batches(work: list[Row], earliest: int) -> Iterator[_Batch]:

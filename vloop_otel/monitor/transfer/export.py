@@ -63,6 +63,13 @@ class Export:
                     yield self._typed(page)
             done += size
 
+    def write(
+        self, file: IO[bytes], file_format: str, progress: Callable[[float, float], None] = lambda done, total: None
+    ) -> int:
+        """As "parquet" or "jsonl". Returns the number of rows."""
+        pages = self.pages(progress)
+        return write_parquet(file, self.schema, pages) if file_format == "parquet" else write_json_lines(file, pages)
+
     def _edges(self, loops: list[str], step: int | None) -> Iterator[dict[str, Any]]:
         """The parameters of pages of `step` runs, or of one page of them all."""
         start = {**self.selection.params, "loops": loops, **START}

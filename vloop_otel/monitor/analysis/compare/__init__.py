@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from vloop_otel.model.errors import InputError
-from vloop_otel.model.units import counted
+from vloop_otel.model.units import UNKNOWN, counted
 from vloop_otel.monitor.analysis.compare.exact import exact_p_values
 from vloop_otel.monitor.analysis.compare.measures import GATED, MEASURES, Measure
 from vloop_otel.monitor.analysis.compare.sample import FEWEST_RUNS, Sample, Side, draw
@@ -48,6 +48,18 @@ class Result:
     difference: Estimate | None = None
     gated: bool = False
     p_worse: float | None = None  # allows for the other gated measures
+
+    @property
+    def cells(self) -> list[list[str]]:
+        """The baseline, the candidate and the change as text: each a value, and then the ends of any interval."""
+        show, change, difference = self.measure.show, self.measure.show_change, self.difference
+        if self.intervals is None or difference is None:
+            return [[UNKNOWN if value is None else show(value)] for value in (*self.values, None)]
+        points = " pts" * (self.measure.unit == "share")
+        return [
+            *([show(side.value), show(side.low), show(side.high)] for side in self.intervals),
+            [change(difference.value) + points, change(difference.low), change(difference.high)],
+        ]
 
     def to_json(self) -> dict[str, Any]:
         bare = [None if value is None else {"value": value, "low": None, "high": None} for value in self.values]

@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Depends
 
+from vloop_otel.monitor.server.api import reading
 from vloop_otel.monitor.server.api.parameters import known_parameters
 from vloop_otel.monitor.server.errors import Error
 
@@ -10,3 +11,4 @@ router = APIRouter(
     dependencies=[Depends(known_parameters)],
     responses={"4XX": {"model": Error}, "5XX": {"model": Error}},
 )
+router.include_router(reading.router)
