@@ -94,6 +94,8 @@ def _tokens(spender: Row) -> str:
 
 def _print_step(out: Console, step: Row, number: str, full: bool) -> None:
     verb = {"attempt": "generate and check", "usage": "other spend"}.get(step["kind"], step["kind"])
+    if step["kind"] == "usage":  # an agent's check before its first change, or a change that joins a candidate
+        verb = "check" if step["stage"] and step["verdict"] else "further change" if step["candidate"] else verb
     facts = (
         step["model"],
         step["duration_s"] is not None and duration(step["duration_s"]),

@@ -67,8 +67,8 @@ class Reason(BaseModel):
 
 
 _TIMES: dict[str, Any] = {"first_at": datetime | None, "last_at": datetime | None}
-Group = _like("Group", report.Figures, value=str, **_TIMES)
-Loop = _like(
+Group: Any = _like("Group", report.Figures, value=str, **_TIMES)
+Loop: Any = _like(
     "Loop", report.LoopReport, stages=list[StageFigures], reasons=list[Reason], groups=(list[Group], []), **_TIMES
 )
 
@@ -155,7 +155,7 @@ class Run(_AnyRun):
     attempts: list[RunAttempt]
 
 
-LoopAdvice = _like("LoopAdvice", advice.LoopAdvice, Budget, without="budget", findings=list[Finding])
+LoopAdvice: Any = _like("LoopAdvice", advice.LoopAdvice, Budget, without="budget", findings=list[Finding])
 
 
 class Advice(BaseModel):

@@ -73,9 +73,9 @@ async def runs(
     cursor: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
 ) -> Response:
     """A page of runs, open ones included. The newest is the last to start."""
-    wanted = {"outcome": outcome, "fingerprint": fingerprint, "stuck": stuck, "stuck_on": stuck_on, "stage": stage}
-    sizes = {"min_attempts": min_attempts, "max_attempts": max_attempts}
-    listing = partial(answers.runs, sort=sort, limit=limit, cursor=cursor, **wanted, **sizes)
+    wanted: dict[str, Any] = {"outcome": outcome, "fingerprint": fingerprint, "stuck": stuck, "stuck_on": stuck_on}
+    wanted |= {"stage": stage, "min_attempts": min_attempts, "max_attempts": max_attempts}
+    listing = partial(answers.runs, sort=sort, limit=limit, cursor=cursor, **wanted)
     return await _answer(request, backend, chosen, listing)
 
 
