@@ -15,6 +15,7 @@ groups:
       source: vloop
     annotations:
       summary: AttemptsDrift in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
@@ -38,12 +39,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'AttemptsDrift' AND severity = 'page'
     - refId: B
@@ -71,6 +80,7 @@ groups:
       source: vloop
     annotations:
       summary: RepeatedRejection in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
@@ -95,12 +105,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'RepeatedRejection' AND severity = 'page'
     - refId: B
@@ -128,6 +146,7 @@ groups:
       source: vloop
     annotations:
       summary: RejectionSurge in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: One fingerprint, new or known, surges across different tasks.
@@ -151,12 +170,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'RejectionSurge' AND severity = 'page'
     - refId: B
@@ -184,6 +211,7 @@ groups:
       source: vloop
     annotations:
       summary: AcceptanceDrop in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: More runs end without an accepted output, in the loop or in one segment.
@@ -207,12 +235,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'AcceptanceDrop' AND severity = 'page'
     - refId: B
@@ -240,6 +276,7 @@ groups:
       source: vloop
     annotations:
       summary: UnverifiedOutput in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: A loop that used to check its output has begun to return unchecked or rejected candidates.
@@ -263,12 +300,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'UnverifiedOutput' AND severity = 'page'
     - refId: B
@@ -296,6 +341,7 @@ groups:
       source: vloop
     annotations:
       summary: LoopFailing in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: Nearly all of a loop's recent runs end in errors. It needs no baseline.
@@ -319,12 +365,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'LoopFailing' AND severity = 'page'
     - refId: B
@@ -352,6 +406,7 @@ groups:
       source: vloop
     annotations:
       summary: RunawayRun in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: An open run has passed a `max_run_*` limit or, with none set, is far beyond the attempts or the spend that
@@ -376,12 +431,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'RunawayRun' AND severity = 'page'
     - refId: B
@@ -409,6 +472,7 @@ groups:
       source: vloop
     annotations:
       summary: ObjectiveMissed in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: A limit that you set on acceptance, attempts or cost is passed by more than chance, or the last 24 hours
@@ -433,12 +497,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'ObjectiveMissed' AND severity = 'page'
     - refId: B
@@ -466,6 +538,7 @@ groups:
       source: vloop
     annotations:
       summary: VerifierStoppedRejecting in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: A gating stage that used to reject suddenly passes everything, so wrong output may be reaching users.
@@ -489,12 +562,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'VerifierStoppedRejecting' AND severity = 'page'
     - refId: B
@@ -522,6 +603,7 @@ groups:
       source: vloop
     annotations:
       summary: LatencyDrift in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: Generating, or checking in one stage, takes at least twice as long as it did.
@@ -545,12 +627,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'LatencyDrift' AND severity = 'ticket'
     - refId: B
@@ -578,6 +668,7 @@ groups:
       source: vloop
     annotations:
       summary: VerifierNeverRejects in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: A stage has never rejected over many checks, or an advisory one has stopped. A gating stage that suddenly
@@ -602,12 +693,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'VerifierNeverRejects' AND severity = 'ticket'
     - refId: B
@@ -635,6 +734,7 @@ groups:
       source: vloop
     annotations:
       summary: FlakyVerifier in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: A stage gives different verdicts on one candidate, or keeps crashing.
@@ -658,12 +758,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'FlakyVerifier' AND severity = 'ticket'
     - refId: B
@@ -691,6 +799,7 @@ groups:
       source: vloop
     annotations:
       summary: StaleEvidence in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: A pass rests on evidence older than the candidate or the previous check.
@@ -714,12 +823,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'StaleEvidence' AND severity = 'ticket'
     - refId: B
@@ -747,6 +864,7 @@ groups:
       source: vloop
     annotations:
       summary: SlowConvergence in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: Attempts to pass stay above three.
@@ -770,12 +888,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'SlowConvergence' AND severity = 'ticket'
     - refId: B
@@ -803,6 +929,7 @@ groups:
       source: vloop
     annotations:
       summary: CostDrift in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: Cost per accepted output has risen.
@@ -826,12 +953,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'CostDrift' AND severity = 'ticket'
     - refId: B
@@ -859,6 +994,7 @@ groups:
       source: vloop
     annotations:
       summary: LoopSilent in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: A regular loop has gone quiet.
@@ -882,12 +1018,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'LoopSilent' AND severity = 'ticket'
     - refId: B
@@ -955,6 +1099,7 @@ groups:
       source: vloop
     annotations:
       summary: RepeatedRejection in {{ $labels.summary }}
+      incident_url: http://localhost:4318/incidents/{{ $labels.incident }}
       dashboard_url: '{{ externalURL }}d/vloop-loop?var-loop={{ $labels.loop_key | urlquery }}&var-environment={{ $labels.environment_key
         | urlquery }}'
       description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
@@ -979,12 +1124,20 @@ groups:
               incident, summary, 1 AS value
           FROM (SELECT * REPLACE (if(severity = 'page', incident, id) AS incident) FROM vloop.alerts FINAL
           WHERE id GLOBAL IN (
-              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended
+              WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
+                  ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
+              SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
+                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+              FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
+          ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
+          WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
               ), 5)
-              FROM vloop.alerts FINAL GROUP BY incident HAVING max(ended) = inf
+              FROM vloop.alerts FINAL GROUP BY incident
+              HAVING if(pages_ended = inf, max(notifies AND severity = 'page'), max(notifies))
           ))
           WHERE name = 'RepeatedRejection' AND severity = 'ticket'
     - refId: B

@@ -83,13 +83,15 @@ groups:
     expr: min_over_time(loop:vloop_runs:sum1h[1d:1h]) and count_over_time(loop:vloop_runs:sum1h[1d:1h]) >= 24
   - alert: AttemptsDrift
     expr: |-
-      loop:vloop_attempts:sum1h / loop:vloop_runs:sum1h
+      (loop:vloop_attempts:sum1h / loop:vloop_runs:sum1h
         > (1 + 0.1) * loop:vloop_attempts:sum1d offset 1h / loop:vloop_runs:sum1d offset 1h
       and 1 - (loop:vloop_attempts:sum1d offset 1h / loop:vloop_runs:sum1d offset 1h) / (loop:vloop_attempts:sum1h / loop:vloop_runs:sum1h)
         > 4.5 * sqrt(clamp_min(loop:vloop_attempts_squared:sum1h * loop:vloop_runs:sum1h / loop:vloop_attempts:sum1h ^ 2 - 1, 0.25))
         * sqrt(1 / loop:vloop_runs:sum1h + 1 / loop:vloop_runs:sum1d offset 1h)
       and loop:vloop_runs:sum1h >= 20
-      and loop:vloop_runs:sum1d offset 1h >= 20
+      and loop:vloop_runs:sum1d offset 1h >= 20)
+      unless on (loop) vloop_silence_end_timestamp_seconds{alert=~"[*]|AttemptsDrift", environment="*"} > time()
+      unless on (loop, environment) vloop_silence_end_timestamp_seconds{alert=~"[*]|AttemptsDrift"} > time()
     for: 5m
     labels:
       severity: page
@@ -101,13 +103,15 @@ groups:
       runbook: alerts/runbooks.md#attemptsdrift
   - alert: RepeatedRejection
     expr: |-
-      loop:vloop_stuck:sum1h / loop:vloop_runs:sum1h
+      (loop:vloop_stuck:sum1h / loop:vloop_runs:sum1h
         > 0.02 + (1 + 0.1) * loop:vloop_stuck:sum1d offset 1h / loop:vloop_runs:sum1d offset 1h
       and asin(sqrt(clamp_max(loop:vloop_stuck:sum1h / loop:vloop_runs:sum1h, 1)))
         - asin(sqrt(clamp_max(loop:vloop_stuck:sum1d offset 1h / loop:vloop_runs:sum1d offset 1h, 1)))
         > 4.5 / 2 * sqrt(1 / loop:vloop_runs:sum1h + 1 / loop:vloop_runs:sum1d offset 1h)
       and loop:vloop_runs:sum1h >= 20
-      and loop:vloop_runs:sum1d offset 1h >= 20
+      and loop:vloop_runs:sum1d offset 1h >= 20)
+      unless on (loop) vloop_silence_end_timestamp_seconds{alert=~"[*]|RepeatedRejection", environment="*"} > time()
+      unless on (loop, environment) vloop_silence_end_timestamp_seconds{alert=~"[*]|RepeatedRejection"} > time()
     for: 5m
     labels:
       severity: page
@@ -120,13 +124,15 @@ groups:
       runbook: alerts/runbooks.md#repeatedrejection
   - alert: AcceptanceDrop
     expr: |-
-      loop:vloop_failed:sum1h / loop:vloop_runs:sum1h
+      (loop:vloop_failed:sum1h / loop:vloop_runs:sum1h
         > 0.02 + (1 + 0.1) * loop:vloop_failed:sum1d offset 1h / loop:vloop_runs:sum1d offset 1h
       and asin(sqrt(clamp_max(loop:vloop_failed:sum1h / loop:vloop_runs:sum1h, 1)))
         - asin(sqrt(clamp_max(loop:vloop_failed:sum1d offset 1h / loop:vloop_runs:sum1d offset 1h, 1)))
         > 4.5 / 2 * sqrt(1 / loop:vloop_runs:sum1h + 1 / loop:vloop_runs:sum1d offset 1h)
       and loop:vloop_runs:sum1h >= 20
-      and loop:vloop_runs:sum1d offset 1h >= 20
+      and loop:vloop_runs:sum1d offset 1h >= 20)
+      unless on (loop) vloop_silence_end_timestamp_seconds{alert=~"[*]|AcceptanceDrop", environment="*"} > time()
+      unless on (loop, environment) vloop_silence_end_timestamp_seconds{alert=~"[*]|AcceptanceDrop"} > time()
     for: 5m
     labels:
       severity: page
@@ -138,13 +144,15 @@ groups:
       runbook: alerts/runbooks.md#acceptancedrop
   - alert: UnverifiedOutput
     expr: |-
-      loop:vloop_unverified:sum1h / loop:vloop_runs:sum1h
+      (loop:vloop_unverified:sum1h / loop:vloop_runs:sum1h
         > 0.02 + (1 + 0.1) * loop:vloop_unverified:sum1d offset 1h / loop:vloop_runs:sum1d offset 1h
       and asin(sqrt(clamp_max(loop:vloop_unverified:sum1h / loop:vloop_runs:sum1h, 1)))
         - asin(sqrt(clamp_max(loop:vloop_unverified:sum1d offset 1h / loop:vloop_runs:sum1d offset 1h, 1)))
         > 4.5 / 2 * sqrt(1 / loop:vloop_runs:sum1h + 1 / loop:vloop_runs:sum1d offset 1h)
       and loop:vloop_runs:sum1h >= 20
-      and loop:vloop_runs:sum1d offset 1h >= 20
+      and loop:vloop_runs:sum1d offset 1h >= 20)
+      unless on (loop) vloop_silence_end_timestamp_seconds{alert=~"[*]|UnverifiedOutput", environment="*"} > time()
+      unless on (loop, environment) vloop_silence_end_timestamp_seconds{alert=~"[*]|UnverifiedOutput"} > time()
     for: 5m
     labels:
       severity: page
@@ -156,13 +164,15 @@ groups:
       runbook: alerts/runbooks.md#unverifiedoutput
   - alert: AttemptsDrift
     expr: |-
-      loop:vloop_attempts:sum1d / loop:vloop_runs:sum1d
+      (loop:vloop_attempts:sum1d / loop:vloop_runs:sum1d
         > (1 + 0.1) * loop:vloop_attempts:sum7d offset 1d / loop:vloop_runs:sum7d offset 1d
       and 1 - (loop:vloop_attempts:sum7d offset 1d / loop:vloop_runs:sum7d offset 1d) / (loop:vloop_attempts:sum1d / loop:vloop_runs:sum1d)
         > 4.5 * sqrt(clamp_min(loop:vloop_attempts_squared:sum1d * loop:vloop_runs:sum1d / loop:vloop_attempts:sum1d ^ 2 - 1, 0.25))
         * sqrt(1 / loop:vloop_runs:sum1d + 1 / loop:vloop_runs:sum7d offset 1d)
       and loop:vloop_runs:sum1d >= 20
-      and loop:vloop_runs:sum7d offset 1d >= 20
+      and loop:vloop_runs:sum7d offset 1d >= 20)
+      unless on (loop) vloop_silence_end_timestamp_seconds{alert=~"[*]|AttemptsDrift", environment="*"} > time()
+      unless on (loop, environment) vloop_silence_end_timestamp_seconds{alert=~"[*]|AttemptsDrift"} > time()
     for: 5m
     labels:
       severity: ticket
@@ -174,7 +184,7 @@ groups:
       runbook: alerts/runbooks.md#attemptsdrift
   - alert: RepeatedRejection
     expr: |-
-      loop:vloop_stuck:sum1d / loop:vloop_runs:sum1d
+      (loop:vloop_stuck:sum1d / loop:vloop_runs:sum1d
         > 0.02 + (1 + 0.1) * loop:vloop_stuck:sum7d offset 1d / loop:vloop_runs:sum7d offset 1d
       and asin(sqrt(clamp_max(loop:vloop_stuck:sum1d / loop:vloop_runs:sum1d, 1)))
         - asin(sqrt(clamp_max(loop:vloop_stuck:sum7d offset 1d / loop:vloop_runs:sum7d offset 1d, 1)))
@@ -182,7 +192,9 @@ groups:
       and loop:vloop_runs:sum1d >= 20
       and loop:vloop_runs:sum7d offset 1d >= 20
       or loop:vloop_stuck:sum1d / loop:vloop_runs:sum1d > 0.3 + 4.5 / 2 / sqrt(loop:vloop_runs:sum1d)
-      and loop:vloop_runs:sum1d >= 20
+      and loop:vloop_runs:sum1d >= 20)
+      unless on (loop) vloop_silence_end_timestamp_seconds{alert=~"[*]|RepeatedRejection", environment="*"} > time()
+      unless on (loop, environment) vloop_silence_end_timestamp_seconds{alert=~"[*]|RepeatedRejection"} > time()
     for: 5m
     labels:
       severity: ticket
@@ -195,13 +207,15 @@ groups:
       runbook: alerts/runbooks.md#repeatedrejection
   - alert: AcceptanceDrop
     expr: |-
-      loop:vloop_failed:sum1d / loop:vloop_runs:sum1d
+      (loop:vloop_failed:sum1d / loop:vloop_runs:sum1d
         > 0.02 + (1 + 0.1) * loop:vloop_failed:sum7d offset 1d / loop:vloop_runs:sum7d offset 1d
       and asin(sqrt(clamp_max(loop:vloop_failed:sum1d / loop:vloop_runs:sum1d, 1)))
         - asin(sqrt(clamp_max(loop:vloop_failed:sum7d offset 1d / loop:vloop_runs:sum7d offset 1d, 1)))
         > 4.5 / 2 * sqrt(1 / loop:vloop_runs:sum1d + 1 / loop:vloop_runs:sum7d offset 1d)
       and loop:vloop_runs:sum1d >= 20
-      and loop:vloop_runs:sum7d offset 1d >= 20
+      and loop:vloop_runs:sum7d offset 1d >= 20)
+      unless on (loop) vloop_silence_end_timestamp_seconds{alert=~"[*]|AcceptanceDrop", environment="*"} > time()
+      unless on (loop, environment) vloop_silence_end_timestamp_seconds{alert=~"[*]|AcceptanceDrop"} > time()
     for: 5m
     labels:
       severity: ticket
@@ -213,13 +227,15 @@ groups:
       runbook: alerts/runbooks.md#acceptancedrop
   - alert: UnverifiedOutput
     expr: |-
-      loop:vloop_unverified:sum1d / loop:vloop_runs:sum1d
+      (loop:vloop_unverified:sum1d / loop:vloop_runs:sum1d
         > 0.02 + (1 + 0.1) * loop:vloop_unverified:sum7d offset 1d / loop:vloop_runs:sum7d offset 1d
       and asin(sqrt(clamp_max(loop:vloop_unverified:sum1d / loop:vloop_runs:sum1d, 1)))
         - asin(sqrt(clamp_max(loop:vloop_unverified:sum7d offset 1d / loop:vloop_runs:sum7d offset 1d, 1)))
         > 4.5 / 2 * sqrt(1 / loop:vloop_runs:sum1d + 1 / loop:vloop_runs:sum7d offset 1d)
       and loop:vloop_runs:sum1d >= 20
-      and loop:vloop_runs:sum7d offset 1d >= 20
+      and loop:vloop_runs:sum7d offset 1d >= 20)
+      unless on (loop) vloop_silence_end_timestamp_seconds{alert=~"[*]|UnverifiedOutput", environment="*"} > time()
+      unless on (loop, environment) vloop_silence_end_timestamp_seconds{alert=~"[*]|UnverifiedOutput"} > time()
     for: 5m
     labels:
       severity: ticket
@@ -230,7 +246,10 @@ groups:
       description: A loop that used to check its output has begun to return unchecked or rejected candidates.
       runbook: alerts/runbooks.md#unverifiedoutput
   - alert: SlowConvergence
-    expr: loop:vloop_attempts:sum1d / loop:vloop_runs:sum1d > 3 and loop:vloop_runs:sum1d >= 20
+    expr: |-
+      (loop:vloop_attempts:sum1d / loop:vloop_runs:sum1d > 3 and loop:vloop_runs:sum1d >= 20)
+      unless on (loop) vloop_silence_end_timestamp_seconds{alert=~"[*]|SlowConvergence", environment="*"} > time()
+      unless on (loop, environment) vloop_silence_end_timestamp_seconds{alert=~"[*]|SlowConvergence"} > time()
     for: 5m
     labels:
       severity: ticket
@@ -242,12 +261,14 @@ groups:
       runbook: alerts/runbooks.md#slowconvergence
   - alert: CostDrift
     expr: |-
-      loop:vloop_cost_usd:sum1d / loop:vloop_accepted:sum1d
+      (loop:vloop_cost_usd:sum1d / loop:vloop_accepted:sum1d
         / (loop:vloop_cost_usd:sum7d offset 1d / loop:vloop_accepted:sum7d offset 1d > 0)
         > 1 + 0.25 + 4.5 * sqrt(loop:vloop_attempts_squared:sum1d * loop:vloop_runs:sum1d / loop:vloop_attempts:sum1d ^ 2)
         * sqrt(1 / loop:vloop_accepted:sum1d + 1 / loop:vloop_accepted:sum7d offset 1d)
       and loop:vloop_accepted:sum1d >= 20
-      and loop:vloop_accepted:sum7d offset 1d >= 20
+      and loop:vloop_accepted:sum7d offset 1d >= 20)
+      unless on (loop) vloop_silence_end_timestamp_seconds{alert=~"[*]|CostDrift", environment="*"} > time()
+      unless on (loop, environment) vloop_silence_end_timestamp_seconds{alert=~"[*]|CostDrift"} > time()
     for: 5m
     labels:
       severity: ticket
@@ -259,8 +280,10 @@ groups:
       runbook: alerts/runbooks.md#costdrift
   - alert: VerifierNeverRejects
     expr: |-
-      loop_stage:vloop_rejections:sum1d == 0
-      and loop_stage:vloop_checks:sum1d * loop_stage:vloop_rejections:sum7d offset 1d / loop_stage:vloop_checks:sum7d offset 1d >= 20
+      (loop_stage:vloop_rejections:sum1d == 0
+      and loop_stage:vloop_checks:sum1d * loop_stage:vloop_rejections:sum7d offset 1d / loop_stage:vloop_checks:sum7d offset 1d >= 20)
+      unless on (loop) vloop_silence_end_timestamp_seconds{alert=~"[*]|VerifierNeverRejects", environment="*"} > time()
+      unless on (loop, environment) vloop_silence_end_timestamp_seconds{alert=~"[*]|VerifierNeverRejects"} > time()
     for: 5m
     labels:
       severity: ticket
@@ -273,8 +296,10 @@ groups:
       runbook: alerts/runbooks.md#verifierneverrejects
   - alert: FlakyVerifier
     expr: |-
-      loop_stage:vloop_crashes:sum1d / loop_stage:vloop_checks:sum1d > 0.05
-      and loop_stage:vloop_crashes:sum1d >= 20
+      (loop_stage:vloop_crashes:sum1d / loop_stage:vloop_checks:sum1d > 0.05
+      and loop_stage:vloop_crashes:sum1d >= 20)
+      unless on (loop) vloop_silence_end_timestamp_seconds{alert=~"[*]|FlakyVerifier", environment="*"} > time()
+      unless on (loop, environment) vloop_silence_end_timestamp_seconds{alert=~"[*]|FlakyVerifier"} > time()
     for: 5m
     labels:
       severity: ticket
@@ -285,7 +310,10 @@ groups:
       description: A stage gives different verdicts on one candidate, or keeps crashing.
       runbook: alerts/runbooks.md#flakyverifier
   - alert: LoopSilent
-    expr: max_over_time(loop:vloop_runs:min1d[1d]) >= 20 unless loop:vloop_runs:sum1h > 0
+    expr: |-
+      (max_over_time(loop:vloop_runs:min1d[1d]) >= 20 unless loop:vloop_runs:sum1h > 0)
+      unless on (loop) vloop_silence_end_timestamp_seconds{alert=~"[*]|LoopSilent", environment="*"} > time()
+      unless on (loop, environment) vloop_silence_end_timestamp_seconds{alert=~"[*]|LoopSilent"} > time()
     for: 5m
     labels:
       severity: ticket

@@ -1,10 +1,8 @@
-"""`vloop backtest` and `vloop accept`, and how alerts look in the terminal."""
+"""`vloop backtest`, and how alerts look in the terminal."""
 
-import time
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
@@ -17,13 +15,10 @@ from vloop_otel.cli.context import (
     SinceOption,
     WhereOption,
     note,
-    opened,
-    select,
 )
 from vloop_otel.cli.text import at, printable, table
 from vloop_otel.model.answer import Answer
-from vloop_otel.model.errors import InputError
-from vloop_otel.model.units import counted, duration, parse_time, when
+from vloop_otel.model.units import counted, duration
 
 WHERE_RUNBOOKS_ARE = "To read the runbook, use `vloop report --html FILE`, or open /runbooks on `vloop serve`."
 
@@ -40,41 +35,6 @@ def backtest(
     Whole loops are replayed. --where then keeps the alerts whose segment matches, or that concern the whole loop.
     """
     present(ask("backtest", Chosen(loop, since, None, environment, where)), as_json, _print_backtest)
-
-
-def accept(
-    loop: Annotated[str, typer.Argument(help="The loop whose present level is intended.")],
-    since: Annotated[
-        str | None,
-        typer.Option(metavar="WHEN", help="Where the new baseline starts. Default: with the change, at most 24h ago."),
-    ] = None,
-    environment: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this one. Default: those with such an alert, or else all.")
-    ] = None,
-) -> None:
-    """Take a loop's present level as normal: resolve its alerts and learn a new baseline."""
-    from vloop_otel.monitor.alerts import state
-    from vloop_otel.monitor.analysis.alerts import concerning
-    from vloop_otel.monitor.detect import evaluate
-    from vloop_otel.monitor.store.queries.keys import require_names
-
-    now, selection = time.time(), select(loop, environment=environment)
-    start = parse_time(since, now)
-    if start is not None and start > now:
-        raise InputError(f"--since is in the future ({when(start)}). Give the time at which the change was made.")
-    with opened() as (store, _):
-        require_names(store, selection)
-        normal, ended = evaluate.accept(store, loop, now, start, environment)
-        left = [alert for alert in concerning(store, selection, state.firing(store), now) if alert.loop == loop]
-    print(
-        printable(
-            f"The baseline of {loop}{f' in {environment}' if environment else ''} now starts at {when(normal.since)}."
-        )
-    )
-    for alert in ended:
-        print(printable(f"Resolved {alert.name}: {alert.summary}"))
-    for alert in left:
-        note(f"{alert.name} still fires: it rests on a fixed limit. Fix the cause, or disable it in vloop.toml.")
 
 
 def print_incidents(out: Console, incidents: Sequence[dict[str, Any]]) -> None:

@@ -25,6 +25,7 @@ def render(
     trace_url: Annotated[str | None, _option("URL", "Where a trace id links to, with {trace_id}.", _GRAFANA)] = None,
     contact: Annotated[list[str] | None, _option("KIND", "pagerduty, slack or webhook; repeatable.", _ALERTS)] = None,
     runbook_url: Annotated[str | None, _option("URL", "Where alerts/runbooks.md is published.", _ALERTS)] = None,
+    console_url: Annotated[str | None, _option("URL", "The console, if not at public_url.", _ALERTS)] = None,
     monitor_down_minutes: Annotated[int | None, _option("N", "The wait before MonitorDown (5).", _ALERTS)] = None,
     min_runs: Annotated[int | None, _option("N", "The fewest runs in a window (20).", _RULES)] = None,
     z_score: Annotated[float | None, _option("Z", "Standard errors that a rise must pass (4.5).", _RULES)] = None,
@@ -46,6 +47,8 @@ def render(
     from vloop_otel.monitor.settings import load_settings
 
     settings = load_settings()
+    if settings.public_url:
+        given.setdefault("console_url", settings.public_url)
     tables = [(None, settings.alerts), *settings.loops.items()]
     disabled = {loop: table.disabled for loop, table in tables if "disabled" in table.model_fields_set}
     try:

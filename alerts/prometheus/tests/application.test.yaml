@@ -376,3 +376,147 @@ tests:
         summary: 'LoopSilent in stopped [staging]: no run ended in the last hour'
         description: A regular loop has gone quiet.
         runbook: alerts/runbooks.md#loopsilent
+- name: a silence holds for what it names, until it ends
+  interval: 30m
+  input_series:
+  - series: vloop_run_attempts_count{loop="whole", environment="staging"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_sum{loop="whole", environment="staging"}
+    values: 0 1200+1200x43 56800+4000x3
+  - series: vloop_run_attempts_bucket{loop="whole", environment="staging", le="1.0"}
+    values: 0 800+800x43 35200+0x3
+  - series: vloop_run_attempts_bucket{loop="whole", environment="staging", le="2.0"}
+    values: 0 1000+1000x43 44000+0x3
+  - series: vloop_run_attempts_bucket{loop="whole", environment="staging", le="3.0"}
+    values: 0 1000+1000x43 44000+0x3
+  - series: vloop_run_attempts_bucket{loop="whole", environment="staging", le="4.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="whole", environment="staging", le="5.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="whole", environment="staging", le="7.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="whole", environment="staging", le="10.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="whole", environment="staging", le="20.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_silence_end_timestamp_seconds{loop="whole", alert="*", environment="*"}
+    values: 84660x49
+  - series: vloop_run_attempts_count{loop="named", environment="staging"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_sum{loop="named", environment="staging"}
+    values: 0 1200+1200x43 56800+4000x3
+  - series: vloop_run_attempts_bucket{loop="named", environment="staging", le="1.0"}
+    values: 0 800+800x43 35200+0x3
+  - series: vloop_run_attempts_bucket{loop="named", environment="staging", le="2.0"}
+    values: 0 1000+1000x43 44000+0x3
+  - series: vloop_run_attempts_bucket{loop="named", environment="staging", le="3.0"}
+    values: 0 1000+1000x43 44000+0x3
+  - series: vloop_run_attempts_bucket{loop="named", environment="staging", le="4.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="named", environment="staging", le="5.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="named", environment="staging", le="7.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="named", environment="staging", le="10.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="named", environment="staging", le="20.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_silence_end_timestamp_seconds{loop="named", alert="AttemptsDrift", environment="staging"}
+    values: 84660x49
+  - series: vloop_run_attempts_count{loop="over", environment="staging"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_sum{loop="over", environment="staging"}
+    values: 0 1200+1200x43 56800+4000x3
+  - series: vloop_run_attempts_bucket{loop="over", environment="staging", le="1.0"}
+    values: 0 800+800x43 35200+0x3
+  - series: vloop_run_attempts_bucket{loop="over", environment="staging", le="2.0"}
+    values: 0 1000+1000x43 44000+0x3
+  - series: vloop_run_attempts_bucket{loop="over", environment="staging", le="3.0"}
+    values: 0 1000+1000x43 44000+0x3
+  - series: vloop_run_attempts_bucket{loop="over", environment="staging", le="4.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="over", environment="staging", le="5.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="over", environment="staging", le="7.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="over", environment="staging", le="10.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="over", environment="staging", le="20.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_silence_end_timestamp_seconds{loop="over", alert="*", environment="*"}
+    values: 84000x49
+  - series: vloop_run_attempts_count{loop="elsewhere", environment="staging"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_sum{loop="elsewhere", environment="staging"}
+    values: 0 1200+1200x43 56800+4000x3
+  - series: vloop_run_attempts_bucket{loop="elsewhere", environment="staging", le="1.0"}
+    values: 0 800+800x43 35200+0x3
+  - series: vloop_run_attempts_bucket{loop="elsewhere", environment="staging", le="2.0"}
+    values: 0 1000+1000x43 44000+0x3
+  - series: vloop_run_attempts_bucket{loop="elsewhere", environment="staging", le="3.0"}
+    values: 0 1000+1000x43 44000+0x3
+  - series: vloop_run_attempts_bucket{loop="elsewhere", environment="staging", le="4.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="elsewhere", environment="staging", le="5.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="elsewhere", environment="staging", le="7.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="elsewhere", environment="staging", le="10.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="elsewhere", environment="staging", le="20.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_silence_end_timestamp_seconds{loop="elsewhere", alert="*", environment="production"}
+    values: 84660x49
+  - series: vloop_run_attempts_count{loop="other", environment="staging"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_sum{loop="other", environment="staging"}
+    values: 0 1200+1200x43 56800+4000x3
+  - series: vloop_run_attempts_bucket{loop="other", environment="staging", le="1.0"}
+    values: 0 800+800x43 35200+0x3
+  - series: vloop_run_attempts_bucket{loop="other", environment="staging", le="2.0"}
+    values: 0 1000+1000x43 44000+0x3
+  - series: vloop_run_attempts_bucket{loop="other", environment="staging", le="3.0"}
+    values: 0 1000+1000x43 44000+0x3
+  - series: vloop_run_attempts_bucket{loop="other", environment="staging", le="4.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="other", environment="staging", le="5.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="other", environment="staging", le="7.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="other", environment="staging", le="10.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_run_attempts_bucket{loop="other", environment="staging", le="20.0"}
+    values: 0 1000+1000x43 45000+1000x3
+  - series: vloop_silence_end_timestamp_seconds{loop="other", alert="CostDrift", environment="*"}
+    values: 84660x49
+  alert_rule_test:
+  - eval_time: 1410m
+    alertname: AttemptsDrift
+    exp_alerts:
+    - exp_labels:
+        loop: over
+        environment: staging
+        severity: page
+        source: vloop-application
+      exp_annotations:
+        summary: 'AttemptsDrift in over [staging]: 4.00 attempts a run in the last hour'
+        description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
+        runbook: alerts/runbooks.md#attemptsdrift
+    - exp_labels:
+        loop: elsewhere
+        environment: staging
+        severity: page
+        source: vloop-application
+      exp_annotations:
+        summary: 'AttemptsDrift in elsewhere [staging]: 4.00 attempts a run in the last hour'
+        description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
+        runbook: alerts/runbooks.md#attemptsdrift
+    - exp_labels:
+        loop: other
+        environment: staging
+        severity: page
+        source: vloop-application
+      exp_annotations:
+        summary: 'AttemptsDrift in other [staging]: 4.00 attempts a run in the last hour'
+        description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
+        runbook: alerts/runbooks.md#attemptsdrift

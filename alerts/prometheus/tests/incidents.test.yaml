@@ -179,7 +179,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'AttemptsDrift in migration: the report page of vloop serve explains it'
+        summary: 'AttemptsDrift in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
         runbook: alerts/runbooks.md#attemptsdrift
     - exp_labels:
@@ -189,7 +190,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'AttemptsDrift in migration [staging]: the report page of vloop serve explains it'
+        summary: 'AttemptsDrift in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
         runbook: alerts/runbooks.md#attemptsdrift
   - eval_time: 3m
@@ -201,7 +203,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'RepeatedRejection in migration: the report page of vloop serve explains it'
+        summary: 'RepeatedRejection in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
           cause. A high standing share is a ticket.
         runbook: alerts/runbooks.md#repeatedrejection
@@ -212,7 +215,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'RepeatedRejection in migration [staging]: the report page of vloop serve explains it'
+        summary: 'RepeatedRejection in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
           cause. A high standing share is a ticket.
         runbook: alerts/runbooks.md#repeatedrejection
@@ -225,7 +229,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'RejectionSurge in migration: the report page of vloop serve explains it'
+        summary: 'RejectionSurge in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: One fingerprint, new or known, surges across different tasks.
         runbook: alerts/runbooks.md#rejectionsurge
     - exp_labels:
@@ -235,7 +240,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'RejectionSurge in migration [staging]: the report page of vloop serve explains it'
+        summary: 'RejectionSurge in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: One fingerprint, new or known, surges across different tasks.
         runbook: alerts/runbooks.md#rejectionsurge
   - eval_time: 3m
@@ -247,7 +253,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'AcceptanceDrop in migration: the report page of vloop serve explains it'
+        summary: 'AcceptanceDrop in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: More runs end without an accepted output, in the loop or in one segment.
         runbook: alerts/runbooks.md#acceptancedrop
     - exp_labels:
@@ -257,7 +264,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'AcceptanceDrop in migration [staging]: the report page of vloop serve explains it'
+        summary: 'AcceptanceDrop in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: More runs end without an accepted output, in the loop or in one segment.
         runbook: alerts/runbooks.md#acceptancedrop
   - eval_time: 3m
@@ -269,7 +277,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'UnverifiedOutput in migration: the report page of vloop serve explains it'
+        summary: 'UnverifiedOutput in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: A loop that used to check its output has begun to return unchecked or rejected candidates.
         runbook: alerts/runbooks.md#unverifiedoutput
     - exp_labels:
@@ -279,7 +288,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'UnverifiedOutput in migration [staging]: the report page of vloop serve explains it'
+        summary: 'UnverifiedOutput in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: A loop that used to check its output has begun to return unchecked or rejected candidates.
         runbook: alerts/runbooks.md#unverifiedoutput
   - eval_time: 3m
@@ -291,7 +301,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'LoopFailing in migration: the report page of vloop serve explains it'
+        summary: 'LoopFailing in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: Nearly all of a loop's recent runs end in errors. It needs no baseline.
         runbook: alerts/runbooks.md#loopfailing
     - exp_labels:
@@ -301,7 +312,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'LoopFailing in migration [staging]: the report page of vloop serve explains it'
+        summary: 'LoopFailing in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: Nearly all of a loop's recent runs end in errors. It needs no baseline.
         runbook: alerts/runbooks.md#loopfailing
   - eval_time: 3m
@@ -313,7 +325,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'RunawayRun in migration: the report page of vloop serve explains it'
+        summary: 'RunawayRun in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: An open run has passed a `max_run_*` limit or, with none set, is far beyond the attempts or the spend
           that the loop has ever needed.
         runbook: alerts/runbooks.md#runawayrun
@@ -324,7 +337,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'RunawayRun in migration [staging]: the report page of vloop serve explains it'
+        summary: 'RunawayRun in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: An open run has passed a `max_run_*` limit or, with none set, is far beyond the attempts or the spend
           that the loop has ever needed.
         runbook: alerts/runbooks.md#runawayrun
@@ -337,7 +351,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'ObjectiveMissed in migration: the report page of vloop serve explains it'
+        summary: 'ObjectiveMissed in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: A limit that you set on acceptance, attempts or cost is passed by more than chance, or the last 24 hours
           cost more than `max_usd_per_day`.
         runbook: alerts/runbooks.md#objectivemissed
@@ -348,7 +363,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'ObjectiveMissed in migration [staging]: the report page of vloop serve explains it'
+        summary: 'ObjectiveMissed in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: A limit that you set on acceptance, attempts or cost is passed by more than chance, or the last 24 hours
           cost more than `max_usd_per_day`.
         runbook: alerts/runbooks.md#objectivemissed
@@ -361,7 +377,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'VerifierStoppedRejecting in migration: the report page of vloop serve explains it'
+        summary: 'VerifierStoppedRejecting in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: A gating stage that used to reject suddenly passes everything, so wrong output may be reaching users.
         runbook: alerts/runbooks.md#verifierstoppedrejecting
     - exp_labels:
@@ -371,7 +388,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'VerifierStoppedRejecting in migration [staging]: the report page of vloop serve explains it'
+        summary: 'VerifierStoppedRejecting in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: A gating stage that used to reject suddenly passes everything, so wrong output may be reaching users.
         runbook: alerts/runbooks.md#verifierstoppedrejecting
   - eval_time: 3m
@@ -383,7 +401,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'LatencyDrift in migration: the report page of vloop serve explains it'
+        summary: 'LatencyDrift in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: Generating, or checking in one stage, takes at least twice as long as it did.
         runbook: alerts/runbooks.md#latencydrift
     - exp_labels:
@@ -393,7 +412,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'LatencyDrift in migration [staging]: the report page of vloop serve explains it'
+        summary: 'LatencyDrift in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: Generating, or checking in one stage, takes at least twice as long as it did.
         runbook: alerts/runbooks.md#latencydrift
   - eval_time: 3m
@@ -405,7 +425,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'VerifierNeverRejects in migration: the report page of vloop serve explains it'
+        summary: 'VerifierNeverRejects in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: A stage has never rejected over many checks, or an advisory one has stopped. A gating stage that suddenly
           passes everything is VerifierStoppedRejecting.
         runbook: alerts/runbooks.md#verifierneverrejects
@@ -416,7 +437,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'VerifierNeverRejects in migration [staging]: the report page of vloop serve explains it'
+        summary: 'VerifierNeverRejects in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: A stage has never rejected over many checks, or an advisory one has stopped. A gating stage that suddenly
           passes everything is VerifierStoppedRejecting.
         runbook: alerts/runbooks.md#verifierneverrejects
@@ -429,7 +451,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'FlakyVerifier in migration: the report page of vloop serve explains it'
+        summary: 'FlakyVerifier in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: A stage gives different verdicts on one candidate, or keeps crashing.
         runbook: alerts/runbooks.md#flakyverifier
     - exp_labels:
@@ -439,7 +462,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'FlakyVerifier in migration [staging]: the report page of vloop serve explains it'
+        summary: 'FlakyVerifier in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: A stage gives different verdicts on one candidate, or keeps crashing.
         runbook: alerts/runbooks.md#flakyverifier
   - eval_time: 3m
@@ -451,7 +475,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'StaleEvidence in migration: the report page of vloop serve explains it'
+        summary: 'StaleEvidence in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: A pass rests on evidence older than the candidate or the previous check.
         runbook: alerts/runbooks.md#staleevidence
     - exp_labels:
@@ -461,7 +486,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'StaleEvidence in migration [staging]: the report page of vloop serve explains it'
+        summary: 'StaleEvidence in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: A pass rests on evidence older than the candidate or the previous check.
         runbook: alerts/runbooks.md#staleevidence
   - eval_time: 3m
@@ -473,7 +499,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'SlowConvergence in migration: the report page of vloop serve explains it'
+        summary: 'SlowConvergence in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: Attempts to pass stay above three.
         runbook: alerts/runbooks.md#slowconvergence
     - exp_labels:
@@ -483,7 +510,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'SlowConvergence in migration [staging]: the report page of vloop serve explains it'
+        summary: 'SlowConvergence in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: Attempts to pass stay above three.
         runbook: alerts/runbooks.md#slowconvergence
   - eval_time: 3m
@@ -495,7 +523,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'CostDrift in migration: the report page of vloop serve explains it'
+        summary: 'CostDrift in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: Cost per accepted output has risen.
         runbook: alerts/runbooks.md#costdrift
     - exp_labels:
@@ -505,7 +534,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'CostDrift in migration [staging]: the report page of vloop serve explains it'
+        summary: 'CostDrift in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: Cost per accepted output has risen.
         runbook: alerts/runbooks.md#costdrift
   - eval_time: 3m
@@ -517,7 +547,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'LoopSilent in migration: the report page of vloop serve explains it'
+        summary: 'LoopSilent in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: A regular loop has gone quiet.
         runbook: alerts/runbooks.md#loopsilent
     - exp_labels:
@@ -527,7 +558,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'LoopSilent in migration [staging]: the report page of vloop serve explains it'
+        summary: 'LoopSilent in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: A regular loop has gone quiet.
         runbook: alerts/runbooks.md#loopsilent
   - eval_time: 2m
@@ -721,7 +753,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'AttemptsDrift in migration: the report page of vloop serve explains it'
+        summary: 'AttemptsDrift in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
         runbook: alerts/runbooks.md#attemptsdrift
     - exp_labels:
@@ -731,7 +764,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'AttemptsDrift in migration [staging]: the report page of vloop serve explains it'
+        summary: 'AttemptsDrift in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: Mean attempts has risen against the loop's own baseline, in all of its runs or in one segment.
         runbook: alerts/runbooks.md#attemptsdrift
   - eval_time: 30m
@@ -743,7 +777,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'RepeatedRejection in migration: the report page of vloop serve explains it'
+        summary: 'RepeatedRejection in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
           cause. A high standing share is a ticket.
         runbook: alerts/runbooks.md#repeatedrejection
@@ -754,7 +789,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'RepeatedRejection in migration [staging]: the report page of vloop serve explains it'
+        summary: 'RepeatedRejection in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: The share of stuck runs has risen, in the loop or in one segment, or most recent runs are stuck on one
           cause. A high standing share is a ticket.
         runbook: alerts/runbooks.md#repeatedrejection
@@ -767,7 +803,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'RejectionSurge in migration: the report page of vloop serve explains it'
+        summary: 'RejectionSurge in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: One fingerprint, new or known, surges across different tasks.
         runbook: alerts/runbooks.md#rejectionsurge
     - exp_labels:
@@ -777,7 +814,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'RejectionSurge in migration [staging]: the report page of vloop serve explains it'
+        summary: 'RejectionSurge in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: One fingerprint, new or known, surges across different tasks.
         runbook: alerts/runbooks.md#rejectionsurge
   - eval_time: 30m
@@ -789,7 +827,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'AcceptanceDrop in migration: the report page of vloop serve explains it'
+        summary: 'AcceptanceDrop in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: More runs end without an accepted output, in the loop or in one segment.
         runbook: alerts/runbooks.md#acceptancedrop
     - exp_labels:
@@ -799,7 +838,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'AcceptanceDrop in migration [staging]: the report page of vloop serve explains it'
+        summary: 'AcceptanceDrop in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: More runs end without an accepted output, in the loop or in one segment.
         runbook: alerts/runbooks.md#acceptancedrop
   - eval_time: 30m
@@ -811,7 +851,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'UnverifiedOutput in migration: the report page of vloop serve explains it'
+        summary: 'UnverifiedOutput in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: A loop that used to check its output has begun to return unchecked or rejected candidates.
         runbook: alerts/runbooks.md#unverifiedoutput
     - exp_labels:
@@ -821,7 +862,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'UnverifiedOutput in migration [staging]: the report page of vloop serve explains it'
+        summary: 'UnverifiedOutput in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: A loop that used to check its output has begun to return unchecked or rejected candidates.
         runbook: alerts/runbooks.md#unverifiedoutput
   - eval_time: 30m
@@ -833,7 +875,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'LoopFailing in migration: the report page of vloop serve explains it'
+        summary: 'LoopFailing in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: Nearly all of a loop's recent runs end in errors. It needs no baseline.
         runbook: alerts/runbooks.md#loopfailing
     - exp_labels:
@@ -843,7 +886,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'LoopFailing in migration [staging]: the report page of vloop serve explains it'
+        summary: 'LoopFailing in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: Nearly all of a loop's recent runs end in errors. It needs no baseline.
         runbook: alerts/runbooks.md#loopfailing
   - eval_time: 30m
@@ -855,7 +899,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'RunawayRun in migration: the report page of vloop serve explains it'
+        summary: 'RunawayRun in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: An open run has passed a `max_run_*` limit or, with none set, is far beyond the attempts or the spend
           that the loop has ever needed.
         runbook: alerts/runbooks.md#runawayrun
@@ -866,7 +911,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'RunawayRun in migration [staging]: the report page of vloop serve explains it'
+        summary: 'RunawayRun in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: An open run has passed a `max_run_*` limit or, with none set, is far beyond the attempts or the spend
           that the loop has ever needed.
         runbook: alerts/runbooks.md#runawayrun
@@ -879,7 +925,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'ObjectiveMissed in migration: the report page of vloop serve explains it'
+        summary: 'ObjectiveMissed in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: A limit that you set on acceptance, attempts or cost is passed by more than chance, or the last 24 hours
           cost more than `max_usd_per_day`.
         runbook: alerts/runbooks.md#objectivemissed
@@ -890,7 +937,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'ObjectiveMissed in migration [staging]: the report page of vloop serve explains it'
+        summary: 'ObjectiveMissed in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: A limit that you set on acceptance, attempts or cost is passed by more than chance, or the last 24 hours
           cost more than `max_usd_per_day`.
         runbook: alerts/runbooks.md#objectivemissed
@@ -903,7 +951,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'VerifierStoppedRejecting in migration: the report page of vloop serve explains it'
+        summary: 'VerifierStoppedRejecting in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: A gating stage that used to reject suddenly passes everything, so wrong output may be reaching users.
         runbook: alerts/runbooks.md#verifierstoppedrejecting
     - exp_labels:
@@ -913,7 +962,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'VerifierStoppedRejecting in migration [staging]: the report page of vloop serve explains it'
+        summary: 'VerifierStoppedRejecting in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: A gating stage that used to reject suddenly passes everything, so wrong output may be reaching users.
         runbook: alerts/runbooks.md#verifierstoppedrejecting
   - eval_time: 30m
@@ -925,7 +975,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'LatencyDrift in migration: the report page of vloop serve explains it'
+        summary: 'LatencyDrift in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: Generating, or checking in one stage, takes at least twice as long as it did.
         runbook: alerts/runbooks.md#latencydrift
     - exp_labels:
@@ -935,7 +986,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'LatencyDrift in migration [staging]: the report page of vloop serve explains it'
+        summary: 'LatencyDrift in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: Generating, or checking in one stage, takes at least twice as long as it did.
         runbook: alerts/runbooks.md#latencydrift
   - eval_time: 30m
@@ -947,7 +999,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'VerifierNeverRejects in migration: the report page of vloop serve explains it'
+        summary: 'VerifierNeverRejects in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: A stage has never rejected over many checks, or an advisory one has stopped. A gating stage that suddenly
           passes everything is VerifierStoppedRejecting.
         runbook: alerts/runbooks.md#verifierneverrejects
@@ -958,7 +1011,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'VerifierNeverRejects in migration [staging]: the report page of vloop serve explains it'
+        summary: 'VerifierNeverRejects in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: A stage has never rejected over many checks, or an advisory one has stopped. A gating stage that suddenly
           passes everything is VerifierStoppedRejecting.
         runbook: alerts/runbooks.md#verifierneverrejects
@@ -971,7 +1025,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'FlakyVerifier in migration: the report page of vloop serve explains it'
+        summary: 'FlakyVerifier in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: A stage gives different verdicts on one candidate, or keeps crashing.
         runbook: alerts/runbooks.md#flakyverifier
     - exp_labels:
@@ -981,7 +1036,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'FlakyVerifier in migration [staging]: the report page of vloop serve explains it'
+        summary: 'FlakyVerifier in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: A stage gives different verdicts on one candidate, or keeps crashing.
         runbook: alerts/runbooks.md#flakyverifier
   - eval_time: 30m
@@ -993,7 +1049,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'StaleEvidence in migration: the report page of vloop serve explains it'
+        summary: 'StaleEvidence in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: A pass rests on evidence older than the candidate or the previous check.
         runbook: alerts/runbooks.md#staleevidence
     - exp_labels:
@@ -1003,7 +1060,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'StaleEvidence in migration [staging]: the report page of vloop serve explains it'
+        summary: 'StaleEvidence in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: A pass rests on evidence older than the candidate or the previous check.
         runbook: alerts/runbooks.md#staleevidence
   - eval_time: 30m
@@ -1015,7 +1073,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'SlowConvergence in migration: the report page of vloop serve explains it'
+        summary: 'SlowConvergence in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: Attempts to pass stay above three.
         runbook: alerts/runbooks.md#slowconvergence
     - exp_labels:
@@ -1025,7 +1084,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'SlowConvergence in migration [staging]: the report page of vloop serve explains it'
+        summary: 'SlowConvergence in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: Attempts to pass stay above three.
         runbook: alerts/runbooks.md#slowconvergence
   - eval_time: 30m
@@ -1037,7 +1097,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'CostDrift in migration: the report page of vloop serve explains it'
+        summary: 'CostDrift in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: Cost per accepted output has risen.
         runbook: alerts/runbooks.md#costdrift
     - exp_labels:
@@ -1047,7 +1108,8 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'CostDrift in migration [staging]: the report page of vloop serve explains it'
+        summary: 'CostDrift in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: Cost per accepted output has risen.
         runbook: alerts/runbooks.md#costdrift
   - eval_time: 30m
@@ -1059,7 +1121,8 @@ tests:
         incident: first
         source: vloop
       exp_annotations:
-        summary: 'LoopSilent in migration: the report page of vloop serve explains it'
+        summary: 'LoopSilent in migration: the console explains it'
+        incident_url: http://localhost:4318/incidents/first
         description: A regular loop has gone quiet.
         runbook: alerts/runbooks.md#loopsilent
     - exp_labels:
@@ -1069,6 +1132,7 @@ tests:
         environment: staging
         source: vloop
       exp_annotations:
-        summary: 'LoopSilent in migration [staging]: the report page of vloop serve explains it'
+        summary: 'LoopSilent in migration [staging]: the console explains it'
+        incident_url: http://localhost:4318/incidents/second
         description: A regular loop has gone quiet.
         runbook: alerts/runbooks.md#loopsilent

@@ -6,7 +6,8 @@ import pytest
 from tests.support import traffic
 from tests.support.traffic import HOUR, MONDAY, arrivals, play
 from vloop_otel.monitor.alerts import state
-from vloop_otel.monitor.detect.evaluate import accept, evaluate
+from vloop_otel.monitor.detect.accept import accept_loop
+from vloop_otel.monitor.detect.evaluate import evaluate
 from vloop_otel.monitor.settings.alerts import defaults
 from vloop_otel.monitor.store.derive import refresh
 
@@ -81,6 +82,6 @@ def test_an_open_incident_goes_on_through_an_upgrade_and_accepting_touches_one_e
 
     (page,) = firing(54, "upgraded")
     assert firing(60, "upgraded") == [page]
-    accept(store, "two", at(60.5), environment="ci")
+    accept_loop(store, "two", at(60.5), environment="ci")
     assert firing(72, "upgraded") == []
     assert [alert.environment for alert in firing(72, "two")] == ["prod"]

@@ -9,7 +9,7 @@ from tests.support import traffic
 from tests.support.series import attempts_series
 from tests.support.traffic import DAY, HOUR, MONDAY, Runs, arrivals, play
 from vloop_otel.monitor.alerts import state
-from vloop_otel.monitor.detect.evaluate import accept, backtest, evaluate
+from vloop_otel.monitor.detect.evaluate import backtest, evaluate
 from vloop_otel.monitor.settings.alerts import AlertOptions, defaults
 from vloop_otel.monitor.store.derive import refresh
 
@@ -110,19 +110,10 @@ def test_events_that_arrive_hours_late_still_page(store):
     assert at(48) < page.fired_at < at(49)
 
 
-def test_accepting_a_level_resolves_its_page_and_makes_it_the_baseline(store):
-    add(store, runs(0, 48, 1.3), runs(48, 48, 1.9), runs(96, 4, 3.4))
-    assert names(evaluate(store, defaults, at(60))) == ["AttemptsDrift"]
-    normal, ended = accept(store, "loop", at(60.5))
-    assert normal.since == pytest.approx(at(48), abs=HOUR)
-    assert state.firing(store) == []
-    assert set(evaluate(store, defaults, at(61))) == set(ended)
-    assert evaluate(store, defaults, at(96)) == []
-    evaluate(store, defaults, at(100))
-    first, second = (alert for alert in state.history(store) if alert.name == "AttemptsDrift")
-    assert second.details["before"] == pytest.approx(1.9, abs=0.15)
-    replayed = [alert for alert in backtest(store, defaults) if alert.name == "AttemptsDrift"]
-    assert [(a.id, a.resolved_at) for a in replayed] == [(first.id, at(60.5)), (second.id, None)]
+def test_an_accept_of_the_first_release_still_starts_the_baseline_anew(store):
+    add(store, runs(0, 48, 1.3), runs(48, 48, 1.9))
+    store.insert("normals", [{"loop": "loop", "accepted_at": state.moment(at(60.5)), "since": state.moment(at(48))}])
+    assert [alert.resolved_at for alert in backtest(store, defaults) if alert.leads] == [at(60.5)]
 
 
 def test_an_alert_ends_when_it_is_disabled_or_its_loop_has_had_no_runs_for_a_week(store):

@@ -11,7 +11,8 @@ from tests.support.flight import run_events
 from tests.support.needs import reference_data
 from tests.support.traffic import DAY, HOUR, MONDAY
 from vloop_otel.monitor.alerts import state
-from vloop_otel.monitor.detect.evaluate import accept, backtest, evaluate
+from vloop_otel.monitor.detect.accept import accept_loop
+from vloop_otel.monitor.detect.evaluate import backtest, evaluate
 from vloop_otel.monitor.detect.judge import spending
 from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.settings.alerts import defaults
@@ -95,7 +96,7 @@ def test_runaway_runs_are_one_incident_until_the_last_ends_and_a_later_one_pages
     first = firing(store, NOW)["a"]
     assert "run one" in first.summary
     assert "2 such runs are open, and their known spend is $140.00" in first.explanation
-    assert accept(store, "a", NOW + 1)[1] == []
+    assert accept_loop(store, "a", NOW + 1) == []
 
     add(store, NOW + 5, going("a", 40, 80, "one", outcome="accepted"))
     still = firing(store, NOW + 5)["a"]
@@ -157,7 +158,7 @@ def test_a_daily_budget_counts_open_runs_in_each_environment_and_does_not_flap(e
     page = found["split [production]"]
     assert (page.name, page.subject) == ("ObjectiveMissed", "max_usd_per_day")
     assert page.summary == "split [production]: spend in a day: $12.00, which breaks max_usd_per_day = 10"
-    assert accept(store, "split", NOW + 1)[1] == []
+    assert accept_loop(store, "split", NOW + 1) == []
 
     past = backtest(store, Settings.model_validate({"loops": loops}).alerts_for, loop="nightly")
     assert [alert.firing for alert in past if spending.owns(alert)] == [False, True]

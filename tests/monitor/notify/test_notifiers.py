@@ -35,6 +35,7 @@ def test_pagerduty_triggers_and_resolves_under_one_key(service):
     assert (payload["source"], payload["severity"]) == ("migration", "critical")
     assert payload["custom_details"]["explanation"] == "Mostly model gpt-x.\nAlso CostDrift: costs more"
     assert [link["href"] for link in trigger["links"]] == [
+        "https://vloop.example/incidents/abc",
         "https://vloop.example/runbooks#attemptsdrift",
         "https://vloop.example/?loop=migration",
     ]

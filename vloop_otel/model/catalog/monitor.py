@@ -1,8 +1,8 @@
 """The metrics of `vloop serve`, under their Prometheus names.
 
-Those that begin with `vloop_loop_` or `vloop_alert_` are read from the store, so every server on one store gives the
-same values: combine them with `max`, never `sum`. The rest describe one server. `environment` is empty where
-runs name none, which Prometheus takes for no label. Attributes are never labels.
+Those that begin with `vloop_loop_`, `vloop_alert_` or `vloop_silence` are read from the store, so every server on one
+store gives the same values: combine them with `max`, never `sum`. The rest describe one server. `environment` is empty
+where runs name none, which Prometheus takes for no label. Attributes are never labels.
 """
 
 from vloop_otel.model.catalog.metrics import Metric
@@ -50,14 +50,18 @@ ALERT_FIRING = Metric(
     "gauge",
     "1",
     ("alert", *_LOOP, "subject", "severity", "role"),
-    "1 while such an alert fires. The role is `leader` for one alert of each incident, and `follower` for the rest.",
+    "1 while such an alert fires, unless silenced. The role is `leader` for one alert of each incident, or `follower`.",
+)
+ALERT_SILENCED = Metric("vloop_silenced_alert", "gauge", "1", ALERT_FIRING.labels, "1 while it fires, silenced.")
+SILENCE_END = Metric(
+    "vloop_silence_end_timestamp_seconds", "gauge", "s", ("alert", *_LOOP), "When a silence ends. `*` stands for all."
 )
 INCIDENT_OPEN = Metric(
     "vloop_alert_incident_open",
     "gauge",
     "1",
     ("incident", "alert", *_LOOP, "severity"),
-    "1 for each open incident, with the labels of the alert that opened it, until its last page resolves.",
+    "1 for each open incident that is not silenced, with the labels of the alert that opened it.",
 )
 LAST_EVALUATION = Metric(
     "vloop_last_evaluation_timestamp_seconds", "gauge", "s", (), "When alerts were last evaluated; 0 if never."

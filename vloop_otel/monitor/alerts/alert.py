@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from vloop_otel.model.catalog.alerts import BY_NAME, Severity
+from vloop_otel.monitor.alerts.silence import Silence
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,10 @@ class Alert:
     resolved_at: float | None = None
     details: Mapping[str, Any] = field(default_factory=dict, hash=False)
     follows: str = ""  # the id of the alert that leads its incident; empty if this one leads
+    reopened: int = 0  # how often an accept of it was undone
+    # Set by `with_silences`: the one that holds now, and all that have covered it.
+    silence: Silence | None = field(default=None, compare=False)
+    silences: tuple[Silence, ...] = field(default=(), compare=False)
 
     @property
     def id(self) -> str:
@@ -57,6 +62,10 @@ class Alert:
     def runbook(self) -> str:
         return BY_NAME[self.name].runbook_path
 
+    def silence_at(self, time: float) -> Silence | None:
+        """Of those that held then, the last to end."""
+        return next((each for each in reversed(self.silences) if each.holds(time)), None)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "id": self.id,
@@ -73,6 +82,8 @@ class Alert:
             "explanation": self.explanation,
             "incident": self.incident,
             "leads": self.leads,
+            "silenced": self.silence is not None,
+            "silenced_until": self.silence and _iso(self.silence.until),
             "runbook": self.runbook,
             "details": dict(self.details),
         }

@@ -2,6 +2,8 @@
 
 import time
 from dataclasses import asdict, dataclass, replace
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, Literal, Self
 
 from vloop_otel.monitor.store import Store
@@ -39,6 +41,34 @@ class Notification:
     def revised(self, **changes: Any) -> Self:
         # Above the last revision even if this machine's clock is behind that of its writer.
         return replace(self, **changes, revision=max(self.revision + 1, time.time_ns()))
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A message to a notifier, or `times` failures in a row with the same answer. `error` holds no secret."""
+
+    notifier: str
+    action: Literal["trigger", "resolve", "silence"]
+    status: Literal["sent", "failed", "refused"]
+    error: str
+    first_at: int
+    last_at: int
+    times: int = 1
+
+
+def read_deliveries(store: Store, incident: str) -> list[Delivery]:
+    """Oldest first. Alertmanager's refresh of what it already has is no message."""
+    rows = store.rows(
+        """SELECT notifier, action, if(status = 'held', 'sent', status) AS result, error, toUInt32(tried_at) AS at
+        FROM deliveries FINAL WHERE incident = {incident:String} ORDER BY notifier, revision""",
+        incident=incident,
+    )
+    found: list[Delivery] = []
+    for (notifier, action, result, error), alike in groupby(rows, itemgetter("notifier", "action", "result", "error")):
+        times = [row["at"] for row in alike]
+        for part in ([at] for at in times) if result == "sent" else [times]:
+            found.append(Delivery(notifier, action, result, error, part[0], part[-1], len(part)))
+    return sorted(found, key=lambda each: each.first_at)
 
 
 def read_notifications(store: Store, now: float) -> list[Notification]:

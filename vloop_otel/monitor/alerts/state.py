@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from dataclasses import replace
 from itertools import pairwise
 from statistics import median_high
 from typing import Any
 
 from vloop_otel.model.units import DAY, duration, when
 from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.alerts.records import moment as moment
+from vloop_otel.monitor.alerts.silence import read_covering
 from vloop_otel.monitor.store import Store
 
 _REGULAR_BEATS = 10  # fewer evaluations than this are someone at a terminal, not a monitor
@@ -16,10 +18,22 @@ _LEAST_OUTAGE_S = 300
 
 
 def firing(store: Store, now: float | None = None) -> list[Alert]:
-    """The alerts that fire, oldest first. Given the time, MonitorDown too if a regular heartbeat has stopped."""
+    """The alerts that fire, oldest first.
+
+    Given the time, they have their silences, and MonitorDown is among them if a regular heartbeat has stopped.
+    """
     alerts = read_alerts(store, "resolved_at IS NULL")
-    down = None if now is None else monitor_down(store, now)
-    return [*alerts, down] if down else alerts
+    return alerts if now is None else [*with_silences(store, alerts, now), *filter(None, [monitor_down(store, now)])]
+
+
+def with_silences(store: Store, alerts: list[Alert], now: float) -> list[Alert]:
+    covering = read_covering(store, {alert.id for alert in alerts})
+
+    def marked(alert: Alert) -> Alert:
+        alert = replace(alert, silences=tuple(each for each in covering[alert.id] if each.starts_at <= round(now, 3)))
+        return replace(alert, silence=alert.silence_at(now) if alert.firing else None)
+
+    return [marked(alert) if alert.id in covering else alert for alert in alerts] if covering else alerts
 
 
 def history(store: Store, since: float | None = None, loop: str | None = None) -> list[Alert]:
@@ -40,6 +54,7 @@ def save(store: Store, alerts: Iterable[Alert]) -> None:
             "details": json.dumps(alert.details),
             "segment": json.dumps(alert.segment) if alert.segment else "",
             "incident": alert.incident,
+            "revision": 2 * alert.reopened + (not alert.firing),
             **({} if alert.resolved_at is None else {"resolved_at": moment(alert.resolved_at)}),
         }
         for alert in alerts
@@ -95,10 +110,6 @@ def monitor_down(store: Store, now: float) -> Alert | None:
     )
 
 
-def moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(round(seconds, 3), UTC)
-
-
 _TEXTS = ("name", "loop", "environment", "subject", "severity", "summary", "explanation")
 
 
@@ -113,6 +124,7 @@ def read_alerts(store: Store, where: str, **params: Any) -> list[Alert]:
             details=json.loads(row["details"] or "{}"),
             segment=json.loads(row["segment"] or "null"),
             follows="" if row["incident"] == row["id"] else row["incident"],
+            reopened=row["revision"] // 2,
         )
         for row in rows
     ]

@@ -102,7 +102,8 @@ class Report:
 
 
 def firing_alerts(store: Store, selection: Selection, now: float, disabled: Collection[str]) -> list[Alert]:
-    return concerning(store, selection, firing(store, None if "MonitorDown" in disabled else now), now)
+    alerts = (alert for alert in firing(store, now) if alert.loop or alert.name not in disabled)
+    return concerning(store, selection, alerts, now)
 
 
 def build_report(store: Store, selection: Selection | None = None, by: str | None = None) -> Report:

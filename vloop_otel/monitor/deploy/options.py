@@ -48,6 +48,7 @@ class RenderOptions(BaseModel):
     contacts: frozenset[Contact] = Field(default=frozenset(), alias="contact")
     runbook_url: _PageUrl | None = None
     trace_url: _TraceUrl | None = None
+    console_url: _PageUrl = "http://localhost:4318"
 
     # The alerts that vloop.toml disables: under None for all loops, and for each loop that has a list of its own.
     disabled: dict[str | None, tuple[str, ...]] = {}
@@ -65,6 +66,9 @@ class RenderOptions(BaseModel):
         if self.clickhouse_uid == self.prometheus_uid:
             raise ValueError("--clickhouse-uid and --prometheus-uid must differ")
         return self
+
+    def incident_url(self, incident: str) -> str:
+        return f"{self.console_url.rstrip('/')}/incidents/{incident}"
 
     def enabled(self, alert: str, loop: str | None = None) -> bool:
         return alert not in self.disabled.get(loop, self.disabled.get(None, ()))

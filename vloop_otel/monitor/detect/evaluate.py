@@ -1,4 +1,4 @@
-"""Runs the detectors on a store: live, over stored history, or to accept a new normal."""
+"""Runs the detectors on a store: live, or over stored history."""
 
 import time
 from collections import defaultdict
@@ -9,13 +9,14 @@ from itertools import chain, pairwise
 
 from vloop_otel.model.units import DAY, HOUR, MINUTE
 from vloop_otel.monitor.alerts import state
+from vloop_otel.monitor.alerts.accepts import Accept
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import down
 from vloop_otel.monitor.detect.data.scope import Scope, find_scopes
 from vloop_otel.monitor.detect.data.source import History, Source
 from vloop_otel.monitor.detect.judge import spending
 from vloop_otel.monitor.detect.judge.schedule import LOOKBACK_S, Normal
-from vloop_otel.monitor.detect.replay import Replay, acceptable
+from vloop_otel.monitor.detect.replay import Replay
 from vloop_otel.monitor.settings.alerts import OptionsFor
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
@@ -25,6 +26,7 @@ from vloop_otel.monitor.store.selection import Selection
 _CATCH_UP_S, _LEAST_CATCH_UP_S = 150 * DAY, 2 * HOUR
 _JUST_NOW_S = 10 * MINUTE
 _BATCH_LOOPS, _BATCH_HOURS = 125, 6000  # what is read at once: loops, and hours of them by the minute
+_Accepts = dict[str, list[Accept]]  # by loop
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,13 @@ def evaluate(store: Store, options_for: OptionsFor, now: float, *, judge_silence
     Without `judge_silence` no loop is newly called silent, since its runs may still be on their way.
     """
     began, now = time.monotonic(), round(now, 3)
+    accepts = _accepts(store)  # before the alerts, or one that is undone meanwhile could fire a second time
     previous, firing = state.last_evaluated(store), state.firing(store)
     known = state.history(store, min([now, *(alert.since for alert in firing)]) - 2 * LOOKBACK_S)
     work = _due(store, now, {(alert.loop, alert.environment) for alert in firing})
     changed, baselines, statuses = [], [], []
     unchanged = set(known)
-    for item, replay in _replays(store, now, work, options_for, known):
+    for item, replay in _replays(store, now, work, options_for, known, accepts):
         replay.run(item.since, judge_silence=judge_silence)
         changed += [alert for alert in replay.alerts if alert not in unchanged]
         baselines += [
@@ -115,7 +118,7 @@ def backtest(
         for scope, own in _by_scope(store, rows, (), end)
         if environment in (None, scope.environment)
     ]
-    for done, (item, replay) in enumerate(_replays(store, end, work, options_for, []), 1):
+    for done, (item, replay) in enumerate(_replays(store, end, work, options_for, [], _accepts(store)), 1):
         replay.run(item.since)
         alerts += [a for a in replay.alerts if since is None or a.resolved_at is None or a.resolved_at >= since]
         if progress:
@@ -124,31 +127,11 @@ def backtest(
     return _in_order(alerts)
 
 
-def accept(
-    store: Store, loop: str, now: float, since: float | None = None, environment: str | None = None
-) -> tuple[Normal, list[Alert]]:
-    """Make a loop's runs after `since` its baseline, and resolve the alerts that compared it with the old one.
-
-    By default the new baseline starts where the latest firing change began, but at most a day ago. Without an
-    `environment` it concerns those in which such an alert fires or, if none does, all.
-    """
-    now = round(now, 3)
-    ended = [a for a in state.firing(store) if a.loop == loop and a.fired_at <= now and acceptable(a)]
-    present = store.rows("SELECT DISTINCT environment FROM runs_1h WHERE loop = {loop:String}", loop=loop)
-    scopes = find_scopes(store, [(loop, row["environment"]) for row in present], now)
-    if environment is None:
-        scopes = [scope for scope in scopes if any(scope.holds(a.environment, a.fired_at) for a in ended)] or scopes
-    else:
-        scopes = [scope for scope in scopes if scope.environment == environment]
-    ended = [a for a in ended if any(scope.holds(a.environment, a.fired_at) for scope in scopes)]
-    if since is None:
-        since = max([now - DAY, *(alert.since for alert in ended if alert.leads)])
-    store.insert(
-        "normals", [{**s.params, "accepted_at": state.moment(now), "since": state.moment(since)} for s in scopes]
-    )
-    ended = [replace(alert, resolved_at=now) for alert in ended]
-    state.save(store, ended)
-    return Normal(now, since), ended
+def _accepts(store: Store) -> _Accepts:
+    found = defaultdict(list)
+    for accept in Accept.read(store, "undone_at IS NULL"):
+        found[accept.loop].append(accept)
+    return found
 
 
 def _due(store: Store, now: float, alerting: Collection[tuple[str, str]]) -> list[_Work]:
@@ -194,7 +177,7 @@ def _by_scope(
 
 
 def _replays(
-    store: Store, now: float, work: Sequence[_Work], options_for: OptionsFor, known: Sequence[Alert]
+    store: Store, now: float, work: Sequence[_Work], options_for: OptionsFor, known: Sequence[Alert], accepts: _Accepts
 ) -> Iterator[tuple[_Work, Replay]]:
     alerts, normals = defaultdict(list), defaultdict(list)
     for alert in known:
@@ -211,6 +194,7 @@ def _replays(
             options_for(scope.loop),
             [alert for alert in alerts[scope.loop] if scope.holds(alert.environment, alert.fired_at)],
             [normal for environment, normal in normals[scope.loop] if scope.holds(environment, normal.accepted_at)],
+            [each for each in accepts.get(scope.loop, ()) if scope.holds(each.environment, each.accepted_at)],
         )
 
     def read(batch: list[_Work]) -> list[tuple[_Work, Replay]]:

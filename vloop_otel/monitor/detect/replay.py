@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from vloop_otel.model.units import DAY, HOUR
+from vloop_otel.monitor.alerts.accepts import Accept
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import Bins, Frame, down
 from vloop_otel.monitor.detect.data.source import History
@@ -16,8 +17,8 @@ from vloop_otel.monitor.detect.judge.confirm import Sample
 from vloop_otel.monitor.detect.judge.firing import Suspect, Trip, as_shown, trips
 from vloop_otel.monitor.detect.judge.incidents import incident_of, same_fault
 from vloop_otel.monitor.detect.judge.recovery import recoveries
-from vloop_otel.monitor.detect.judge.rules import UNACCEPTED, Rise, rule_of
-from vloop_otel.monitor.detect.judge.schedule import INSTANT, LOOKBACK_S, Normal, Schedule
+from vloop_otel.monitor.detect.judge.rules import UNACCEPTED, Rise, acceptable
+from vloop_otel.monitor.detect.judge.schedule import INSTANT, LOOKBACK_S, Normal, Schedule, as_accepted
 from vloop_otel.monitor.detect.judge.watch import Watch
 from vloop_otel.monitor.detect.stats.caps import Attempts, freed_by_higher_cap, lost_to_lower_cap
 from vloop_otel.monitor.detect.stats.windows import minutes_from
@@ -30,13 +31,15 @@ class Replay:
     options: AlertOptions
     alerts: list[Alert] = field(default_factory=list)  # those already known; `run` brings the list up to date
     normals: Sequence[Normal] = ()
+    accepts: Sequence[Accept] = ()
     baselines: dict[float, float] = field(default_factory=dict)  # expected mean attempts, by hour
     baseline_runs: float | None = None  # at the last runs replayed; zero while warming up
 
     def minutes_needed(self, since: float) -> float:
         """From when `run(since)` will read minutes, so that they can be read for many loops at once."""
-        schedule = Schedule(self._resume(since), self.alerts, self.normals)
-        return schedule.start if schedule.is_young(self.history.hours(schedule.start)) else minutes_from(since)
+        schedule = Schedule(self._resume(since), self.alerts, self.normals, self.accepts)
+        schedule.is_young(self.history.hours(schedule.start))
+        return schedule.minutes_from(minutes_from(since))
 
     def run(self, since: float, *, judge_silence: bool = True) -> None:
         """Judge the runs that ended from the hour of `since` up to the source's time."""
@@ -54,7 +57,8 @@ class Replay:
 
     def _resume(self, since: float) -> float:
         """Where to go on. What has fired or resolved stands, so the time before it is not judged again."""
-        events = (alert.resolved_at or alert.fired_at for alert in self.alerts if alert.name != silence.NAME)
+        alerts = (as_accepted(alert, self.accepts) for alert in self.alerts if alert.name != silence.NAME)
+        events = (alert.resolved_at or alert.fired_at for alert in alerts)
         return max(down(since, HOUR), max(events, default=0) - INSTANT)
 
     def _close(self, hours: Bins, time: float) -> None:
@@ -66,12 +70,20 @@ class Replay:
                 ends += [self.history.source.now] * (alert.name in self.options.disabled)
                 if min(ends) <= time:
                     self.alerts[place] = replace(alert, resolved_at=min(ends))
+                elif accept := self._accept_of(alert, time):
+                    self.alerts[place] = replace(alert, resolved_at=accept.accepted_at)
+
+    def _accept_of(self, alert: Alert, time: float) -> Accept | None:
+        """The accept that ends an alert which was not stored at the time, as in a backtest."""
+        outage = any(other.name == "LoopFailing" and other.incident == alert.incident for other in self.alerts)
+        found = (a for a in self.accepts if a.effective_at <= time and a.concerns(alert) and (a.incident or not outage))
+        return next(found, None) if acceptable(alert) and not alert.reopened else None
 
     def _step(self, time: float) -> float:
         """Go on under one baseline until an alert fires or resolves, or the baseline changes. Returns the time."""
-        schedule, now = Schedule(time, self.alerts, self.normals), self.history.source.now
-        young = schedule.is_young(self.history.hours(schedule.start))
-        frame = self.history.frame(schedule.start, schedule.start if young else minutes_from(time), schedule.until)
+        schedule, now = Schedule(time, self.alerts, self.normals, self.accepts), self.history.source.now
+        schedule.is_young(self.history.hours(schedule.start))
+        frame = self.history.frame(schedule.start, schedule.minutes_from(minutes_from(time)), schedule.until)
         if not ((frame.end > time) & (frame.start < schedule.until)).any():
             schedule.pool(frame)
             return schedule.until
@@ -139,12 +151,6 @@ class Replay:
             return False
         self.alerts.append(alert)
         return True
-
-
-def acceptable(alert: Alert) -> bool:
-    """Whether a new baseline ends this alert. One that rests on a fixed limit would only fire again."""
-    rule = rule_of(alert)
-    return alert.name == silence.NAME or (rule is not None and isinstance(rule.test, Rise))
 
 
 def _due_to_cap(watch: Watch, suspect: Suspect) -> bool:

@@ -11,13 +11,12 @@ from pydantic import BaseModel, Field, ValidationError
 
 from vloop_otel.model.units import when
 from vloop_otel.monitor.alerts.alert import Alert
-from vloop_otel.monitor.alerts.incident import Incident
+from vloop_otel.monitor.alerts.incident import OUTAGE, Incident
 from vloop_otel.monitor.alerts.notifications import Notification
 from vloop_otel.monitor.notify.notifier import Notifier
 from vloop_otel.monitor.notify.pager import Pager
 
 GRACE_S = 600  # a store's restart or upgrade wakes no one
-INCIDENT = "monitor-down"  # the same for all monitors, so that PagerDuty and Alertmanager merge their pages
 
 
 class _State(BaseModel):
@@ -63,7 +62,7 @@ class Outage:
         with self._locked(notifier.lease):
             state = self._load()
             if state and (state.ended_at is not None or now >= state.since + GRACE_S):
-                last = {INCIDENT: state.notified[notifier.name]} if notifier.name in state.notified else {}
+                last = {OUTAGE: state.notified[notifier.name]} if notifier.name in state.notified else {}
                 self._pager.deliver(notifier, [_incident(state, now)], last, save, now)
 
     @contextmanager
@@ -100,4 +99,4 @@ def _incident(state: _State, now: float) -> Incident:
         summary=f"The monitor on {socket.gethostname()} has evaluated no alerts since {when(state.since)}",
         explanation=state.cause,
     )
-    return Incident(INCIDENT, alert)
+    return Incident(OUTAGE, alert)

@@ -67,10 +67,13 @@ class Pager:
         watched = state.environment_statuses(store)
         yield
         queued = []
-        for incident in group_incidents(a for a in state.history(store, now - LATE_S) if a.incident not in known):
+        new = [alert for alert in state.history(store, now - LATE_S) if alert.incident not in known]
+        for incident in group_incidents(state.with_silences(store, new, now)):
             leader, end = incident.leader, incident.resolved_at
             # The monitor's own outage is left to `Outage`.
-            if end and leader.loop and (end > previous or (leader.loop, leader.environment) in watched):
+            if not end or not leader.loop or _ended_quietly(incident, now):
+                continue
+            if end > previous or (leader.loop, leader.environment) in watched:
                 queued += [
                     Notification(incident.id, name).revised(status="queued", tried_at=int(now))
                     for name in self._takers(incident)
@@ -84,7 +87,7 @@ class Pager:
             last = {
                 each.incident: each for each in read_notifications(store, clock()) if each.notifier == notifier.name
             }
-            return read_incidents(store, last), last
+            return read_incidents(store, last, clock()), last
 
         if self._due(notifier, *read(), clock()):  # most rounds have nothing to send, and need no lease
             with lease(store, directory, notifier.lease, self.stopping) as held:
@@ -136,9 +139,11 @@ class Pager:
 
         if any(each.retry_at > now for each in last.values()):
             return []
-        own = (each for each in incidents if each.id in last or (each.open and notifier.name in self._takers(each)))
+        own = (each for each in incidents if each.id in last or (each.triggers and notifier.name in self._takers(each)))
         due = []
         for incident in sorted(own, key=order):
+            if _withheld(notifier, incident, last.get(incident.id), now):
+                continue
             message = replace(incident, late=_is_late(notifier, incident, last.get(incident.id), now))
             if notifier.repeats or not _up_to_date(notifier, message, last.get(incident.id)):
                 due += [message, incident] if message.late and not notifier.hold_s else [message]
@@ -163,13 +168,14 @@ class Pager:
             )
             save(list(done))
             for incident in changed:
-                said = "firing" if incident.triggers else "resolved"
+                said = "firing" if incident.triggers else "silenced" if incident.open else "resolved"
                 log.info("Notified %s that incident %s (%s) is %s.", to.name, incident.id, incident.leader.name, said)
             return reply
         retry_at = math.ceil(now + reply.retry_after) if reply.retry_after and reply.status == "failed" else 0
+        failed = {"status": reply.status, "error": reply.error, "tried_at": int(now), "retry_at": retry_at}
         save(
             [
-                each.revised(status=reply.status, failures=each.failures + 1, error=reply.error, retry_at=retry_at)
+                each.revised(**failed, failures=each.failures + 1)
                 for each in (news.get(incident.id) or last[incident.id] for incident in batch)
             ]
         )
@@ -188,9 +194,27 @@ def _up_to_date(notifier: Notifier, incident: Incident, last: Notification | Non
     """Whether the service has the incident's state, or has refused it under the present settings."""
     if last is None or last.action != _action(incident):
         return False
+    if incident.open and incident.triggers and last.tried_at < int(incident.unsilenced_at):
+        return False  # it has outlasted a silence
     return last.status in ("sent", "held") or (
         last.status == "refused" and last.target == notifier.target and not notifier.repeats
     )
+
+
+def _withheld(notifier: Notifier, incident: Incident, last: Notification | None, now: float) -> bool:
+    """Whether a silence leaves nothing to say. Whoever was told of an incident still hears of its end.
+
+    A service that repeats an alert would go on reminding people, so there a silence takes the alert back.
+    """
+    if incident.open:
+        return bool(incident.silence) and not notifier.repeats
+    unheard = last is not None and last.action == "trigger" and last.status == "queued"
+    return unheard and _ended_quietly(incident, now)
+
+
+def _ended_quietly(incident: Incident, now: float) -> bool:
+    """Whether an incident that is over ended under a silence, or would be under one now."""
+    return bool(incident.silence_at(incident.resolved_at or now) or incident.leader.silence_at(now))
 
 
 def _is_late(notifier: Notifier, incident: Incident, last: Notification | None, now: float) -> bool:
@@ -199,4 +223,5 @@ def _is_late(notifier: Notifier, incident: Incident, last: Notification | None, 
         return False
     if last.status == "held":
         return last.tried_at <= now < last.tried_at + notifier.hold_s
-    return last.status == "queued" or (last.status == "failed" and now < incident.resolved_at + LATE_S)
+    unsent = last.status == "queued" or (last.status == "failed" and now < incident.resolved_at + LATE_S)
+    return unsent and not _ended_quietly(incident, now)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from vloop_otel.model.units import duration, iso
+from vloop_otel.model.units import duration, iso, when
 from vloop_otel.monitor.alerts.incident import Incident, Links
 from vloop_otel.monitor.notify.notifier import Notifier, cut
 from vloop_otel.monitor.settings.notifiers import AlertmanagerOptions, NotifierOptions, PagerDutyOptions
@@ -37,23 +37,25 @@ class Alertmanager(Notifier):
         # Labels are an alert's identity, so one with no environment or segment has those of the first release.
         where = _present({"environment": leader.environment, "segment": cut(incident.segment, 1024)})
         segment = {_label(key): cut(value, 256) for key, value in (leader.segment or {}).items()}
-        if resolved_at is None or incident.late:
+        if incident.triggers:
             end = now + (self.hold_s if incident.late else self.LIFETIME_S)
         else:
-            end = max(start, min(resolved_at, now))
+            end = max(start, min(resolved_at or now, now))
+        silenced = f"Still firing, but silenced until {when(incident.silence.until)}. " if incident.silence else ""
         alert = {
             "labels": _present({**segment, "source": "vloop", **self._labels, **where, **labels}),
             "annotations": _present(
                 {
-                    "summary": cut(incident.title, 1024),
+                    "summary": cut(silenced + incident.title, 1024),
                     "description": cut(incident.description, _MAX_DESCRIPTION),
                     "runbook": incident.runbook,
                     "runbook_url": links.get("runbook"),
+                    "incident_url": links.get("incident"),
                 }
             ),
             "startsAt": iso(start),
             "endsAt": iso(end),
-            "generatorURL": links.get("report"),
+            "generatorURL": links.get("incident") or links.get("report"),
         }
         return _present(alert)
 

@@ -15,9 +15,11 @@ from vloop_otel.model.catalog import monitor as catalog
 from vloop_otel.model.catalog.metrics import Metric
 from vloop_otel.model.events import OUTCOMES
 from vloop_otel.model.units import HOUR, MINUTE
+from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.alerts.incident import read_incidents
 from vloop_otel.monitor.alerts.notifications import read_notifications
-from vloop_otel.monitor.alerts.state import environment_statuses, firing, last_evaluated
+from vloop_otel.monitor.alerts.silence import read_silences
+from vloop_otel.monitor.alerts.state import environment_statuses, last_evaluated
 from vloop_otel.monitor.server.monitor import Monitor
 from vloop_otel.monitor.server.receiver import Receiver
 from vloop_otel.monitor.store import figures as sql
@@ -55,7 +57,6 @@ def stored_figures(monitor: Monitor) -> Figures:
     last_hour = totals(store, lately, {"mean": sql.MEAN_ATTEMPTS}, by=_PLACE)
     open_runs = {at: {"running": 0, "running_usd": row["running_usd"]} for at, row in loops.items()}
     open_runs |= {(row["loop"], row["value"]): row for row in running(store, Selection(), "environment")}
-    pending = [each.notifier for each in read_notifications(store, now) if each.status in ("failed", "refused")]
     figures: Figures = {
         # Every outcome starts at zero, so that `increase` sees the first run that has it.
         catalog.LOOP_RUNS: {(*at, end): row[end] for at, row in loops.items() for end in OUTCOMES},
@@ -74,20 +75,39 @@ def stored_figures(monitor: Monitor) -> Figures:
         catalog.LOOP_BASELINE: latest_baselines(store),
         catalog.LOOP_WATCHED: {at: status == "watching" for at, status in environment_statuses(store).items()},
         catalog.LOOP_LAST_RUN: last_runs(store),
-        # Alerts that differ only in their segment or incident share a series.
-        catalog.ALERT_FIRING: {
-            (one.name, one.loop, one.environment, one.subject, one.severity, "leader" if one.leads else "follower"): 1
-            for one in firing(store)
-        },
-        catalog.INCIDENT_OPEN: {
-            (each.id, each.leader.name, each.leader.loop, each.leader.environment, each.leader.severity): 1
-            for each in read_incidents(store)
-        },
         catalog.LAST_EVALUATION: {(): last_evaluated(store) or 0},
         catalog.LOST_EVENTS: {(cause,): count for cause, count in lost_events(store).items()},
+    }
+    return _of_latest_loops(figures) | alert_figures(monitor)
+
+
+def alert_figures(monitor: Monitor) -> Figures:
+    """What a silence changes."""
+    store, now = monitor.store, monitor.clock()
+    incidents = read_incidents(store, now=now)
+    alerts = [alert for each in incidents for alert in each.alerts if alert.firing]
+    silenced = {each.id for each in incidents if each.silence}
+    unsent = (each for each in read_notifications(store, now) if each.status in ("failed", "refused"))
+    pending = [each.notifier for each in unsent if each.action == "resolve" or each.incident not in silenced]
+
+    def labels(one: Alert) -> tuple[str, ...]:
+        """Alerts that differ only in their segment or incident share a series."""
+        return one.name, one.loop, one.environment, one.subject, one.severity, "leader" if one.leads else "follower"
+
+    return {
+        catalog.ALERT_FIRING: {labels(one): 1 for one in alerts if not one.silence},
+        catalog.ALERT_SILENCED: {labels(one): 1 for one in alerts if one.silence},
+        catalog.INCIDENT_OPEN: {
+            (each.id, each.leader.name, each.leader.loop, each.leader.environment, each.leader.severity): 1
+            for each in incidents
+            if not each.silence
+        },
+        catalog.SILENCE_END: {
+            (each.alert or "*", each.loop, "*" if each.environment is None else each.environment): each.until
+            for each in sorted(read_silences(store, now), key=lambda each: each.until)
+        },
         catalog.NOTIFICATIONS_PENDING: {(each.name,): pending.count(each.name) for each in monitor.pager.notifiers},
     }
-    return _of_latest_loops(figures)
 
 
 def _of_latest_loops(figures: Figures) -> Figures:

@@ -22,7 +22,7 @@ _WITH_EVENTS = [
     ("places", "DELETE WHERE day < toUnixTimestamp($cut)"),
     ("names", "DELETE WHERE seen_at < $cut"),
     # Until a merge, the row from when an alert fired stands beside the resolved one.
-    ("alerts", "DELETE WHERE resolved_at IS NULL AND id IN (SELECT id FROM alerts WHERE resolved_at < $cut)"),
+    ("alerts", "DELETE WHERE resolved_at IS NULL AND id IN (SELECT id FROM alerts FINAL WHERE resolved_at < $cut)"),
     # Detectors still need to know when an alert fired, and on which test.
     (
         "alerts",
@@ -31,11 +31,15 @@ _WITH_EVENTS = [
         WHERE resolved_at < $cut AND summary != 'Its text has expired'""",
     ),
     ("notifications", "UPDATE error = '' WHERE tried_at < $cut AND error != ''"),  # it may quote what was refused
+    ("deliveries", "UPDATE error = '' WHERE tried_at < $cut AND error != ''"),
 ]
 _WITH_ROLLUPS = [
     *((table, "DELETE WHERE slot < $cut") for table in ROLLUPS),
     ("notifications", f"DELETE WHERE tried_at < $cut AND incident NOT IN ({_KEPT_INCIDENTS})"),
+    ("deliveries", f"DELETE WHERE tried_at < $cut AND incident NOT IN ({_KEPT_INCIDENTS})"),
     ("alerts", "DELETE WHERE resolved_at < $cut"),
+    ("silences", "DELETE WHERE ends_at < $cut"),
+    ("accepts", "DELETE WHERE accepted_at < $cut"),
     ("evaluations", "DELETE WHERE evaluated_at < $cut"),
     ("loop_status", "DELETE WHERE evaluated_at < $cut"),
     ("baselines", "DELETE WHERE hour < $cut"),

@@ -70,10 +70,10 @@ def dashboard(options: RenderOptions) -> Json:
     count = f"if(count() > 0 OR {shared.is_evaluated(options)}, count(), NULL)"
     pages = shared.tile(
         Column("Pages firing", count, limits=shared.ANY_IS_BAD),
-        "Open incidents that page, now, in the selected loops. Any is bad; a dash means that nothing is evaluated.",
-        f"({open_incidents_sql('$db.alerts')}) WHERE severity = 'page' AND alert_in_scope",
+        "Open pages, now, silenced or not. Any is bad; a dash means that nothing is evaluated.",
+        f"({open_incidents_sql('$db.', silenced=True)}) WHERE severity = 'page' AND alert_in_scope",
     )
-    description = "What fires now, whatever the range, pages first. Any row needs attention: click its loop."
+    description = "What fires now, whatever the range, pages first. Any row needs attention: click its alert."
     alerts = shared.alerts_table("Firing alerts", description, "resolved_at IS NULL", "Nothing is firing", options)
     totals = [shared.RUNS_TILE, shared.ATTEMPTS_TILE, shared.ACCEPTANCE_TILE, shared.COST_TILE]
     layout = [

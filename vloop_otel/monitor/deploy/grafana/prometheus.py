@@ -142,14 +142,18 @@ def _served(options: RenderOptions) -> list[list[Panel]]:
     age = f"time() - max({monitor.LAST_EVALUATION.name} > 0)"
     stale = f'label_replace(absent({age} <= {options.monitor_down_minutes * 60}), "severity", "unknown", "", "")'
     firing = f"max by (severity, alert, {_PLACE}, subject) ({monitor.ALERT_FIRING.name}{{{_LOOP}}})"
+    silenced = f"max by (alert, {_PLACE}, subject) ({monitor.ALERT_SILENCED.name}{{{_LOOP}}})"
+    firing += f' or label_replace({silenced}, "severity", "silenced", "", "")'
+    link = {"title": "Open the incidents", "url": options.incident_url("").rstrip("/"), "targetBlank": True}
     styles = (
+        Column("alert", link=link),
         Column("severity", colors=shared.SEVERITY_COLORS),
         Column("Time", hidden=True),
         Column("Value", hidden=True),
     )
     alerts = table(
         "Firing alerts",
-        "What the detectors hold to be wrong. Any row needs attention: the report page of `vloop serve` explains it.",
+        "What the detectors hold to be wrong. Any row needs attention: the console explains it.",
         _now(f'{firing} or label_replace({stale}, "alert", "{shared.NOT_EVALUATED}", "", "")', *styles, shape="table"),
         empty="Nothing is firing",
     )

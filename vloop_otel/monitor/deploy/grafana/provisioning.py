@@ -107,11 +107,12 @@ def _relay(kind: AlertKind, severity: Severity, options: RenderOptions) -> Json:
         f"SELECT loop, {sql.key('loop')} AS loop_key,\n"
         f"    environment, {sql.key('environment')} AS environment_key,\n"
         f"    {sql.SEGMENT} AS segment,\n    incident, summary, 1 AS value\n"
-        f"FROM ({open_incidents_sql('$db.alerts')})\nWHERE name = '{kind.name}' AND severity = '{severity}'"
+        f"FROM ({open_incidents_sql('$db.')})\nWHERE name = '{kind.name}' AND severity = '{severity}'"
     )
     place = "&".join(f"var-{name}={{{{ $labels.{name}_key | urlquery }}}}" for name in ("loop", "environment"))
     annotations = {
         "summary": f"{kind.name} in {{{{ $labels.summary }}}}",  # which begins with the loop's name
+        "incident_url": options.incident_url("{{ $labels.incident }}"),
         "dashboard_url": f"{{{{ externalURL }}}}d/{board.uid('loop')}?{place}",
     }
     # While the store is down, open incidents stay open, and MonitorDown alone pages.

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from vloop_otel.model.attributes import OTHER
 from vloop_otel.model.dimensions import DIMENSIONS
+from vloop_otel.monitor.alerts.silence import silenced_sql
 from vloop_otel.monitor.deploy.grafana import board, sql
 from vloop_otel.monitor.deploy.grafana.panels import Column, Panel, Unit, stat, table
 from vloop_otel.monitor.deploy.options import RenderOptions
@@ -14,7 +15,7 @@ from vloop_otel.monitor.store import figures
 _LINKED = ("fleet", "loop", "rejections", "cost", "verifiers")
 NO_RUNS = "No runs ended in this range"
 NOT_EVALUATED = "Alerts are not being evaluated"
-SEVERITY_COLORS = {"page": "red", "ticket": "orange", "unknown": "red"}
+SEVERITY_COLORS = {"silenced": "purple", "page": "red", "ticket": "orange", "unknown": "red"}
 OUTCOME_COLORS = {
     "accepted": "green",
     "exhausted": "red",
@@ -177,9 +178,11 @@ def is_evaluated(options: RenderOptions) -> str:
 
 
 def alerts_table(title: str, description: str, condition: str, empty: str, options: RenderOptions) -> Panel:
+    link = options.incident_url("${__data.fields.alert_key:percentencode}")
     columns = [
         Column("State", "state", width=90, colors=SEVERITY_COLORS),
-        Column("Alert", "name", width=170),
+        Column("Alert", "name", width=170, link={"title": "Open this incident", "url": link, "targetBlank": True}),
+        Column("alert_key", "id", hidden=True),
         *place_link(),
         Column("Segment", sql.SEGMENT, width=150),
         Column("Since", "since", width=170),
@@ -187,11 +190,12 @@ def alerts_table(title: str, description: str, condition: str, empty: str, optio
         Column("What changed", r"if(follows, replaceRegexpOne(text, '\nExtra cost:[^\n]*', ''), text)", wrap=True),
     ]
     listed = rf"""
-        SELECT if(resolved_at IS NULL, severity, 'resolved') AS state, name, loop, environment, segment, since,
+        SELECT multiIf(resolved_at IS NOT NULL, 'resolved', id GLOBAL IN ({silenced_sql("$db.")}), 'silenced', severity)
+                AS state, id, name, loop, environment, segment, since,
             fired_at, incident != id AS follows, concat(summary, '\n', explanation) AS text
         FROM $db.alerts FINAL WHERE alert_in_scope AND ({condition})
         UNION ALL
-        SELECT 'unknown', '', '', '', '', NULL, NULL, 0, '{NOT_EVALUATED}' WHERE {is_evaluated(options)} = 0"""
+        SELECT 'unknown', '', '', '', '', '', NULL, NULL, 0, '{NOT_EVALUATED}' WHERE {is_evaluated(options)} = 0"""
     order = "state != 'unknown', state = 'resolved', state, follows, fired_at DESC, loop, environment, name, segment"
     query = sql.rows(columns, f"listed ORDER BY {order} LIMIT 200", listed=listed)
     return table(title, description, query, empty=empty)

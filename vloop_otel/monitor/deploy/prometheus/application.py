@@ -8,7 +8,7 @@ are judged apart wherever the series have an `environment` label, which the scra
 from dataclasses import dataclass
 from itertools import pairwise
 
-from vloop_otel.model.catalog import metrics
+from vloop_otel.model.catalog import metrics, monitor
 from vloop_otel.model.catalog.alerts import BY_NAME, Severity
 from vloop_otel.monitor.deploy.options import RenderOptions
 from vloop_otel.monitor.deploy.prometheus.rules import PERCENT, VALUE, Rule
@@ -120,6 +120,12 @@ def rules(options: RenderOptions) -> list[Rule]:
 def _rule(name: str, expr: str, finding: str, window: _Window, value: str = PERCENT) -> Rule:
     kind = BY_NAME[name]
     labels = {"severity": window.severity if kind.severity == "page" else "ticket", "source": "vloop-application"}
+    # A silence is known only where `vloop serve` is scraped.
+    silence = f'{monitor.SILENCE_END.name}{{alert=~"[*]|{name}"'
+    expr = (
+        f'({expr})\nunless on (loop) {silence}, environment="*"}} > time()\n'
+        f"unless on (loop, environment) {silence}}} > time()"
+    )
     return Rule(kind, expr, labels, f"{name} in {{place}}: {finding} in the last {window.words}", value, wait="5m")
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from vloop_otel.model.catalog import metrics
+from vloop_otel.model.catalog import metrics, monitor
 from vloop_otel.monitor.deploy.options import RenderOptions
 from vloop_otel.monitor.deploy.prometheus import application
 from vloop_otel.monitor.deploy.prometheus.rules import Case, RuleFile, check
@@ -49,11 +49,29 @@ def rule_file(options: RenderOptions) -> RuleFile:
             labels["stage"] = "tests"
         hour = _CHANGE + 1 if rule.labels["severity"] == "page" else _STOP + 2 if name == "LoopSilent" else _END - 1
         checks.append(check(rule, hour * 60 + _STEP_MINUTES, [rule.fired(options, values.get(name, ""), **labels)]))
+    page = next(rule for rule in rules if rule.kind.name == "AttemptsDrift")
+    minute, fired = (_CHANGE + 1) * 60 + _STEP_MINUTES, []
+    silenced: dict[str, str] = {}
+    for loop, alert, environment, ends_at, holds in (
+        ("whole", "*", "*", minute + 1, True),
+        ("named", "AttemptsDrift", "staging", minute + 1, True),
+        ("over", "*", "*", minute - 10, False),
+        ("elsewhere", "*", "production", minute + 1, False),
+        ("other", "CostDrift", "*", minute + 1, False),
+    ):
+        own = _series(loop, busy, (healthy, _CHANGE), (decayed, 2))
+        silenced |= {name: each for name, each in own.items() if name.startswith(metrics.RUN_ATTEMPTS.name)}
+        selector = f'{monitor.SILENCE_END.name}{{loop="{loop}", alert="{alert}", environment="{environment}"}}'
+        silenced[selector] = f"{ends_at * 60}x{_END}"
+        fired += [] if holds else [page.fired(options, values["AttemptsDrift"], loop=loop, environment="staging")]
     return RuleFile(
         "application",
         "Alerts from the application's own metrics. Load it only where there is no `vloop serve` or `vloop check`.",
         rules,
-        [Case("loops that decay or stop are named, and steady or sparse ones are not", series, checks)],
+        [
+            Case("loops that decay or stop are named, and steady or sparse ones are not", series, checks),
+            Case("a silence holds for what it names, until it ends", silenced, [check(page, minute, fired)]),
+        ],
         application.records(),
         f"{_STEP_MINUTES}m",
     )

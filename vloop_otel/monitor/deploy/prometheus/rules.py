@@ -23,9 +23,10 @@ class Rule:
     summary: str
     value: str = VALUE
     wait: str | None = None
+    of_incident: bool = False  # it has that label
 
     def to_json(self, options: RenderOptions) -> Json:
-        labels = {name: f"{{{{ $labels.{name} }}}}" for name in ("stage", "notifier", "cause")}
+        labels = {name: f"{{{{ $labels.{name} }}}}" for name in ("stage", "notifier", "cause", "incident")}
         return {
             "alert": self.kind.name,
             "expr": self._where_enabled(options),
@@ -52,7 +53,8 @@ class Rule:
         return f"({self.expr})\n{'unless' if options.enabled(self.kind.name) else 'and'} on (loop) ({named})"
 
     def _annotations(self, options: RenderOptions, **fields: str) -> dict[str, str]:
-        return {"summary": self.summary.format(**fields), **annotations_of(self.kind, options)}
+        link = {"incident_url": options.incident_url(fields["incident"])} if self.of_incident else {}
+        return {"summary": self.summary.format(**fields), **link, **annotations_of(self.kind, options)}
 
 
 @dataclass(frozen=True)

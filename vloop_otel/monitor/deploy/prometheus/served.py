@@ -103,8 +103,8 @@ def incidents(options: RenderOptions) -> RuleFile:
         ),
     ]
     purpose = (
-        "Raises one alert for each incident that `vloop serve` has open. Load it only if the server does not notify\n"
-        "Alertmanager itself, which is the better way: metrics cannot carry an alert's explanation."
+        "Raises one alert for each incident that `vloop serve` has open and not silenced. Load it only if the server\n"
+        "does not notify Alertmanager itself, which is the better way: metrics cannot carry an alert's explanation."
     )
     return RuleFile("incidents", purpose, rules, cases)
 
@@ -116,4 +116,4 @@ def _relay(kind: AlertKind) -> Rule:
         f'or max by (incident, loop, environment, severity) (ALERTS{{alertname="{kind.name}", source="vloop"}})\n'
         f"  and on () absent({_BEAT})"
     )
-    return Rule(kind, expr, _SOURCE, f"{kind.name} in {{place}}: the report page of vloop serve explains it")
+    return Rule(kind, expr, _SOURCE, f"{kind.name} in {{place}}: the console explains it", of_incident=True)

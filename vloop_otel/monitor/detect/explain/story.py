@@ -75,7 +75,8 @@ class _Story:
         self.frame, bins = frame, np.arange(len(frame))
         self.since = round(float(frame.start[suspect.first]), 3)
         self.after = (bins >= suspect.first) & (bins <= suspect.last)
-        self.before = watch.calm & (bins < suspect.first)
+        accepted = watch.accepted.bins(self.rule)
+        self.before = (watch.calm if accepted is None else accepted) & (bins < suspect.first)
         # A second fault is set against the runs of the first, so that it is not given the first one's cause.
         pages = (a for a in watch.schedule.alerts if a.firing and a.leads and a.severity == "page")
         began = max((a.since for a in pages if a.fired_at < self.since and a.id != follows), default=np.inf)

@@ -9,7 +9,7 @@ from vloop_otel.model.units import DAY, HOUR, MINUTE
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import ATTRIBUTE, DEPLOYED, Array
 from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, COVERS, RETRIED, Limit, Rise, Rule
-from vloop_otel.monitor.detect.judge.signals import Signal, Signals
+from vloop_otel.monitor.detect.judge.signals import Signal, Signals, elsewhere
 from vloop_otel.monitor.detect.judge.watch import NEW_SEGMENT_RUNS, Watch
 from vloop_otel.monitor.detect.stats.baseline import Baseline, Values
 
@@ -143,7 +143,8 @@ def trips(watch: Watch, rule: Rule, alerts: Sequence[Alert]) -> Iterator[Trip]:
             test, late = Comparison(watch, signal, baseline, floor), np.ones(len(ticks), bool)
             if same:
                 leaders = (alert for alert in alerts if alert.firing and alert.leads and alert.severity == "page")
-                at = max(alert.fired_at for alert in (*same, *leaders))
+                accepted = (a for a in alerts if a.id in watch.schedule.accepted and a.severity == "page")
+                at = max(alert.fired_at for alert in (*same, *leaders, *accepted))
                 own = (rule.key or "").removeprefix(ATTRIBUTE), signal.value
                 named = any(alert.firing and own in (alert.segment or {}).items() for alert in alerts)
                 loop_wide = not named and not any(alert.segment for alert in same)
@@ -189,13 +190,6 @@ def _covering(signal: Signal, alerts: Sequence[Alert]) -> list[Alert]:
         and (alert.subject == subject or (general and alert.severity == "page"))
         and not elsewhere(alert, signal)
     ]
-
-
-def elsewhere(alert: Alert, signal: Signal) -> bool:
-    """Whether an alert is about one value of an attribute, and a signal about another."""
-    key = signal.rule.key or ""
-    value = (alert.segment or {}).get(key.removeprefix(ATTRIBUTE), signal.value)
-    return key.startswith(ATTRIBUTE) and value != signal.value
 
 
 def _screen(watch: Watch, rule: Rule, signals: Signals, first: Array) -> Iterator[tuple[int, Array, Array]]:

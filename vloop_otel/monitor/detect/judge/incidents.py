@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from vloop_otel.monitor.alerts.alert import Alert
-from vloop_otel.monitor.detect.judge.firing import Suspect, elsewhere
+from vloop_otel.monitor.detect.judge.firing import Suspect
+from vloop_otel.monitor.detect.judge.signals import elsewhere
 from vloop_otel.monitor.detect.judge.watch import Watch
 
 _SEPARATE = 20  # the evidence needed that a figure rose later than the incident began: about 4.5 standard deviations

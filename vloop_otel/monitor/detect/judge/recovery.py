@@ -41,7 +41,9 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
         calm = baseline.level if rule.test.calm is None else rule.test.calm
         recovered = (seen <= baseline.level) & (size >= _LEAST_SIZE) & (baseline.below(seen, size, calm) >= _SURE)
     else:
-        expected = watch.expected(signal, baseline, first, last) + tested.get("beyond", 0)
+        # Once the fault that this one came on top of has been accepted, the baseline holds it.
+        held = any(not a.names and a.since < alert.since <= a.effective_at for a in watch.schedule.accepts)
+        expected = watch.expected(signal, baseline, first, last) + (0 if held else tested.get("beyond", 0))
         bar = watch.bar(rule, expected)
         under = (seen < bar) & (size >= _LEAST_SIZE)
         # The fault's level is taken from just before the window, since it may have eased after it fired. The runs

@@ -356,6 +356,12 @@ _BY_ID = {rule.id: rule for rule in RULES}
 COVERS = {"VerifierStoppedRejecting": "VerifierNeverRejects", "VerifierNeverRejects": "VerifierStoppedRejecting"}
 
 
+def acceptable(alert: Alert) -> bool:
+    """Whether a new baseline ends this alert. One that rests on a fixed limit would only fire again."""
+    rule = rule_of(alert)
+    return alert.name == "LoopSilent" or (rule is not None and isinstance(rule.test, Rise))
+
+
 def rule_of(alert: Alert) -> Rule | None:
     """The rule that raised an alert, unless it was none of these, or one that an earlier release had."""
     name, _, key = alert.details.get("test", {}).get("rule", "").partition(" by ")

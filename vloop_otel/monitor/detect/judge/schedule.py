@@ -4,11 +4,12 @@ The answer depends only on what came before that moment, so it is the same whene
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from vloop_otel.model.units import DAY, HOUR
+from vloop_otel.monitor.alerts.accepts import Accept
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import Array, Bins, down
 
@@ -19,33 +20,65 @@ _RELEARN = 1.5  # a young baseline is learned again each time its runs have grow
 _GUARD_S, _GUARD_RUNS, _GUARD_SHARE = 2 * DAY, 500, 0.2
 # Until a loop has this much, its hours are too few to show its noise, and the baseline is learned from minutes.
 _GROWN_RUNS, _GROWN_HOURS, _GROWN_HOURS_IF_SPARSE = 1500, 8, 48
+_RECENT_S = 3 * HOUR  # after this long, whole hours are enough to show an accepted level
 INSTANT = 0.0005  # times are kept to the millisecond, so this much before a bin's end is inside the bin
 
 
 @dataclass(frozen=True)
 class Normal:
-    """A user's `vloop accept`."""
+    """A `vloop accept` of the first release, after which the baseline began anew."""
 
     accepted_at: float
     since: float
 
 
+def as_accepted(alert: Alert, accepts: Sequence[Accept]) -> Alert:
+    """For the detectors, an accepted alert ends with the last runs that the user can have seen."""
+    return next((replace(alert, resolved_at=each.effective_at) for each in accepts if each.resolved(alert)), alert)
+
+
 class Schedule:
     """The baseline's extent at time `now`, given the alerts and accepted levels known by then."""
 
-    def __init__(self, now: float, alerts: Sequence[Alert], normals: Sequence[Normal]) -> None:
+    def __init__(
+        self, now: float, alerts: Sequence[Alert], normals: Sequence[Normal], accepts: Sequence[Accept]
+    ) -> None:
         accepted = [normal for normal in normals if normal.accepted_at <= now]
         self.accepted_since = max((normal.since for normal in accepted), default=-np.inf)
         forgiven = {normal.accepted_at for normal in accepted}
-        self.alerts = [alert for alert in alerts if alert.resolved_at not in forgiven]
+        accepts, upcoming = [a for a in accepts if a.effective_at <= now], [a for a in accepts if a.effective_at > now]
+        self.accepted = {alert.id: accept for accept in accepts for alert in alerts if accept.resolved(alert)}
+        self.alerts = [as_accepted(alert, accepts) for alert in alerts if alert.resolved_at not in forgiven]
         pages = [alert for alert in self.alerts if alert.severity == "page"]
-        self.incidents = [(alert.since, alert.resolved_at) for alert in pages if alert.resolved_at is not None]
+        self.incidents = [self.stretch(alert) for alert in pages if not alert.firing]
         # While a page fires, the baseline stays as it was when the page began.
         self._moment = min([now, *(alert.fired_at - INSTANT for alert in pages if alert.firing)])
         self._fault = min((alert.since for alert in pages if alert.firing), default=np.inf)
         self.start = max(down(self._moment, DAY) - LOOKBACK_S, self.accepted_since)
         self.until = min([down(now, DAY) + DAY, *(n.accepted_at for n in normals if n.accepted_at > now)])
-        self._grown_at, self.young = np.inf, True
+        self.until = min([self.until, *(accept.effective_at for accept in upcoming)])
+        self.accepts = sorted((a for a in accepts if a.since > self.start - LOOKBACK_S), key=lambda a: a.since)
+        self._now, self._grown_at, self.young = now, np.inf, True
+
+    def stretch(self, alert: Alert) -> tuple[float, float]:
+        """The time whose runs were not normal, by an alert's account."""
+        if alert.id in self.accepted:
+            return alert.since, self.accepted[alert.id].since
+        return alert.since, np.inf if alert.resolved_at is None else alert.resolved_at
+
+    def is_recent(self, accept: Accept) -> bool:
+        return down(self._now, DAY) <= accept.effective_at + _RECENT_S
+
+    def minutes_from(self, usual: float) -> float:
+        """From when the baseline needs minutes, where windows need them from `usual`. Call `is_young` first."""
+        starts = [self.start if self.young else usual]
+        for accept in self.accepts:
+            # Another page may have cut short the runs that show the accepted level.
+            brief = accept.since < self._fault < accept.since + _RECENT_S
+            if brief or self.is_recent(accept):
+                brief |= accept.effective_at < accept.since + _RECENT_S
+                starts.append(down(accept.since if brief else accept.effective_at, HOUR))
+        return max(min(starts), min(self.start, usual)) if len(starts) > 1 else starts[0]
 
     def is_young(self, hours: Bins) -> bool:
         """Whether the baseline needs minutes. Call this first, with the loop's hours."""

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vloop_otel.monitor.detect.data.frame import Array, Frame, running
+from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.detect.data.frame import ATTRIBUTE, Array, Frame, running
 from vloop_otel.monitor.detect.judge.rules import Rule
 from vloop_otel.reasons.fingerprint import fingerprint
 
@@ -66,6 +67,13 @@ class Signals:
 
     def one(self, rule: Rule, row: int) -> Signal:
         return Signal(rule, self.values[row], self.size[row % len(self.size)], self.count[row])
+
+
+def elsewhere(alert: Alert, signal: Signal) -> bool:
+    """Whether an alert is about one value of an attribute, and a signal about another."""
+    key = signal.rule.key or ""
+    value = (alert.segment or {}).get(key.removeprefix(ATTRIBUTE), signal.value)
+    return key.startswith(ATTRIBUTE) and value != signal.value
 
 
 def worth_testing(frame: Frame, rule: Rule, first_bin: int) -> list[list[str]]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from vloop_otel.model.units import DAY, HOUR
 from vloop_otel.monitor.detect.data.frame import DEPLOYED, Array, Frame, down
+from vloop_otel.monitor.detect.judge.accepted import Accepted
 from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, RULES, Limit, Rule
 from vloop_otel.monitor.detect.judge.schedule import Schedule
 from vloop_otel.monitor.detect.judge.signals import Signal, Signals, Terms, worth_testing
@@ -40,6 +41,7 @@ class Watch:
         self.frame, self.schedule, self.options, self.in_burst = frame, schedule, options, in_burst
         self.pool = pool = schedule.pool(frame)
         self.calm = pool & ~frame.touching(schedule.incidents)
+        self.accepted = Accepted(frame, schedule, now)
         self.windows = Windows(frame, down(now, HOUR), schedule.until, by_hours=not schedule.young)
         self.warming_up = not pool.any()
         self.ceiling, self.first_days = 2, False
@@ -73,7 +75,8 @@ class Watch:
     @cached_property
     def attempts(self) -> Baseline:
         """The baseline of the whole loop's attempts, as a share of the way from one attempt to the ceiling."""
-        return self._fit(self.signal(ATTEMPTS), ~self.calm)
+        signal = self.signal(ATTEMPTS)
+        return self._as_accepted(signal, self._fit(signal, ~self._calm_for(ATTEMPTS)))
 
     def baseline(self, signal: Signal) -> Baseline | None:
         """What a signal is compared with. None if there is too little to go by."""
@@ -86,11 +89,7 @@ class Watch:
 
     def expected(self, signal: Signal, baseline: Baseline, first: Array | int, last: Array | int) -> Array:
         """What the baseline expects of the ratio from bin `first` to bin `last`, given the mix of work in them."""
-        count = signal.size * baseline.expected(self.frame.start)
-        if baseline.work:
-            terms = Terms(self.frame, signal.rule, signal.value)
-            count = count + self.frame.sums(terms.size_table, terms.size * self._own_level(terms, baseline.work))
-        level = Signal(signal.rule, signal.value, signal.size, count).over(first, last)[0]
+        level = Signal(signal.rule, signal.value, signal.size, self._counts(signal, baseline)).over(first, last)[0]
         if isinstance(signal.rule.test, Limit):
             return level
         level = np.maximum(level, max(signal.rule.test.floor, baseline.level / _HARDER))
@@ -144,7 +143,10 @@ class Watch:
 
     @cached_property
     def _attempts_family(self) -> Family:
-        runs, total = self.before.histogram, self.before.total
+        return self._family_of(self.before)
+
+    def _family_of(self, attempts: Attempts) -> Family:
+        runs, total = attempts.histogram, attempts.total
         retries = self._retries(np.arange(len(runs)))
         # Half a run at each end keeps a spotless baseline from making every retry a surprise.
         mean, square, cube = ((runs @ retries**power + 0.5) / (total + 1) for power in (1, 2, 3))
@@ -159,17 +161,44 @@ class Watch:
         rule = signal.rule
         if isinstance(rule.test, Limit):
             level = rule.test.level(self.options)
-            return None if level is None else Baseline(rule.family, level)
+            lifted = rule.key == "fingerprint" and not self.warming_up and self.accepted.lifts(signal)
+            return None if level is None or lifted else Baseline(rule.family, level)
         if self.warming_up:
             return None
         if rule is ATTEMPTS:
             return self.attempts
+        learned = self._learned(signal)
+        return learned and self._as_accepted(signal, learned)
+
+    def _as_accepted(self, signal: Signal, baseline: Baseline) -> Baseline:
+        if not self.schedule.accepts:
+            return baseline
+        moved = self.accepted.moved(signal, baseline, self._counts(signal, baseline), self._calm_for(signal.rule))
+        if moved is baseline or signal.rule.count != ATTEMPTS.count or (bins := self.accepted.bins(ATTEMPTS)) is None:
+            return moved
+        # Attempts scatter more at a higher level.
+        spread = self._family_of(Attempts(self.frame, bins)).spread
+        return replace(moved, family=replace(moved.family, spread=max(moved.family.spread, spread)))
+
+    def _calm_for(self, rule: Rule) -> Array:
+        return np.asarray(self.calm & self.accepted.era(rule, self.calm)) if self.schedule.accepts else self.calm
+
+    def _counts(self, signal: Signal, baseline: Baseline) -> Array:
+        """The count that a baseline expects in each bin."""
+        count = signal.size * baseline.expected(self.frame.start)
+        if baseline.work:
+            terms = Terms(self.frame, signal.rule, signal.value)
+            count = count + self.frame.sums(terms.size_table, terms.size * self._own_level(terms, baseline.work))
+        return np.asarray(count)
+
+    def _learned(self, signal: Signal) -> Baseline | None:
+        rule = signal.rule
         own = [
-            (alert.since, np.inf if alert.resolved_at is None else alert.resolved_at)
+            self.schedule.stretch(alert)
             for alert in self.schedule.alerts
             if alert.name == rule.name and alert.severity == "ticket" == rule.severity
         ]
-        incident = ~self.calm | self.frame.touching(own)
+        incident = ~self._calm_for(rule) | self.frame.touching(own)
         size = signal.size @ ~incident
         if not rule.whole:
             return self._fit(signal, incident) if size >= rule.least_size else None
@@ -181,6 +210,8 @@ class Watch:
 
     def _fit(self, signal: Signal, incident: Array, whole: Baseline | None = None) -> Baseline:
         rule, used = signal.rule, self.pool & (signal.size > 0)
+        if self.schedule.accepts:
+            used &= self.accepted.era(rule, self.calm)
         family, count = self.family(rule), signal.count
         work: dict[str, Array] = {}
         if self.frame.kinds_of_work:

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Depends
 
-from vloop_otel.monitor.server.api import reading
+from vloop_otel.monitor.server.api import actions, incidents, reading
 from vloop_otel.monitor.server.api.parameters import known_parameters
 from vloop_otel.monitor.server.errors import Error
 
@@ -12,3 +12,5 @@ router = APIRouter(
     responses={"4XX": {"model": Error}, "5XX": {"model": Error}},
 )
 router.include_router(reading.router)
+router.include_router(incidents.router)
+router.include_router(actions.router)

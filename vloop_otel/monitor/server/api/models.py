@@ -35,6 +35,8 @@ class Alert(BaseModel):
     explanation: str
     incident: str
     leads: bool
+    silenced: bool
+    silenced_until: datetime | None
     runbook: str
     details: dict[str, Any]
 

@@ -25,13 +25,20 @@ def running(store: Store, selection: Selection, split: str | None = None) -> lis
 def top_reasons(
     store: Store, selection: Selection, bars: dict[str, range], onsets: dict[str, int], most: int
 ) -> list[Row]:
-    """Each loop's most common reasons since its onset, with when each was `first` seen and its count in each bar."""
+    """Each loop's reasons, with when each was `first` seen and its count in each bar.
+
+    They are ranked by the `rise` in the share of runs that meet them since the loop's onset. With none, by count.
+    """
     steps = {loop: (times.start, times.step) for loop, times in bars.items()}
-    onset = "{onsets:Array(UInt32)}[indexOf({names:Array(String)}, toString(loop))]"
+    place = "indexOf({names:Array(String)}, toString(loop))"
+    since = f"at + grain > {{onsets:Array(UInt32)}}[{place}]"
+    sides, times = {"before": f"sumIf(runs, NOT {since})", "after": f"sumIf(runs, {since})"}, [onsets[n] for n in bars]
+    runs = {row["loop"]: row for row in totals(store, selection, sides, steps=steps, onsets=times)}
+    shares = {side: f"{sql} / greatest(any({{{side}:Array(UInt64)}}[{place}]), 1)" for side, sql in sides.items()}
     figures = REASON | {
         "first": "min(at)",
         "bars": "sumMapIf([time], [rejections], at >= start)",
-        "lately": f"sumIf(rejections, at + grain > {onset})",
+        "rise": f"if(any({{onsets:Array(UInt32)}}[{place}]) > 0, {shares['after']} - {shares['before']}, 0)",
     }
     return totals(
         store,
@@ -40,9 +47,17 @@ def top_reasons(
         of="reasons",
         by=("loop", "fingerprint"),
         steps=steps,
-        rank=("lately", "count"),
+        rank=("rise", "count"),
         most=most,
-        onsets=[onsets[loop] for loop in bars],
+        onsets=times,
+        before=[runs.get(loop, {}).get("before", 0) for loop in bars],
+        after=[runs.get(loop, {}).get("after", 0) for loop in bars],
+    )
+
+
+def named_environments(store: Store, loop: str) -> bool:
+    return bool(
+        store.value("SELECT 1 FROM runs_1h WHERE loop = {loop:String} AND environment != '' LIMIT 1", loop=loop)
     )
 
 

@@ -1,0 +1,140 @@
+"""Takes an incident's level as the new normal, and undoes that."""
+
+from dataclasses import replace
+
+from vloop_otel.model.errors import InputError
+from vloop_otel.model.units import DAY, when
+from vloop_otel.monitor.alerts import state
+from vloop_otel.monitor.alerts.accepts import Accept
+from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.alerts.browse import find_incident
+from vloop_otel.monitor.alerts.incident import Incident, read_incidents
+from vloop_otel.monitor.alerts.records import checked_reason
+from vloop_otel.monitor.detect.data.scope import Scope, find_scopes
+from vloop_otel.monitor.detect.judge.rules import acceptable
+from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.queries.keys import require_names
+from vloop_otel.monitor.store.selection import Selection
+
+Outcome = tuple[Accept, list[Alert]]  # with the alerts that it resolved, or that its undoing reopened
+
+_MOST_UNDONE = 127  # what `alerts.revision` can count
+_REFUSALS = {
+    "LoopFailing": "Nearly all runs end in errors, which is an outage and no level. Fix it, or silence it meanwhile.",
+    "RunawayRun": "A run that does not end is no level. Stop it, or raise the max_run_* limits in vloop.toml.",
+    "ObjectiveMissed": "It rests on a limit that you set. Change that in vloop.toml, or silence it meanwhile.",
+    "MonitorDown": "It is about the monitor, and ends when alerts are evaluated again.",
+}
+_FIXED_LIMIT = "It rests on a fixed limit, so it would fire again. Fix it, silence it or disable it in vloop.toml."
+
+
+def refusal(incident: Incident) -> str | None:
+    """Why an incident cannot be accepted, if it cannot."""
+    firing = [alert for alert in incident.alerts if alert.firing]
+    if not incident.open:
+        return "It is no longer open."
+    if any(alert.name == "LoopFailing" for alert in firing):
+        return _REFUSALS["LoopFailing"]
+    if any(acceptable(alert) and alert.severity == incident.leader.severity for alert in firing):
+        return None
+    return _REFUSALS.get(firing[0].name, _FIXED_LIMIT)
+
+
+def accept_incident(store: Store, key: str, now: float, reason: str = "", since: float | None = None) -> Outcome:
+    """Resolve one incident's alerts that rest on a baseline. Its level, or that after `since`, is then expected."""
+    incident = find_incident(store, key, now)
+    leader = incident.leader
+    if why := refusal(incident):
+        raise InputError(f"Incident {incident.id} ({leader.name}) cannot be accepted. {why}")
+    ended = [alert for alert in incident.alerts if alert.firing and acceptable(alert)]
+    if any(alert.reopened >= _MOST_UNDONE for alert in ended):
+        raise InputError(f"An accept of this incident was undone {_MOST_UNDONE} times, which is the limit.")
+    now = round(max(now, *(alert.fired_at for alert in ended)), 3)
+    seen_at = max(min(state.last_evaluated(store) or now, now), *(alert.fired_at for alert in ended))
+    _require_past(since, seen_at, "after the last evaluation")
+    own = (scope for scope in _scopes(store, leader.loop, now) if scope.holds(leader.environment, leader.fired_at))
+    accept = Accept(
+        loop=leader.loop,
+        environment=next((scope.environment for scope in own), leader.environment),
+        incident=incident.id,
+        alerts=[alert.id for alert in ended],
+        # A page's cause moves other figures too, which may not have fired yet.
+        names=[] if leader.severity == "page" else sorted({alert.name for alert in ended}),
+        reason=checked_reason(reason),
+        since=round(ended[0].since if since is None else since, 3),
+        seen_at=seen_at,
+        accepted_at=now,
+    )
+    accept.save(store)  # first, since an evaluation that finds it resolves the alerts too
+    ended = [replace(alert, resolved_at=now, silence=None) for alert in ended]
+    state.save(store, ended)
+    return accept, ended
+
+
+def accept_loop(
+    store: Store, loop: str, now: float, reason: str = "", since: float | None = None, environment: str | None = None
+) -> list[Outcome]:
+    """Accept one incident of a loop in each environment that has one or, where none is open, its present level."""
+    require_names(store, Selection(loop, matching={} if environment is None else {"environment": environment}))
+    _require_past(since, now, "in the future")
+    scopes = [scope for scope in _scopes(store, loop, now) if environment in (None, scope.environment)]
+    incidents = [each for each in read_incidents(store) if each.leader.loop == loop]
+    opened = {s: [each for each in incidents if s.holds(each.leader.environment, each.leader.fired_at)] for s in scopes}
+    if chosen := [found for own in opened.values() if (found := _meant(own, since))]:
+        return [accept_incident(store, each.id, now, reason, since) for each in chosen]
+    accepts = [
+        Accept(
+            loop=loop,
+            environment=scope.environment,
+            incident="",
+            alerts=[],
+            names=[],
+            reason=checked_reason(reason),
+            since=round(max(now - DAY, 0) if since is None else since, 3),
+            seen_at=min(state.last_evaluated(store) or 0, now),
+            accepted_at=round(now, 3),
+        )
+        for scope in scopes
+        if since is not None or not any(each.state == "page" for own in opened.values() for each in own)
+    ]
+    for accept in accepts:
+        accept.save(store)
+    return [(accept, []) for accept in accepts]
+
+
+def undo_accept(store: Store, key: str, now: float) -> Outcome:
+    """Bring back the old baseline and the alerts, under their old ids. They resolve as if never accepted."""
+    accept = Accept.find(store, key)
+    if accept.undone_at is None:
+        accept = replace(accept, undone_at=round(now, 3))
+        accept.save(store)
+    reopened = [
+        replace(alert, resolved_at=None, reopened=alert.reopened + 1)
+        for alert in state.history(store, accept.accepted_at - 1, accept.loop)
+        if accept.resolved(alert)
+    ]
+    state.save(store, reopened)
+    return accept, reopened
+
+
+def _meant(incidents: list[Incident], since: float | None) -> Incident | None:
+    """Which of a scope's incidents, oldest first, a user means. Beside a drift, any other may be an outage."""
+    possible = [each for each in incidents if not refusal(each)]
+    possible = [each for each in possible if each.leader.name.endswith("Drift")] or possible
+    possible = [each for each in possible if each.state == "page"] or possible
+    if len(possible) > 1 and since is not None:
+        return min(possible, key=lambda each: abs(each.leader.since - since))
+    if len(possible) > 1 and not possible[0].leader.name.endswith("Drift"):
+        choices = "".join(f"\n  {each.id}  {each.title}" for each in possible)
+        raise InputError(f"Several incidents are open. Choose one with --incident ID:{choices}")
+    return possible[0] if possible else None
+
+
+def _scopes(store: Store, loop: str, now: float) -> list[Scope]:
+    present = store.rows("SELECT DISTINCT environment FROM runs_1h WHERE loop = {loop:String}", loop=loop)
+    return find_scopes(store, [(loop, row["environment"]) for row in present], now)
+
+
+def _require_past(since: float | None, latest: float, fault: str) -> None:
+    if since is not None and since > latest:
+        raise InputError(f"--since is {fault} ({when(since)}). Give the time at which the change was made.")
