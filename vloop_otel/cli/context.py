@@ -105,10 +105,12 @@ def progress(description: str) -> Iterator[Callable[[float, float], None]]:
 
 def update(store: "Store", settings: "Settings") -> None:
     """Count what has just been written."""
+    from vloop_otel.monitor.ingest.inbox import take_inbox
     from vloop_otel.monitor.ingest.watermark import complete_until
     from vloop_otel.monitor.store.derive import refresh
 
     with progress("Counting runs") as advance:
+        take_inbox(store)
         refresh(store, complete_until(store), abandon_after=settings.abandon_after_s, progress=advance)
 
 

@@ -9,6 +9,7 @@ from typing import Final, Literal, NamedTuple, TypedDict, get_args
 
 EVENT_VERSION: Final = 1
 ATTRIBUTE_PREFIX: Final = "vloop."
+SCOPE: Final = "vloop_otel"  # of the log records that our own shipper sends, which are scrubbed already
 
 Kind = Literal[
     "start",  # a run began
@@ -27,6 +28,7 @@ VerifierKind = Literal["code", "judge", "human"]
 
 KINDS: Final[tuple[Kind, ...]] = get_args(Kind)
 OUTCOMES: Final[tuple[Outcome, ...]] = get_args(Outcome)
+RETURNING: Final = ("accepted", "unverified")  # where a sender does not say, these outcomes imply `returned`
 
 
 class Event(TypedDict, total=False):

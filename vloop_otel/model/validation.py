@@ -5,6 +5,7 @@ user's process, hence no pydantic: importing it takes 0.3 s, and its TypeAdapter
 """
 
 import math
+from collections.abc import Container
 from typing import Any, Final, cast, get_args
 
 from vloop_otel.model.events import EVENT_VERSION, FIELD_TYPES, KINDS, MAX_COUNT, MAX_TIME, MEASURES, Event
@@ -78,10 +79,10 @@ def refuse_newer(version: object) -> None:
         raise NewerEventError(version)
 
 
-def complete(fields: dict[str, Any]) -> Event:
-    """Checked fields as an event, if none is missing."""
+def complete(fields: dict[str, Any], unless: Container[str] = ()) -> Event:
+    """Checked fields as an event, if none is missing other than those that the caller will fill in."""
     for name in REQUIRED.get(fields.get("kind", ""), _OF_ANY_EVENT):
-        if not fields.get(name):
+        if not fields.get(name) and name not in unless:
             raise MalformedEventError(f"{name} is missing")
     return cast(Event, fields)
 

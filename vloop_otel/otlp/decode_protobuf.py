@@ -6,17 +6,20 @@ once. Parsed whole, 16 MiB of empty records take 1 GB instead of 0.3, and ordina
 """
 
 import math
+from functools import cache
 from typing import Any, Final
 
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
-from opentelemetry.proto.common.v1.common_pb2 import KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, LogsData, ResourceLogs, ScopeLogs
+from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from vloop_otel.model.events import FIELD_TYPES
-from vloop_otel.model.validation import LARGEST, LONGEST, MAX_NAME
+from vloop_otel.model.events import FIELD_TYPES, SCOPE
+from vloop_otel.model.validation import LARGEST, LONGEST, MAX_NAME, TIME_FIELDS
 from vloop_otel.otlp import decode
 from vloop_otel.otlp.decode import FIELDS, MAX_ATTRIBUTES, BadRequestError, Decoded, TooLargeError, checked
 
@@ -24,14 +27,17 @@ _KIND_KEY: Final = KeyValue(key=decode.KIND).SerializeToString()
 _RESOURCE_KEYS: Final = tuple(
     KeyValue(key=key).SerializeToString() for keys in decode.RESOURCE_KEYS.values() for key in keys
 )
+_OUR_SCOPE: Final = InstrumentationScope(name=SCOPE).SerializeToString()
+_ABOVE: Final = dict.fromkeys(LARGEST, 0) | dict.fromkeys(TIME_FIELDS, decode.LEAST_NANOSECONDS)
 _MAX_ATTRIBUTE_BYTES: Final = 2**19  # over the longest text that is kept, at four bytes a character
 _MAX_ATTRIBUTES_IN_ALL: Final = 1_000_000
 
 
+@cache
 def _shallow(official: Any) -> Any:
     """The parser of a message that has bytes in place of the official one's texts and children."""
     file = FileDescriptorProto(name="shallow.proto", syntax="proto3")
-    official.DESCRIPTOR.CopyToProto(message := file.message_type.add())
+    official.CopyToProto(message := file.message_type.add())
     for field in message.field:
         if field.type in (field.TYPE_MESSAGE, field.TYPE_STRING, field.TYPE_ENUM):
             field.type = field.TYPE_INT32 if field.type == field.TYPE_ENUM else field.TYPE_BYTES
@@ -41,8 +47,8 @@ def _shallow(official: Any) -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(message.name)).FromString
 
 
-_request, _resource_logs, _scope_logs = map(_shallow, (LogsData, ResourceLogs, ScopeLogs))
-_resource, _record = map(_shallow, (Resource, LogRecord))
+_request, _resource_logs, _scope_logs = (_shallow(each.DESCRIPTOR) for each in (LogsData, ResourceLogs, ScopeLogs))
+_resource, _record = (_shallow(each.DESCRIPTOR) for each in (Resource, LogRecord))
 
 
 class _Attributes(dict[bytes, tuple[str, object]]):
@@ -56,7 +62,7 @@ class _Attributes(dict[bytes, tuple[str, object]]):
             # Ids, times and durations seldom repeat, so the plain ones skip the full check.
             if name in LONGEST and 0 < len(text := value.string_value) <= MAX_NAME:
                 result = name, text
-            elif name in LARGEST and 0 < (whole := value.int_value) <= LARGEST[name]:
+            elif name in LARGEST and _ABOVE[name] < (whole := value.int_value) <= LARGEST[name]:
                 result = name, whole
             elif FIELD_TYPES[name] is float and 0 < (number := value.double_value) < math.inf:
                 result = name, number
@@ -74,6 +80,28 @@ def decode_protobuf(body: bytes) -> Decoded:
         raise BadRequestError("The body is not an OTLP ExportLogsServiceRequest in binary protobuf.") from error
 
 
+def count_protobuf(body: bytes, signal: decode.Signal) -> int:
+    """How many spans or data points a request holds. None of them is opened."""
+    parts = Decoded()
+
+    def count(message: bytes, official: Any, depth: int) -> int:
+        parsed, total = _shallow(official)(message), 0
+        for name in decode.NESTING[signal][depth]:
+            children = getattr(parsed, name)
+            if depth + 1 == len(decode.NESTING[signal]):
+                return len(children)
+            if children:
+                children = [children] if isinstance(children, bytes) else children
+                parts.expect(len(children))
+                total += sum(count(child, official.fields_by_name[name].message_type, depth + 1) for child in children)
+        return total
+
+    try:
+        return count(body, (TracesData if signal == "traces" else MetricsData).DESCRIPTOR, 0)
+    except DecodeError as error:
+        raise BadRequestError(f"The body is not an OTLP request of {signal} in binary protobuf.") from error
+
+
 def _decode(body: bytes) -> Decoded:
     decoded = Decoded()
     attribute = _Attributes().__getitem__
@@ -85,6 +113,7 @@ def _decode(body: bytes) -> Decoded:
         shared = _shared(resource.resource)
         for scope in map(_scope_logs, resource.scope_logs):
             decoded.expect(len(scope.log_records))
+            ours = scope.scope.startswith(_OUR_SCOPE)
             for raw in scope.log_records:
                 if _KIND_KEY not in raw:
                     decoded.ignored += 1
@@ -98,9 +127,10 @@ def _decode(body: bytes) -> Decoded:
                     raise TooLargeError(f"A request may hold {_MAX_ATTRIBUTES_IN_ALL:,} attributes.")
                 fields = dict(map(attribute, attributes[:]))
                 if "ts" in fields and ("trace_id" in fields or not record.trace_id):
-                    decoded.add(fields, shared)
+                    decoded.add(fields, shared, ours)
                 else:
-                    decoded.add(fields, shared, (record.time_unix_nano, record.trace_id.hex(), record.span_id.hex()))
+                    time = record.time_unix_nano or record.observed_time_unix_nano
+                    decoded.add(fields, shared, ours, (time, record.trace_id.hex(), record.span_id.hex()))
     return decoded
 
 

@@ -14,9 +14,9 @@ from itertools import repeat
 from typing import Any, Final
 
 from vloop_otel.model.dimensions import ENVIRONMENT_KEY
-from vloop_otel.model.events import ATTRIBUTE_PREFIX, Event
+from vloop_otel.model.events import ATTRIBUTE_PREFIX, SCOPE, Event
 
-_SCOPE: Final = b"vloop_otel"
+_SCOPE: Final = SCOPE.encode()
 _SEVERITY: Final = b"\x10\x09\x1a\x04INFO"
 _TIMES: Final = struct.Struct("<BQBQ")  # LogRecord's time and observed time, each after its tag
 _DOUBLE: Final = struct.Struct("<d")

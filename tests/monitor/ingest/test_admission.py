@@ -4,9 +4,13 @@ import time
 from itertools import count
 
 import pytest
+from starlette.applications import Starlette
+from starlette.testclient import TestClient
 
 from tests.monitor.ingest.ways import LIVE_WAYS, by_import, by_journal, query
-from tests.support.commands import vloop_json
+from tests.support.commands import vloop, vloop_json
+from vloop_otel.monitor.server.receiver import Receiver
+from vloop_otel.monitor.store import open_store
 
 NOW = (int(time.time()) - 600) * 10**9
 numbers = count()
@@ -61,3 +65,13 @@ def test_an_import_takes_any_number_of_names_and_leaves_the_places_to_live_loops
     by_journal(tmp_path, [attempt("live")])
     figures = "SELECT uniqExact(loop) AS loops, uniqExactIf(version, loop = 'sql') AS versions FROM runs"
     assert query(tmp_path, figures) == [{"loops": 1102, "versions": 300}]
+
+
+def test_doctor_says_that_spans_were_dropped(tmp_path):
+    spans = {"resourceSpans": [{"scopeSpans": [{"spans": [{"name": "generate"}]}]}]}
+    with open_store(tmp_path / ".vloop") as store:
+        client = TestClient(Starlette(routes=Receiver(store).routes))
+        for path, body in ("/v1/traces", spans), ("/v1/metrics", {}):
+            client.post(path, json=body).raise_for_status()
+    said = vloop(tmp_path, "doctor").stdout
+    assert ("/v1/traces" in said, "OTEL_TRACES_EXPORTER=none" in said, "/v1/metrics" in said) == (True, True, False)

@@ -10,7 +10,7 @@ from starlette.testclient import TestClient
 from tests.support.commands import vloop, vloop_json
 from tests.support.delivery import T0, as_json, ids, lost, stored
 from tests.support.otlp import request_of
-from vloop_otel.monitor.ingest.collector import feed_for, install
+from vloop_otel.monitor.ingest.collector import FED, feed_for, install
 from vloop_otel.monitor.server.receiver import Receiver
 from vloop_otel.monitor.store import open_store
 
@@ -33,7 +33,8 @@ ATTRIBUTES = [
 def create_logs(store, attributes=MAP, *, with_resource=False):
     """The logs table of the Collector's ClickHouse exporter."""
     resource = f", ResourceAttributes {attributes}" * with_resource
-    store.execute("DROP VIEW IF EXISTS events_from_otel_otel_logs")
+    for table in FED:
+        store.execute(f"DROP VIEW IF EXISTS {table}_from_otel_otel_logs")
     store.execute("DROP DATABASE IF EXISTS otel")
     store.execute("CREATE DATABASE otel")
     store.execute(

@@ -38,6 +38,12 @@ def test_verdicts_have_many_spellings(column):
     assert set(column("accepted", "FALSE", "no", "Fail", "0", "N", "0.0", "FAUX", "rejected")) == {"rejected"}
 
 
+def test_of_inspects_letters_only_correct_is_accepted(column):
+    assert column("accepted", "C", "I", "P", "N", "c") == ["accepted", "rejected", "rejected", "rejected", "accepted"]
+    with pytest.raises(InputError, match="'P' could be a pass"):
+        column("accepted", "P", "F")
+
+
 @pytest.mark.parametrize(
     ("field", "cells", "expected"),
     [

@@ -40,7 +40,7 @@ def collector(
     if remove and (install or backfill):
         raise InputError("--remove cannot go with --install or --backfill.")
     if not (install or backfill or remove):
-        for statement in filter(None, (feed.declare_text(), feed.create())):
+        for statement in filter(None, (feed.declare_text(), *map(feed.create, feeds.FED))):
             print(f"{statement};")
         return
     if database or cluster or json_attributes:
@@ -50,7 +50,9 @@ def collector(
 
     with opened() as (store, settings):
         if remove:
-            store.execute(feeds.Feed(table, store.value("SELECT currentDatabase()"), store.cluster).drop())
+            feed = feeds.Feed(table, store.value("SELECT currentDatabase()"), store.cluster)
+            for fed in feeds.FED:
+                store.execute(feed.drop(fed))
             print(f"The store is no longer fed from {table}.")
             return
         feed = feeds.feed_for(store, table)

@@ -94,14 +94,10 @@ def import_files(
 
 
 def _name(option: str, text: str) -> str:
-    from vloop_otel.model.validation import MAX_NAME
     from vloop_otel.monitor.transfer.importing.source import argument
-    from vloop_otel.monitor.transfer.importing.values import tidy
+    from vloop_otel.monitor.transfer.importing.values import option_name
 
-    name = tidy(argument(text))
-    if not name or len(name) > MAX_NAME or not name.isprintable():
-        raise InputError(f"{option} must be 1 to {MAX_NAME:,} printable characters.")
-    return name
+    return option_name(option, argument(text))
 
 
 def _zone(name: str) -> tzinfo | None:

@@ -8,6 +8,7 @@ from vloop_otel.model.errors import InputError, StoreError, StoreUnavailableErro
 from vloop_otel.model.units import counted
 from vloop_otel.monitor.doctor import paging, sending, stored
 from vloop_otel.monitor.doctor.finding import Finding
+from vloop_otel.monitor.ingest.inbox import take_inbox
 from vloop_otel.monitor.ingest.journal import take_journal
 from vloop_otel.monitor.ingest.watermark import complete_until
 from vloop_otel.monitor.settings import Settings, load_settings, settings_path
@@ -105,6 +106,7 @@ def _store_faults(store: Store, directory: Path, settings: Settings | None, now:
         return
     try:
         take_journal(store, directory)
+        take_inbox(store)
         refresh(store, complete_until(store), abandon_after=settings.abandon_after_s)
     except (StoreError, OSError) as error:
         yield Finding("store", "problem", f"New events cannot be counted. {error}", "`vloop sql` still reads them.")

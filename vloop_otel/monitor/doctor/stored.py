@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from vloop_otel.model.events import ATTRIBUTE_PREFIX, FIELD_TYPES, MEASURES
 from vloop_otel.model.units import counted, duration, listed
 from vloop_otel.monitor.doctor.finding import Finding
+from vloop_otel.monitor.ingest import dropped
 from vloop_otel.monitor.ingest.admission import ATTRIBUTES_RULE
 from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.settings.file import nearest
@@ -50,6 +51,10 @@ def events(store: Store, settings: Settings, now: float) -> Iterator[Finding]:
     for view in health.feeds_without(store, [ATTRIBUTE_PREFIX + name for name in FIELD_TYPES]):
         message = f"The Collector's feed {view} is from an earlier release, so it drops environments and attributes."
         yield Finding("events", "warning", message, "Run `vloop collector --install` again, with the same --table.")
+    for signal, at in dropped.lately(store, now).items():
+        what = "Spans" if signal == "traces" else "Metrics"
+        message = f"{what} were sent to /v1/{signal} within the last {duration(max(now - at, 60))}, and dropped."
+        yield Finding("events", "warning", f"{message} vloop counts log records alone.", dropped.advice(signal))
     yield from _folded(store)
     loops = health.recent_loops(store)
     if not loops:

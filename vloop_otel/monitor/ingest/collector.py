@@ -1,6 +1,7 @@
 """SQL that fills `events` from the logs table of the Collector's ClickHouse exporter.
 
 It applies admission's checks with casts that cannot throw, since a view that throws fails the Collector's insert.
+A second view puts the records that need more than that in `inbox`.
 """
 
 import re
@@ -12,8 +13,18 @@ from typing import Final
 
 from vloop_otel.model import attributes, validation
 from vloop_otel.model.errors import InputError
-from vloop_otel.model.events import ATTRIBUTE_PREFIX, EVENT_VERSION, FIELD_TYPES, KINDS, MEASURES, NULLABLE, RANGES
+from vloop_otel.model.events import (
+    ATTRIBUTE_PREFIX,
+    EVENT_VERSION,
+    FIELD_TYPES,
+    KINDS,
+    MEASURES,
+    NULLABLE,
+    RANGES,
+    SCOPE,
+)
 from vloop_otel.monitor.ingest.admission import FORGET_AFTER_S, MAX_LOOPS
+from vloop_otel.monitor.ingest.inbox import take_inbox
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.retention import horizon
 from vloop_otel.otlp.decode import RESOURCE_KEYS
@@ -25,6 +36,8 @@ _RECORD_COLUMNS: Final = {
     "span_id": "SpanId",
     "ts": "toString(toUnixTimestamp64Nano(Timestamp))",
 }
+FED: Final = ("inbox", "events")  # in the order of installing, so that no record passes both views by
+_INBOX_ROW: Final = 5000  # records
 # The fields that make a refused record a loss. Its key comes from the record, so a replay counts once.
 # The rest stay as sent, since each further function adds about 1 ms to every insert of the Collector.
 _LOSS: Final = {
@@ -53,16 +66,16 @@ class Feed:
         if not all(map(_NAME.fullmatch, (self.database, self.cluster or "none"))):
             raise InputError("The store's database and cluster may hold only letters, digits, _ and -.")
 
-    def create(self) -> str:
-        target = f"`{self.database}`.events"
-        return f"CREATE MATERIALIZED VIEW IF NOT EXISTS {self._view} TO {target} AS\n{self._select(self._live())}"
+    def create(self, table: str = "events") -> str:
+        target = f"`{self.database}`.{table}"
+        return f"CREATE MATERIALIZED VIEW IF NOT EXISTS {self._view(table)} TO {target} AS\n{self._query(table)}"
 
-    def update(self) -> str:
+    def update(self, table: str = "events") -> str:
         """Replaces an earlier release's query with no moment in which records would pass unseen."""
-        return f"ALTER TABLE {self._view} MODIFY QUERY\n{self._select(self._live())}"
+        return f"ALTER TABLE {self._view(table)} MODIFY QUERY\n{self._query(table)}"
 
-    def drop(self) -> str:
-        return f"DROP VIEW IF EXISTS {self._view}"
+    def drop(self, table: str = "events") -> str:
+        return f"DROP VIEW IF EXISTS {self._view(table)}"
 
     def declare_text(self) -> str | None:
         """Declares our text attributes in a JSON column, unless it already does.
@@ -77,18 +90,21 @@ class Feed:
         paths = ", ".join(filter(None, [declared, *missing]))
         return f"ALTER TABLE {self._on_cluster(self._table)} MODIFY COLUMN LogAttributes JSON({paths})"
 
-    def backfill(self, start: int, end: int) -> str:
+    def backfill(self, start: int, end: int) -> list[str]:
         """Copies the good records of these epoch seconds, the end left out. Like an import, it takes any loop."""
         columns = ", ".join(f"`{name}`" for name in (*FIELD_TYPES, "adjusted"))
         span = f"Timestamp >= toDateTime({start}) AND Timestamp < toDateTime({end})"
-        records = f"SELECT *, fault AS refusal FROM ({self._records()}) WHERE fault = '' AND {span}"
-        return f"INSERT INTO `{self.database}`.events ({columns})\n{self._select(records)}"
+        records = f"SELECT *, fault AS refusal FROM ({self._records()}) WHERE fault = '' AND NOT raw AND {span}"
+        return [
+            f"INSERT INTO `{self.database}`.events ({columns})\n{self._select(records)}",
+            f"INSERT INTO `{self.database}`.inbox (id, open, records)\n{self._set_aside(span)}",
+        ]
 
     def census(self) -> str:
         """For each day in the source: our records, those that pass, and those of a later release."""
         return (
             "SELECT intDiv(toUnixTimestamp(Timestamp), 86400) * 86400 AS day, count() AS records, "
-            f"countIf(fault = '') AS good, countIf(fault = 'too_new') AS newer FROM ({self._records()}) "
+            f"countIf(fault = '' OR raw) AS good, countIf(fault = 'too_new') AS newer FROM ({self._records()}) "
             "WHERE Timestamp >= toDateTime({since:UInt32}) GROUP BY day ORDER BY day"
         )
 
@@ -96,9 +112,11 @@ class Feed:
     def _table(self) -> str:
         return ".".join(f"`{name}`" for name in self.source.split("."))
 
-    @property
-    def _view(self) -> str:
-        return self._on_cluster(f"`{self.database}`.`events_from_{self.source.replace('.', '_')}`")
+    def _query(self, table: str) -> str:
+        return self._select(self._live()) if table == "events" else self._set_aside()
+
+    def _view(self, table: str) -> str:
+        return self._on_cluster(f"`{self.database}`.`{table}_from_{self.source.replace('.', '_')}`")
 
     def _on_cluster(self, name: str) -> str:
         return f"{name} ON CLUSTER `{self.cluster}`" if self.cluster else name
@@ -127,14 +145,25 @@ class Feed:
         well_formed = "\n        AND ".join(filter(None, map(_well_formed, FIELD_TYPES)))
         in_range = " AND ".join(_in_range(name) for name in RANGES if name not in MEASURES)
         return (
-            f"SELECT Timestamp,\n{texts}    multiIf(toUInt64OrZero(sent_v) > {EVENT_VERSION}, 'too_new',\n"
+            f"SELECT Timestamp,\n{texts}    {_is_raw(lambda name: f'sent_{name}')} AS raw,\n"
+            f"    multiIf(toUInt64OrZero(sent_v) > {EVENT_VERSION}, 'too_new',\n"
             f"        NOT ({well_formed}), 'malformed',\n        NOT ({in_range}), 'out_of_range', '') AS fault\n"
             f"FROM {self._table} WHERE sent_kind != ''"
         )
 
     def _live(self) -> str:
-        return _sql("feed").substitute(
-            store=f"`{self.database}`", day=FORGET_AFTER_S, most=MAX_LOOPS, records=self._records()
+        records = f"{self._records()} AND NOT raw"
+        return _sql("feed").substitute(store=f"`{self.database}`", day=FORGET_AFTER_S, most=MAX_LOOPS, records=records)
+
+    def _set_aside(self, where: str = "1") -> str:
+        """Rows of `inbox`. A record there is a JSON list of its attributes, and of the fields that it has otherwise."""
+        own = ", ".join(f"'{name}', {self._attribute(name)}" for name in (*_RECORD_COLUMNS, "environment"))
+        record = f"toValidUTF8(concat('[', toJSONString(LogAttributes), ',', toJSONString(map({own})), ']'))"
+        return (
+            "SELECT generateUUIDv4() AS id, toInt8(1) AS open, groupArray(record) AS records FROM (\n"
+            f"    SELECT {record} AS record, rowNumberInAllBlocks() AS number FROM {self._table}\n"
+            f"    WHERE {where} AND {self._attribute('kind')} != '' AND {_is_raw(self._attribute)}\n"
+            f") GROUP BY intDiv(number, {_INBOX_ROW})"
         )
 
     def _select(self, records: str) -> str:
@@ -154,6 +183,19 @@ class Feed:
 
 def _sql(name: str) -> Template:
     return Template(files("vloop_otel.monitor.store").joinpath(f"sql/{name}.sql").read_text(encoding="utf-8"))
+
+
+def _is_raw(sent: Callable[[str], str]) -> str:
+    """Whether a record is from another SDK, or lacks what `finishing` gives. `sent` is the SQL of a field's text."""
+    rejected, reason = f"{sent('verdict')} = 'rejected'", sent("reason")
+    signs = (
+        f"concat('', COLUMNS('^ScopeName$')) NOT IN ('', '{SCOPE}')",
+        f"{sent('v')} = '' OR {sent('id')} = '' OR length({sent('ts')}) != 19",
+        f"{sent('kind')} NOT IN ('label', 'exit', 'loss') AND length({sent('started_at')}) != 19",
+        f"{rejected} AND {sent('template')} = '' AND ({sent('fingerprint')} = '' OR {reason} != '')",
+        f"{sent('usd')} = '' AND {sent('model')} != '' AND {sent('input_tokens')} || {sent('output_tokens')} != ''",
+    )
+    return f"({sent('v')} IN ('', '{EVENT_VERSION}') AND ({' OR '.join(signs)}))"
 
 
 def _in_range(name: str) -> str:
@@ -222,7 +264,9 @@ def feed_for(store: Store, source: str) -> Feed:
 
 
 def install(store: Store, feed: Feed) -> None:
-    for statement in filter(None, (feed.declare_text(), feed.create(), feed.update())):
+    for statement in filter(
+        None, (feed.declare_text(), *(sql(to) for to in FED for sql in (feed.create, feed.update)))
+    ):
         store.execute(statement)
 
 
@@ -241,7 +285,8 @@ def backfill(
     days = store.rows(feed.census(), since=start)
     for done, day in enumerate(days):
         progress(done, len(days))
-        if day["good"]:
-            store.execute(feed.backfill(max(day["day"], start), day["day"] + 86400))
+        for statement in feed.backfill(max(day["day"], start), day["day"] + 86400) if day["good"] else ():
+            store.execute(statement)
+        take_inbox(store)
     records, good, newer = (sum(day[count] for day in days) for count in ("records", "good", "newer"))
     return Backfilled(events=good, malformed=records - good - newer, newer=newer)

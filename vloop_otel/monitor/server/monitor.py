@@ -13,6 +13,7 @@ from vloop_otel.monitor.alerts.lease import EVALUATION, lease
 from vloop_otel.monitor.alerts.state import evaluation_times
 from vloop_otel.monitor.detect.evaluate import evaluate
 from vloop_otel.monitor.ingest import watermark
+from vloop_otel.monitor.ingest.inbox import take_inbox
 from vloop_otel.monitor.ingest.journal import take_journal
 from vloop_otel.monitor.notify.notifier import Notifier
 from vloop_otel.monitor.notify.outage import Outage
@@ -77,6 +78,8 @@ class Monitor:
                 self._watermark = watermark.advance(self.store, self.clock(), abandon_after, rounds, starting=starting)
             with self._contained("take in the journal"):  # what arrives over OTLP is still worth evaluating
                 take_journal(self.store, self._directory)
+            with self._contained("take in the Collector's feed"):
+                take_inbox(self.store, self.clock)
             self.updates += refresh(self.store, self._watermark.complete_until, abandon_after=abandon_after)
             return self._watermark
 

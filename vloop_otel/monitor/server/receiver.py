@@ -1,41 +1,53 @@
-"""The OTLP/HTTP receiver. It acknowledges an event only once the store has it."""
+"""Receives events over OTLP/HTTP, and rows for the API. It acknowledges them only once the store has them."""
 
 import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Final, TypeVar
 
+from google.protobuf.message import Message
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from vloop_otel.model.errors import StoreError
 from vloop_otel.model.events import MEASURES, Event
+from vloop_otel.monitor.ingest import dropped
 from vloop_otel.monitor.ingest.admission import REFUSALS, Admission, Admitted, describe_adjustment, loss
+from vloop_otel.monitor.ingest.batching import Batcher
+from vloop_otel.monitor.ingest.finishing import finish
 from vloop_otel.monitor.server import receiver_wire as wire
 from vloop_otel.monitor.server.receiver_wire import RefusalError
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.write import as_table
-from vloop_otel.otlp.decode import BadRequestError, Decoded, TooLargeError
-from vloop_otel.otlp.decode_json import decode_json
-from vloop_otel.otlp.decode_protobuf import decode_protobuf
+from vloop_otel.monitor.transfer.importing.source import ImportOptions
+from vloop_otel.monitor.transfer.posting import Post, Poster, read_post
+from vloop_otel.otlp.decode import BadRequestError, Signal, TooLargeError
+from vloop_otel.otlp.decode_json import count_json, decode_json
+from vloop_otel.otlp.decode_protobuf import count_protobuf, decode_protobuf
 
 log = logging.getLogger("vloop_otel")
 
 MAX_HELD_BYTES: Final = 64 * 2**20  # of all requests that are not yet answered
-# An insert costs about 40 ms of CPU however few its rows. So while requests overlap, a small one waits for more.
-_GATHER_S: Final = 0.1
-_SMALL_INSERT: Final = 200  # events
 _SMALL_BODY: Final = 2**14
 _LOG_EVERY_S: Final = 60
 _STORE_DOWN: Final = "The store cannot take events now. Send them again later."
+_DROPPED: Final[dict[Signal, tuple[Callable[..., Message], str]]] = {
+    "traces": (ExportTraceServiceResponse, "rejected_spans"),
+    "metrics": (ExportMetricsServiceResponse, "rejected_data_points"),
+}
 
 _T = TypeVar("_T")
+_Reserve = Callable[[int], None]
 
 
 @dataclass(eq=False)
@@ -43,30 +55,55 @@ class _Write:
     """One request's share of an insert."""
 
     events: list[Event]
+    raw: list[Event]
     sender_counts: bool  # its refused events, so the store must not
     admitted: Admitted = field(default_factory=lambda: Admitted({}, {}))
-    stored: bool = False
+
+    def __len__(self) -> int:
+        return len(self.events)
 
 
 class Receiver:
     def __init__(self, store: Store, clock: Callable[[], float] = time.time) -> None:
         self.routes = [
             Route("/v1/logs", self._logs, methods=["POST"]),
-            Route("/v1/traces", _discard, methods=["POST"]),
-            Route("/v1/metrics", _discard, methods=["POST"]),
+            *(Route(f"/v1/{it}", partial(self._answer, partial(self._drop, it)), methods=["POST"]) for it in _DROPPED),
         ]
-        self.counts: Counter[str] = Counter(stored=0, ignored=0, rejected=0, folded=0, out_of_range=0)  # log records
+        self.counts: Counter[str] = Counter(stored=0, ignored=0, rejected=0, folded=0, out_of_range=0)
         self.responses: Counter[int] = Counter()
-        self._clock = clock
+        self._store, self._clock = store, clock
         self._admission = Admission(store, clock)
         self._held_bytes = 0
         self._decoding = asyncio.Lock()  # more threads would only share the GIL and multiply the memory
-        self._writing = asyncio.Lock()
-        self._queued: list[_Write] = []
-        self._overlapping = False
+        self._writes, self._posts = Batcher(self._insert), Batcher(Poster(store, clock).save)
         self._logged_at: dict[str, float] = {}
 
+    async def take_rows(self, request: Request, options: ImportOptions) -> Post:
+        """Whatever its content type, since `curl --data-binary` calls JSON a form."""
+        with self._holding() as reserve:
+            post, _ = await self._read(request, reserve, partial(read_post, options=options))
+            if len(post):
+                await self._written(self._posts.write(post))
+        if post.refusal:
+            raise post.refusal
+        self.counts["stored"] += post.stored
+        return post
+
     async def _logs(self, request: Request) -> Response:
+        response = await self._answer(self._take, request)
+        self.responses[response.status_code] += 1
+        return response
+
+    async def _answer(self, take: Callable[[Request, _Reserve], Awaitable[Message]], request: Request) -> Response:
+        try:
+            with self._holding() as reserve:
+                return wire.answer(request, await take(request, reserve))
+        except RefusalError as refusal:
+            self._warn(f"answered {refusal.status}", str(refusal))
+            return wire.refuse(request, refusal)
+
+    @contextmanager
+    def _holding(self) -> Iterator[_Reserve]:
         held = 0
 
         def reserve(size: int) -> None:
@@ -77,23 +114,19 @@ class Receiver:
             held += size
 
         try:
-            response = wire.answer(request, await self._take(request, reserve))
-        except RefusalError as refusal:
-            self._warn(f"answered {refusal.status}", str(refusal))
-            response = wire.refuse(request, refusal)
+            yield reserve
         finally:
             self._held_bytes -= held
-        self.responses[response.status_code] += 1
-        return response
 
-    async def _take(self, request: Request, reserve: Callable[[int], None]) -> ExportLogsServiceResponse:
-        decoded, body = await self._read(request, reserve)
+    async def _take(self, request: Request, reserve: _Reserve) -> ExportLogsServiceResponse:
+        decoded, body = await self._read(request, reserve, decode_json if wire.is_json(request) else decode_protobuf)
         # Our shipper records what we reject as a loss. Other senders do not, and a Collector drops the news.
         sender_counts = request.headers.get("user-agent", "").startswith("vloop-otel")
-        write = _Write(decoded.events, sender_counts)
+        write = _Write(decoded.events, decoded.raw, sender_counts)
         if decoded.rejected and not sender_counts:
             write.events = [*decoded.events, loss("malformed", body, self._clock(), decoded.rejected)]
-        await self._write(write)
+        if write.events:
+            await self._written(self._writes.write(write))
         refused, adjusted = write.admitted
         self.counts["stored"] += len(decoded.events) - len(refused)
         if decoded.newer:
@@ -113,13 +146,25 @@ class Receiver:
             self._warn("rejected events", f"{decoded.rejected} in one request: {decoded.problem}.")
         return response
 
-    async def _read(self, request: Request, reserve: Callable[[int], None]) -> tuple[Decoded, bytes]:
-        decode = decode_json if wire.media_type(request) == wire.JSON else decode_protobuf
+    async def _drop(self, signal: Signal, request: Request, reserve: _Reserve) -> Message:
+        """OTEL_EXPORTER_OTLP_ENDPOINT sends spans and metrics here too. A partial success is not sent again."""
+        count = partial(count_json if wire.is_json(request) else count_protobuf, signal=signal)
+        number, _ = await self._read(request, reserve, count)
+        response, field = _DROPPED[signal]
+        if not number:
+            return response()
+        why = f"vloop counts log records, and keeps no {signal}. {dropped.advice(signal)}"
+        if self._warn(f"dropped {signal}", why, every_s=dropped.RECORD_EVERY_S):
+            with suppress(StoreError):
+                await run_in_threadpool(dropped.record, self._store, signal, self._clock())
+        return response(partial_success={field: number, "error_message": why})
+
+    async def _read(self, request: Request, reserve: _Reserve, decode: Callable[[bytes], _T]) -> tuple[_T, bytes]:
         compressed = wire.is_compressed(request)
         body = await wire.read_body(request, reserve)
         try:
             async with self._decoding:
-                if compressed:
+                if compressed or body.startswith(b"\x1f\x8b"):
                     body = await _in_thread_if_large(wire.decompress, body)
                     reserve(len(body))
                 return await _in_thread_if_large(decode, body), body
@@ -128,50 +173,31 @@ class Receiver:
         except TooLargeError as error:
             raise RefusalError(413, f"{error} Send smaller batches.") from error
 
-    async def _write(self, write: _Write) -> None:
-        """The first request to get the lock inserts for all that are queued."""
-        if not write.events:
-            return
-        self._queued.append(write)
-        async with self._writing:
-            if write in self._queued:
-                if self._overlapping and sum(len(each.events) for each in self._queued) < _SMALL_INSERT:
-                    await asyncio.sleep(_GATHER_S)
-                writes, self._queued = self._queued, []
-                try:
-                    await run_in_threadpool(self._insert, writes)
-                except Exception as error:
-                    self._warn("cannot write to the store", str(error))
-                self._overlapping = len(writes) + len(self._queued) > 1
-        if not write.stored:
-            raise RefusalError(503, _STORE_DOWN)  # whatever the store's reason: a sender retries nothing but this
+    async def _written(self, writing: Awaitable[None]) -> None:
+        try:
+            await writing
+        except Exception as error:
+            self._warn("cannot write to the store", str(error))
+            raise RefusalError(503, _STORE_DOWN) from error  # whatever the reason: a sender retries nothing but this
 
     def _insert(self, writes: list[_Write]) -> None:
         owners = [write for write in writes for _ in write.events]
         events = [event for write in writes for event in write.events]
+        finish(self._store, [write.raw for write in writes], self._clock())
         refused, adjusted = self._admission.write(as_table(events), lambda row: owners[row].sender_counts)
         for row, cause in refused.items():
             owners[row].admitted.refused[row] = cause
         for row, name in adjusted.items():
             owners[row].admitted.adjusted[row] = name
-        for write in writes:
-            write.stored = True
 
-    def _warn(self, what: str, why: str) -> None:
+    def _warn(self, what: str, why: str, every_s: float = _LOG_EVERY_S) -> bool:
         now = self._clock()
-        if now >= self._logged_at.get(what, 0) + _LOG_EVERY_S:
+        if due := now >= self._logged_at.get(what, 0) + every_s:
             self._logged_at[what] = now
             log.warning("The receiver %s. %s", what, why)
+        return due
 
 
 async def _in_thread_if_large(work: Callable[[bytes], _T], body: bytes) -> _T:
     """Handing a small body to a thread costs more than the work on it."""
     return work(body) if len(body) < _SMALL_BODY else await run_in_threadpool(work, body)
-
-
-async def _discard(request: Request) -> Response:
-    """OTEL_EXPORTER_OTLP_ENDPOINT sends spans and metrics here too. Nothing is counted from them."""
-    with suppress(ClientDisconnect):
-        async for _ in request.stream():
-            pass
-    return wire.answer(request, ExportLogsServiceResponse())  # every signal's success is the empty message

@@ -35,10 +35,14 @@ def media_type(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
-def is_compressed(request: Request) -> bool:
-    """Refuses, before any of the body is read, a request whose headers already rule it out."""
+def is_json(request: Request) -> bool:
     if media_type(request) not in (PROTOBUF, JSON):
         raise RefusalError(415, f"Send Content-Type {PROTOBUF} or {JSON}.")
+    return media_type(request) == JSON
+
+
+def is_compressed(request: Request) -> bool:
+    """Refuses, before any of the body is read, a request whose headers already rule it out."""
     length = request.headers.get("content-length", "")
     if length.isdecimal() and (len(length) > 18 or int(length) > MAX_BODY):
         raise RefusalError(413, _TOO_LARGE)

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Depends
 
-from vloop_otel.monitor.server.api import actions, incidents, reading
+from vloop_otel.monitor.server.api import actions, attempts, incidents, reading
 from vloop_otel.monitor.server.api.parameters import known_parameters
 from vloop_otel.monitor.server.errors import Error
 
@@ -14,3 +14,4 @@ router = APIRouter(
 router.include_router(reading.router)
 router.include_router(incidents.router)
 router.include_router(actions.router)
+router.include_router(attempts.router)

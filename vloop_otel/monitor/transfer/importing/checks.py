@@ -9,23 +9,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vloop_otel.model.dimensions import DIMENSIONS
-from vloop_otel.model.events import MEASURES, Event
+from vloop_otel.model.events import MEASURES, RETURNING, Event
 from vloop_otel.model.validation import check as check_field
+from vloop_otel.monitor.store.queries.imports import ENDED, OPENED
 from vloop_otel.monitor.store.write import SCHEMA
 from vloop_otel.monitor.transfer.importing.columns import DEFAULT_STAGE
 from vloop_otel.monitor.transfer.importing.values import NOTHING, each_distinct, is_text, tidy
 from vloop_otel.reasons.describe import describe
 from vloop_otel.reasons.scrub import scrub
 
+RUNNING = "running"  # as a row's outcome, it holds the run open until another row ends it
 CAUSE_FIELDS = ("reason", "fingerprint", "template", "signature")
-_SPENT = ("usd", "input_tokens", "output_tokens")
+SPENT = ("usd", "input_tokens", "output_tokens")
 CHECK_FIELDS = (
     *("stage", "verdict", "candidate", "candidate_sha", "verifier", "advisory", "required_passes", "error"),
-    *("model", *_SPENT, "duration_s", "score", "stale", *CAUSE_FIELDS),
+    *("model", *SPENT, "duration_s", "score", "stale", *CAUSE_FIELDS),
 )
 _SCOPED = {scope: [each.name for each in DIMENSIONS if each.scope == scope] for scope in ("process", "run", "generate")}
 _OF_EVERY_EVENT = ("v", "loop", "run_id", "started_at", "attempt", "trace_id", "process", *_SCOPED["process"])
-_OF_THE_END = ("outcome", "returned_rejected", "task", "attributes", *_SCOPED["run"])
+_OF_THE_RUN = ("task", "attributes", "max_attempts", *_SCOPED["run"])
 _MOST_CANDIDATES = 10_000
 _REMEMBERED_CHARS = 32 * 2**20
 
@@ -75,7 +77,7 @@ def with_checks(columns: dict[str, pa.Array], accepted: pa.Array, causes: Causes
     texts = each_distinct(listing, str, pa.large_string()).values.to_pylist()
     if not is_text(listing):  # as a JSON value, an empty list reads as empty text
         texts = ["[]" if text == "" else text for text in texts]
-    types = {name: SCHEMA.field(name).type for name in (*_SPENT, "verdict", "stage", "outcome", *CAUSE_FIELDS)}
+    types = {name: SCHEMA.field(name).type for name in (*SPENT, "verdict", "stage", "outcome", *CAUSE_FIELDS)}
     schema = pa.schema(types | {"candidates": pa.int64(), "checks": pa.string()})
     rows = pa.table({name: columns[name] for name in schema.names if name in columns and name != "checks"}).to_pylist()
     faults: list[str | None] = [None] * len(rows)
@@ -103,7 +105,7 @@ def _parse(text: str, causes: Causes) -> list[dict[str, Any]]:
         }
         check = {name: value for name, value in check.items() if value not in (None, "")}
         check.setdefault("stage", DEFAULT_STAGE)
-        if raw.get("kind") == "usage":  # a check's spend on a second model
+        if raw.get("kind") == "usage":  # a check's spend on a second model, or a check before an agent's first change
             check["kind"] = "usage"
         elif "verdict" not in check:
             raise ValueError("a check has no verdict")
@@ -122,7 +124,7 @@ def _take_out(row: dict[str, Any], checks: list[dict[str, Any]], accepted: bool)
     """Move the verdict and the checks' share of the spend out of a row, which must agree with them."""
     if not row.get("outcome"):
         raise ValueError("a row that lists its checks needs vloop_outcome too")
-    verdicts = {check["verdict"] for check in checks if "verdict" in check and not check.get("advisory")}
+    verdicts = {check["verdict"] for check in checks if "kind" not in check and not check.get("advisory")}
     if accepted and "accepted" not in verdicts:
         raise ValueError("the row is accepted, but none of its checks is")
     if not accepted and verdicts == {"accepted"} and all(check.get("required_passes", 1) <= 1 for check in checks):
@@ -131,7 +133,7 @@ def _take_out(row: dict[str, Any], checks: list[dict[str, Any]], accepted: bool)
         row["candidates"] = len({check["candidate"] for check in checks if "candidate" in check}) or 1
     if row["candidates"] > _MOST_CANDIDATES:
         raise ValueError(f"the row has more than the limit of {_MOST_CANDIDATES:,} candidates")
-    for name in _SPENT:
+    for name in SPENT:
         if row.get(name) is not None and (spent := sum(check.get(name, 0) for check in checks)):
             rest = round(row[name] - spent, 14)
             if rest < -1e-9:
@@ -144,7 +146,7 @@ def _take_out(row: dict[str, Any], checks: list[dict[str, Any]], accepted: bool)
 
 
 def further_events(row: dict[str, Any]) -> Iterator[Event]:
-    """A row's checks, a sibling for each candidate after its first, and its run's end. Times keep their order."""
+    """A row's checks, a sibling for each candidate after its first, and its run's start or end, in order."""
     run = {name: row[name] for name in _OF_EVERY_EVENT if row.get(name) is not None}
     checks = orjson.loads(row.get("checks") or "[]")
     ids: dict[str, str] = {}
@@ -160,11 +162,17 @@ def further_events(row: dict[str, Any]) -> Iterator[Event]:
     ]
     events += ({"kind": "check", "id": f"{row['id']}-check-{n}"} | check for n, check in enumerate(checks, 1))
     for n, event in enumerate(events, 1):
+        if event["kind"] == "usage" and "verdict" in event:
+            event["attempt"] = 0
         yield cast(Event, run | event | {"ts": row["ts"] + n})
     # Every row writes the same id, and the store keeps that of the highest attempt.
-    end = {name: row.get(name) for name in _OF_THE_END}
-    returned = bool(row.get("returned_rejected")) or row["outcome"] in ("accepted", "unverified")
-    yield cast(Event, run | end | {"kind": "end", "id": "row-end", "ts": row["ts"], "returned": returned})
+    run |= {name: row.get(name) for name in _OF_THE_RUN}
+    if row["outcome"] == RUNNING:
+        yield cast(Event, run | {"kind": "start", "id": OPENED, "ts": row["started_at"]})
+        return
+    end = {"kind": "end", "id": ENDED} | {name: row.get(name) for name in ("ts", "outcome", "returned_rejected")}
+    returned = bool(row.get("returned_rejected")) or row["outcome"] in RETURNING
+    yield cast(Event, run | end | {"returned": returned})
 
 
 def _candidate_id(row: dict[str, Any], index: int) -> str:

@@ -19,6 +19,7 @@ FIELDS = (
     *(*REQUIRED, "reason", "ts", *NAMES, *MEASURES, "correct"),
     *("vloop_fingerprint", "vloop_template", "vloop_signature", "vloop_started_at"),
     *("vloop_outcome", "vloop_returned_rejected", "vloop_candidates", "vloop_checks", "vloop_attributes"),
+    "vloop_spend",
 )
 ATTRIBUTE = "attribute "  # before a key, it makes a field of that attribute
 # What a field is called in an event.
@@ -116,6 +117,8 @@ def one_each(file: str, found: Mapping[str, list[str]]) -> dict[str, str]:
 
 def required(fields: Collection[str]) -> Sequence[str]:
     """What every row needs in a file of these fields, which may hold labels alone."""
+    if "accepted" not in fields and ("vloop_spend" in fields or "vloop_outcome" in fields):
+        return ["run_id", "loop"]  # it may hold no attempts
     return ["run_id"] if "correct" in fields and "accepted" not in fields and "attempt" not in fields else REQUIRED
 
 

@@ -41,12 +41,15 @@ def batches(source: Source) -> Iterator[Batch]:
         for magic, what in _UNREAD.items():
             if start.startswith(magic):
                 raise InputError(f"{source.name} is {what}.")
-        if start.startswith(b"PAR1"):
+        if start.startswith(b"PAR1") and source.content is None:
             yield from _read_parquet(source, stream)
             return
         text = source.text(stream)
         head = FILLER.sub("", text.read(2**20), count=1)
         text.seek(0)
+        if source.content is not None:
+            yield from read_json(source, text, head)
+            return
         is_json = _JSON_START.match(head) or _JSON_NAME.search(source.name)
         for batch in read_json(source, text, head) if is_json else read_csv(source, text):
             source.share_read = os.lseek(stream.fileno(), 0, os.SEEK_CUR) / source.path.stat().st_size

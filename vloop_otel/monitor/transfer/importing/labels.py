@@ -9,7 +9,13 @@ from vloop_otel.monitor.transfer.importing.ledger import shown
 from vloop_otel.monitor.transfer.importing.settle import Settler
 from vloop_otel.monitor.transfer.importing.spool import RUN, column, first_match, numbers_of, with_columns
 
-LABEL_COLUMNS = ("loop", "run_id", "old_id", "correct", "ts", "attempt", "file", "line", "row")
+_COLUMNS = ("loop", "run_id", "old_id", "process", "correct", "ts", "attempt", "file", "line", "row")
+
+
+def labels_of(rows: pa.Table) -> pa.Table | None:
+    if "correct" not in rows.column_names or rows["correct"].null_count == len(rows):
+        return None
+    return rows.select([name for name in _COLUMNS if name in rows.column_names]).filter(rows["correct"].is_valid())
 
 
 def new_labels(settler: Settler, part: pa.Table, now: int) -> pa.Table:
@@ -37,7 +43,7 @@ def new_labels(settler: Settler, part: pa.Table, now: int) -> pa.Table:
         ledger.tally(newer.sum(), "label", "Replaced the opposite label in the store")
         ledger.tally((~same & ~newer).sum(), "label", "Left out, since the store has a later, opposite label")
         ledger.tally(same.sum(), "label", "Already stored")
-    return part.select([*RUN, "correct", "ts", "process"]).filter(keep)
+    return part.select([*RUN, "correct", "ts", "process", "file"]).filter(keep)
 
 
 def count_unmatched(store: Store, labels: pa.Table) -> int:

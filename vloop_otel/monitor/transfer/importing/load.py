@@ -20,12 +20,12 @@ from vloop_otel.monitor.store.queries.imports import last_imported_starts
 from vloop_otel.monitor.store.retention import horizon
 from vloop_otel.monitor.transfer.importing.checks import Causes
 from vloop_otel.monitor.transfer.importing.columns import listed
-from vloop_otel.monitor.transfer.importing.labels import LABEL_COLUMNS, count_unmatched, new_labels
+from vloop_otel.monitor.transfer.importing.labels import count_unmatched, labels_of, new_labels
 from vloop_otel.monitor.transfer.importing.ledger import Ledger
 from vloop_otel.monitor.transfer.importing.rows import Rows
 from vloop_otel.monitor.transfer.importing.settle import Settler, under_stored_ids
 from vloop_otel.monitor.transfer.importing.source import ImportOptions, Source, find
-from vloop_otel.monitor.transfer.importing.spool import Spool, with_columns
+from vloop_otel.monitor.transfer.importing.spool import Spool, column, with_columns
 from vloop_otel.monitor.transfer.importing.times import SECOND
 from vloop_otel.monitor.transfer.importing.write import Layout, priced, timeless_runs, write_attempts, write_labels
 
@@ -62,9 +62,8 @@ class Import:
         for number, source in enumerate(sources):
             for rows in Rows(source, causes):
                 rows = rows.append_column("file", pa.repeat(number, len(rows)))
-                if "correct" in rows.column_names:
-                    labels = rows.select([name for name in LABEL_COLUMNS if name in rows.column_names])
-                    self._labels.add(labels.filter(pc.is_valid(rows["correct"])))
+                if (labels := labels_of(rows)) is not None:
+                    self._labels.add(labels)
                 if "attempt" in rows.column_names:
                     self._attempts.add(with_columns(rows, order=np.arange(len(rows)) + self._attempts.rows))
                 progress(sum(sizes[:number]) + sizes[number] * source.share_read, sum(sizes))
@@ -107,8 +106,15 @@ class Import:
         return file.name
 
     def _count(self, written: pa.Table, now: int) -> None:
-        ledger, new = self._ledger, written.select(["loop", "first", "ts"]).filter(pc.invert(written["refill"]))
-        ledger.tally(len(written) - len(new), "attempt", "Already stored, and now given the cost that was unknown")
+        ledger, refill = self._ledger, written["refill"]
+        other = pc.or_(written["only_outcome"], pc.is_valid(column(written, "step", pa.string())))
+        new = written.select(["loop", "first", "ts"]).filter(pc.invert(pc.or_(refill, other)))
+        ledger.tally(pc.sum(refill).as_py(), "attempt", "Already stored, and now given the cost that was unknown")
+        ledger.tally(
+            pc.sum(pc.and_not(other, refill)).as_py(),
+            "row",
+            "Stored with no verdict, as spend or an outcome",
+        )
         ledger.attempts += len(new)
         ledger.runs += pc.count_distinct(new["first"]).as_py()
         ledger.loops.update(pc.unique(new["loop"]).to_pylist())

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.events import OUTCOMES
+from vloop_otel.monitor.store.queries.imports import UNCHECKED
 from vloop_otel.monitor.transfer.importing import values
-from vloop_otel.monitor.transfer.importing.checks import Causes, with_checks
+from vloop_otel.monitor.transfer.importing.checks import RUNNING, SPENT, Causes, with_checks
 from vloop_otel.monitor.transfer.importing.columns import (
     ATTRIBUTE,
     DEFAULT_STAGE,
@@ -51,13 +52,12 @@ class Rows:
             "vloop_outcome": lambda words: values.each_distinct(words, _outcome, pa.string()),
         }
         self._fields: set[str] = set()
-        self._count = 0
 
     def __iter__(self) -> Iterator[pa.Table]:
         source, mapping = self._source, self._options.mapping
         for batch in batches(source):
             self._fields |= batch.columns.keys()
-            if not self._count and (batch.lines is None or len(batch.broken) < len(batch.lines)):
+            if not source.rows_read and (batch.lines is None or len(batch.broken) < len(batch.lines)):
                 # JSON may have an optional key on later rows only, so a mapped one is missed at the end.
                 needed = {field: name for field, name in mapping.items() if field in REQUIRED}
                 source.require(source.place(batch.lines[0], 1) if batch.lines else source.name, self._fields, needed)
@@ -67,7 +67,7 @@ class Rows:
                         f"{source.name} changes how it writes dates or numbers. Split it, or add {option}."
                     )
             yield self._table(batch)
-        if not self._count:
+        if not source.rows_read:
             source.ledger.note(f"{source.name} has no rows.")
         elif self._fields:
             source.require(source.name, self._fields, mapping)
@@ -78,11 +78,12 @@ class Rows:
 
     def _table(self, batch: Batch) -> pa.Table:
         size = len(batch.lines or next(iter(batch.columns.values())))
-        lines, rows = np.array(batch.lines or np.zeros(size), np.int64), np.arange(size) + self._count + 1
-        self._count += size
-        needed = [field for field in required(self._fields) if field != "loop" or not self._options.loop]
+        lines, rows = np.array(batch.lines or np.zeros(size), np.int64), np.arange(size) + self._source.rows_read + 1
+        self._source.rows_read += size
+        only_labels = "loop" not in required(self._fields)
+        needed = ["run_id"] if only_labels else [f for f in REQUIRED if f != "loop" or not self._options.loop]
 
-        columns, faults = {}, []
+        columns, faults, missing = {}, [], {}
         if batch.broken:
             faults.append(("", pa.array([batch.broken.get(index) for index in range(size)], pa.string())))
         for field, raw in (dict.fromkeys(needed, pa.nulls(size, pa.string())) | batch.columns).items():
@@ -97,7 +98,12 @@ class Rows:
             if column.causes is not None:
                 faults.append((field, column.causes))
             if field in needed and column.values.null_count:
+                missing[field] = len(faults)
                 faults.append((field, _where(pc.is_null(column.values), "it is missing or empty.")))
+        if "spend" in columns or ("outcome" in columns and "accepted" in missing):
+            faults += _as_steps(columns, size)
+            for field in missing.keys() & {"attempt", "accepted"}:
+                faults[missing[field]] = field, pc.if_else(columns["step"].is_null(), faults[missing[field]][1], None)
         self._identify(columns, batch, size)
         if keys := {
             name.removeprefix(ATTRIBUTE): columns.pop(name) for name in [*columns] if name.startswith(ATTRIBUTE)
@@ -156,11 +162,14 @@ class Rows:
             columns["attempt"] = pc.add(columns["attempt"], 1)
         if "correct" in columns:
             columns["correct"] = pc.if_else(accepted, columns["correct"], None)
-        columns["verdict"] = pc.if_else(accepted, "accepted", "rejected")
-        columns["stage"] = columns.get("stage", pa.nulls(size, pa.string())).fill_null(DEFAULT_STAGE)
-        columns |= self._causes.columns(columns, pc.invert(accepted))
+        nothing = pa.nulls(size, pa.string())
+        is_attempt = columns.get("step", nothing).is_null()
+        columns["attempt"] = pc.if_else(is_attempt, columns["attempt"], columns["attempt"].fill_null(0))
+        columns["verdict"] = pc.if_else(is_attempt, pc.if_else(accepted, "accepted", "rejected"), None)
+        columns["stage"] = pc.if_else(is_attempt, columns.get("stage", nothing).fill_null(DEFAULT_STAGE), None)
+        columns |= self._causes.columns(columns, pc.and_not(is_attempt, accepted))
 
-        too_low = pc.equal(columns["attempt"], 0)
+        too_low = pc.and_(is_attempt, pc.equal(columns["attempt"], 0))
         if "checks" in columns:
             faults.append(("vloop_checks", with_checks(columns, accepted, self._causes)))
             too_low = pc.and_(too_low, pc.is_null(columns["checks"]))  # a run that ended before its first attempt
@@ -168,10 +177,30 @@ class Rows:
         return [*faults, ("attempt", _where(too_low, cause))]
 
 
+def _as_steps(columns: dict[str, pa.Array], size: int) -> list[_Fault]:
+    """Give a `step` to each row that has no verdict: a run's start or end, spend, or an attempt that is unchecked."""
+    outcome, spend, checks = (columns.get(name, pa.nulls(size, pa.string())) for name in ("outcome", "spend", "checks"))
+    bare = pc.and_(columns["attempt"].is_null(), columns["verdict"].is_null())
+    needs_verdict = pc.is_in(outcome, pa.array(["accepted", "exhausted", None]))
+    unchecked = pc.and_not(pc.and_(pc.greater(columns["attempt"], 0), columns["verdict"].is_null()), needs_verdict)
+    outcome = pc.if_else(bare, outcome, None)
+    for name in columns.keys() & set(SPENT):  # such as the closing message's
+        spend = pc.coalesce(spend, pc.if_else(columns[name].is_valid(), outcome, None))
+    boundary = pc.if_else(pc.equal(outcome, RUNNING), "start", "end")
+    boundary = pc.coalesce(boundary, _where(unchecked, UNCHECKED))
+    columns["step"] = step = pc.coalesce(pc.binary_join_element_wise("spend-", spend, ""), boundary)
+    columns.pop("spend", None)
+    listing = pc.fill_null(pc.not_equal(values.names(checks).values, ""), False)
+    judged = pc.and_(step.is_valid(), pc.or_(columns["verdict"].is_valid(), listing))
+    if "checks" in columns:
+        columns["checks"] = pc.if_else(step.is_valid(), None, checks)
+    return [("vloop_spend", _where(judged, "spend, a start or an ending cannot have accepted or vloop_checks."))]
+
+
 def _outcome(value: str | float) -> str | None:
     word = values.typed(str(value)).casefold()
-    if word and word not in OUTCOMES:
-        raise ValueError(f"is not one of {', '.join(OUTCOMES)}.")
+    if word and word not in (*OUTCOMES, RUNNING):
+        raise ValueError(f"is not one of {', '.join(OUTCOMES)}, {RUNNING}.")
     return word or None
 
 

@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from vloop_otel.model.attributes import OTHER
 from vloop_otel.model.events import NULLABLE
 from vloop_otel.model.units import when
 from vloop_otel.monitor.store import Store
-from vloop_otel.monitor.store.queries.imports import stored_attempts, stored_runs
+from vloop_otel.monitor.store.queries.imports import ENDED, OPENED, UNCHECKED, stored_attempts, stored_runs
+from vloop_otel.monitor.transfer.importing.checks import RUNNING
 from vloop_otel.monitor.transfer.importing.columns import EVENT_NAME, MEASURES, NAMES
 from vloop_otel.monitor.transfer.importing.ledger import Ledger, shown
 from vloop_otel.monitor.transfer.importing.spool import (
@@ -35,10 +37,10 @@ _TEXTS = ("verdict", "reason", "attributes", *NAMES)
 _NUMBERS = [EVENT_NAME[field] for field in MEASURES]
 # Two rows must agree in all their fields; `correct` is settled with the labels. The store is compared in those
 # that it keeps on the attempt's own event, less the fingerprint, which a later release may work out differently.
-_IN_THE_STORE = (*_TEXTS, "listed", "ts", *_NUMBERS)
+_IN_THE_STORE = (*_TEXTS, "listed", "ending", "ts", *_NUMBERS)
 _IN_FILES = ("own_loop", *(name for name in EVENT_NAME.values() if name not in (*ATTEMPT, "correct")))
 _FIELD = {name: field for field, name in EVENT_NAME.items()} | {"own_loop": "loop", "listed": "vloop_checks"}
-_FIELD["attributes"] = "attributes"
+_FIELD |= {"attributes": "attributes", "ending": "vloop_outcome"}
 _TOLERANCE = {"ts": 10**6, "started_at": 10**6, "usd": 1e-12}  # formats differ in precision
 
 
@@ -64,14 +66,19 @@ class Settler:
     def attempts(self, part: pa.Table) -> pa.Table:
         """The rows to write, with `started_at` null where their run has no time, and `first` its first row.
 
-        A row marked `refill` is stored already, but with a cost that was unknown.
+        A row marked `refill` is stored already, but with a cost that was unknown. One marked `only_outcome` is too,
+        but for its outcome.
         """
         run = first_match(part, part, RUN)  # a run is known by the index of its first row
         good = np.ones(len(part), np.bool_)
         if "environment" in part.column_names:
             elsewhere = _differ("environment", part["environment"], part["environment"].take(run))
             good = self._in_one_environment(part, elsewhere, lambda at: self._first_row(part, run[at]))
-        new, refill = self._without_repeats(part, run, good), np.zeros(len(part), np.bool_)
+        original = _originals(part, run, good)
+        part = _with_endings(part, original)
+        new = self._without_repeats(part, original) & good
+        refill, known = np.zeros(len(part), np.bool_), new & _superseded(part, part)
+        opened = ended = np.zeros(0, np.int64)
         starts = np.full(len(part), _NO_TIME)
         for name in ("ts", "started_at"):
             np.minimum.at(starts, run[new], numbers_of(column(part, name, pa.int64()), _NO_TIME)[new])
@@ -81,26 +88,39 @@ class Settler:
             stored = stored_attempts(self.store, loops, part["run_id"], _TEXTS, _NUMBERS)
             stored_run = first_match(stored, part, RUN)
             if (ours := stored_run >= 0).any():
-                stored = stored.filter(ours)
-                earlier = np.array([stored_run[ours], numbers_of(stored["attempt"])])
-                starts[earlier[0]] = numbers_of(stored["start"])
+                stored, stored_run = stored.filter(ours), stored_run[ours]
+                earlier = np.array([stored_run, numbers_of(stored["attempt"])])[:, _is_attempt(stored)]
+                starts[stored_run] = numbers_of(stored["start"])
                 new &= self._in_stored_environment(part, new, stored)
                 recorded = new & np.isin(run, earlier[0][earlier[1] < 0])
                 self.ledger.already_stored += int(recorded.sum())
                 self.ledger.tally(
                     recorded.sum(), "attempt", "Left as they are, since vloop itself recorded runs of these ids"
                 )
-                new, refill = self._against_stored(part, new & ~recorded, stored)
+                known = (known | _superseded(part, stored)) & new & ~recorded
+                new, same, refill = self._against_stored(part, new & ~recorded & ~known, stored)
+                known |= same
+                opened, ended = (
+                    stored_run[np.asarray(pc.is_in(stored["step"], pa.array(steps)))]
+                    for steps in ([OPENED, "start"], [ENDED, "end"])
+                )
 
-        expired = (new | refill) & (starts[run] < self.horizon)
+        opens = np.asarray(pc.equal(column(part, "outcome", pa.string()), RUNNING).fill_null(False))
+        only_outcome = known & (_is_ending(part) & ~np.isin(run, ended) | opens & ~np.isin(run, opened))
+        self.ledger.already_stored += int((known & ~only_outcome).sum())
+        new, refill = new & ~known, refill & ~only_outcome
+
+        keep = new | refill | only_outcome
+        expired = keep & (starts[run] < self.horizon)
         self.ledger.expired += int(expired.sum())
         text = f"Left out, since retention has removed all that started before {when(self.horizon / SECOND)}"
         self.ledger.tally(expired.sum(), "attempt", text)
-        keep, new = (new | refill) & ~expired, new & ~expired
+        keep, new = keep & ~expired, new & ~expired & _is_attempt(part)
         self._note_gaps(np.hstack([[run[new], numbers_of(part["attempt"])[new]], earlier]), run[keep], len(part))
 
         started_at = pa.array(starts[run], mask=starts[run] == _NO_TIME)
-        part = with_columns(part, started_at=started_at, first=numbers_of(part["order"])[run], refill=refill)
+        first = numbers_of(part["order"])[run]
+        part = with_columns(part, started_at=started_at, first=first, refill=refill, only_outcome=only_outcome)
         return part if keep.all() else part.filter(keep)
 
     def _in_one_environment(self, rows: pa.Table, elsewhere: Mask, other: Callable[[int], tuple[str, str]]) -> Mask:
@@ -129,12 +149,7 @@ class Settler:
         elsewhere = new & (at >= 0) & _differ("environment", column(part, "environment", pa.string()), theirs)
         return self._in_one_environment(part, elsewhere, lambda row: (theirs[row].as_py(), "in the store"))
 
-    def _without_repeats(self, part: pa.Table, run: Numbers, good: Mask) -> Mask:
-        # Far cheaper to match than ids. A bad row matches no other.
-        attempts = pa.array(np.where(good, run << 32 | numbers_of(part["attempt"]), -1 - np.arange(len(part))))
-        original = numbers_of(pc.index_in(attempts, attempts))
-        if "own_loop" in part.column_names:  # --loop must not join two runs just because their attempts differ
-            original = np.where(_differ("own_loop", part["own_loop"], part["own_loop"].take(run)), run, original)
+    def _without_repeats(self, part: pa.Table, original: Numbers) -> Mask:
         first: Mask = original == np.arange(len(part))
         if not first.all():
             rows, originals = part.filter(~first), part.take(original[~first])
@@ -143,21 +158,25 @@ class Settler:
             }
             same = self._reject_conflicts(rows, originals, found, lambda at: f"at {self.place(originals, at)}")
             self.ledger.tally(same.sum(), "row", "Counted once, as exact repeats of other rows")
-        return first & good
+        return first
 
-    def _against_stored(self, part: pa.Table, new: Mask, stored: pa.Table) -> tuple[Mask, Mask]:
-        """Which rows are still new, and which may bring a cost that the store lacks."""
-        at = first_match(part, stored, ATTEMPT)
-        again, refill = new & (at >= 0), np.zeros_like(new)
+    def _against_stored(self, part: pa.Table, new: Mask, stored: pa.Table) -> tuple[Mask, Mask, Mask]:
+        """Which rows are still new, which are stored as they are, and which of those may bring an unknown cost."""
+        part = with_columns(part, step=column(part, "step", pa.string()).fill_null(""))
+        at = first_match(part, stored, (*ATTEMPT, "step"))
+        again, stored_as_is, refill = new & (at >= 0), np.zeros_like(new), np.zeros_like(new)
+        if not again.any():
+            return new, stored_as_is, refill
         rows, before = part.filter(again), stored.take(at[again])
+        if "outcome" in rows.column_names:
+            rows = with_columns(rows, ending=pc.if_else(pc.equal(rows["step"], "end"), rows["outcome"], None))
         if "checks" in rows.column_names:
             rows = with_columns(rows, listed=pc.if_else(pc.is_valid(rows["checks"]), rows["signature"], None))
         found = {name: _differ_from_stored(name, rows, before) for name in _IN_THE_STORE if name != "environment"}
-        same = self._reject_conflicts(rows, before, found, lambda _: "in the store")
-        self.ledger.already_stored += int(same.sum())
+        stored_as_is[again] = same = self._reject_conflicts(rows, before, found, lambda _: "in the store")
         offered = self.price or np.asarray(pc.is_valid(column(rows, "usd", pa.float64())))
         refill[again] = same & offered & np.asarray(pc.is_null(before["usd"]))
-        return new & ~again, refill
+        return new & ~again, stored_as_is, refill
 
     def _reject_conflicts(
         self, rows: pa.Table, others: pa.Table, differences: dict[str, Mask], where: Callable[[int], str]
@@ -170,8 +189,11 @@ class Settler:
             at = bad[nth]
             name = next(name for name, differs in differences.items() if differs[at])
             row, other = (table.slice(at, 1).to_pylist()[0] for table in (rows, others))
+            what = f"attempt {row['attempt']}"
+            if row.get("step") not in (None, "", UNCHECKED):
+                what = f"the {row['step'].replace('-', ' ', 1)}"
             return (
-                f"{self.place(rows, at)}, field {_FIELD[name]}: attempt {row['attempt']} of run "
+                f"{self.place(rows, at)}, field {_FIELD[name]}: {what} of run "
                 f"{shown(row['run_id'])} in loop {shown(row['loop'])} is a duplicate that conflicts: it has "
                 f"{_value(name, row.get(name))} here and {_value(name, other[name])} {where(at)}. If these are "
                 f"different runs, keep them apart with --id-prefix '{{{'loop' if name == 'own_loop' else 'file'}}}/'."
@@ -186,6 +208,47 @@ class Settler:
         np.maximum.at(highest, run, number)
         gaps = (highest > np.bincount(run[number > 0], minlength=size)) & (np.bincount(written, minlength=size) > 0)
         self.ledger.tally(gaps.sum(), "run", "Counted by their highest attempt, though an earlier one has no row")
+
+
+def _originals(part: pa.Table, run: Numbers, good: Mask) -> Numbers:
+    """For each row, the first that is about the same attempt or step. A bad row matches no other."""
+    keys = run << 32 | numbers_of(part["attempt"])  # far cheaper to match than ids
+    if "step" in part.column_names:
+        steps = with_columns(part.select(["attempt"]), run=run, step=part["step"].fill_null(""))
+        keys = first_match(steps, steps, steps.column_names)
+    matched = pa.array(np.where(good, keys, -1 - np.arange(len(part))))
+    original = numbers_of(pc.index_in(matched, matched))
+    if "own_loop" in part.column_names:  # --loop must not join two runs just because their attempts differ
+        original = np.where(_differ("own_loop", part["own_loop"], part["own_loop"].take(run)), run, original)
+    return original
+
+
+def _with_endings(part: pa.Table, original: Numbers) -> pa.Table:
+    """A row may come again with the ending that was not known the first time."""
+    if "outcome" not in part.column_names:
+        return part
+    ends, source = _is_ending(part), np.arange(len(part))
+    ending = np.full(len(part), -1)
+    ending[original[ends]] = source[ends]
+    return with_columns(
+        part, outcome=part["outcome"].take(np.where(ends | (ending[original] < 0), source, ending[original]))
+    )
+
+
+def _superseded(part: pa.Table, others: pa.Table) -> Mask:
+    """The unchecked attempts whose verdict is among `others`."""
+    unchecked: Mask = np.array(pc.equal(column(part, "step", pa.string()), UNCHECKED).fill_null(False))
+    if unchecked.any():
+        unchecked &= first_match(part, others.filter(_is_attempt(others)), ATTEMPT) >= 0
+    return unchecked
+
+
+def _is_ending(rows: pa.Table) -> Mask:
+    return np.asarray(pc.not_equal(column(rows, "outcome", pa.string()), RUNNING).fill_null(False))
+
+
+def _is_attempt(rows: pa.Table) -> Mask:
+    return np.asarray(pc.equal(column(rows, "step", pa.string()), "").fill_null(True))
 
 
 def _differ(name: str, ours: pa.ChunkedArray, theirs: pa.ChunkedArray) -> Mask:
@@ -208,6 +271,8 @@ def _differ_from_stored(name: str, rows: pa.Table, stored: pa.Table) -> Mask:
     differs = _differ(name, ours, theirs)
     if name in ("ts", "usd"):  # the store's may have been laid out or priced, and may be filled in
         differs = differs & np.asarray(pc.and_(pc.is_valid(ours), pc.is_valid(theirs)))
+    if differs.any() and name in NAMES:  # a value beyond a server's limit on names
+        differs = differs & np.asarray(pc.not_equal(theirs, OTHER))
     if differs.any() and name in ("ts", *NAMES):
         # Release 0.1 read 202603040930 as a time in 1976, and the JSON number 1.10 as the name 1.1.
         as_number = (

@@ -58,12 +58,14 @@ class Source:
     path: Path
     options: ImportOptions
     ledger: Ledger
+    content: bytes | None = None  # of a request, which is JSON and has no file
     # Learned while reading.
     names: dict[str, None] = field(default_factory=dict)  # of its columns, in order
     used: set[str] = field(default_factory=set)
     separator: str = ""
     rows_share_lines: bool = False
     share_read: float = 0
+    rows_read: int = 0
 
     def place(self, line: int, row: int) -> str:
         parts = [f"line {line}"] * bool(line) + [f"row {row}"] * (self.rows_share_lines or not line)
@@ -78,6 +80,9 @@ class Source:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The content, unzipped."""
+        if self.content is not None:
+            yield io.BytesIO(self.content)
+            return
         try:
             with self.path.open("rb") as raw:
                 yield cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if raw.peek(2).startswith(b"\x1f\x8b") else raw

@@ -41,7 +41,7 @@ class Spool:
         path = self._folder / str(len(self._files))
         feather.write_feather(table.append_column("key", pa.array(keys)), path, "uncompressed", chunksize=len(table))
         self._files[path] = np.append(np.sort(keys)[::_SAMPLE_EVERY], keys.max())
-        sample = _decoded(table.take(np.arange(0, len(table), _SAMPLE_EVERY)))
+        sample = decoded(table.take(np.arange(0, len(table), _SAMPLE_EVERY)))
         self.rows += len(table)
         self._bytes += sample.nbytes * len(table) // len(sample)
 
@@ -56,14 +56,14 @@ class Spool:
             for path in (path for path, keys in self._files.items() if keys[0] < end and keys[-1] >= start):
                 table = feather.read_table(path, memory_map=True)
                 keys = np.asarray(table["key"])
-                pieces.append(_decoded(table.take(np.flatnonzero((keys >= start) & (keys < end)))))
+                pieces.append(decoded(table.take(np.flatnonzero((keys >= start) & (keys < end)))))
             if sum(map(len, pieces)):
                 yield pa.concat_tables(pieces, promote_options="default").combine_chunks()
         for path in self._files:
             path.unlink()  # to make room for what comes of the parts
 
 
-def _decoded(table: pa.Table) -> pa.Table:
+def decoded(table: pa.Table) -> pa.Table:
     """With text in place of dictionaries, which hold each reason only once on disk."""
     return table.cast(
         pa.schema(f.with_type(pa.string()) if pa.types.is_dictionary(f.type) else f for f in table.schema)

@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 from pydantic import TypeAdapter
 
 from vloop_otel.model.attributes import BadAttributeError, encode
+from vloop_otel.model.errors import InputError
 from vloop_otel.model.events import RANGES
 from vloop_otel.model.validation import MAX_NAME
 from vloop_otel.monitor.transfer.importing.ledger import shown
@@ -37,6 +38,9 @@ _FALSE = "false f no n 0 0.0 0,0 fail failed failure reject rejected incorrect w
 # As spreadsheets in other languages save them.
 _TRUE += " wahr vrai verdadero verdadeiro vero waar prawda ja oui"
 _FALSE += " falsch faux falso onwaar fa\u0142sz nein non"
+# Inspect's correct, incorrect and partial. Its N, for no answer, is false already.
+_TRUE += " c"
+_FALSE += " i partial"
 _FLAGS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
 _ROUNDED_ID = re.compile(r"\d\.\d+[eE]\+\d\d+")
 _TIDY = r"^[!-<>-~]([ -~]*[!-~])?$"  # printable ASCII, with no space at either end and no formula's `=`
@@ -165,6 +169,14 @@ def tidy(text: str) -> str:
     return text.strip("\x00\ufeff\u200b").strip()
 
 
+def option_name(option: str, text: str) -> str:
+    """A name that an option gives to every row."""
+    name = tidy(text)
+    if not name or len(name) > MAX_NAME or not name.isprintable():
+        raise InputError(f"{option} must be 1 to {MAX_NAME:,} printable characters.")
+    return name
+
+
 def _is_tidy(column: pa.Array) -> bool:
     return is_text(column) and within(pc.binary_length(column), 0, MAX_NAME) and all_match(column, _TIDY)
 
@@ -208,6 +220,10 @@ def hashes(column: pa.Array) -> Column:
 def flags(column: pa.Array) -> Column:
     def parse(value: str | float) -> bool | None:
         word = typed(str(value)).casefold()
+        if word == "p":  # a partial answer is no accepted one, but next to F the letter says "pass"
+            if not any(typed(str(each)).casefold() in ("c", "i") for each in column.to_pylist()):
+                raise ValueError("could be a pass, or Inspect's partial answer. Write pass, or partial.")
+            return False
         if word not in NOTHING and word.removesuffix(".") not in _FLAGS:
             raise ValueError("is neither true nor false. Write true, yes, pass or 1, or false, no, fail or 0.")
         return _FLAGS.get(word.removesuffix("."))

@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vloop_otel.model.events import EVENT_VERSION, Event
+from vloop_otel.model.events import EVENT_VERSION, RETURNING, Event
 from vloop_otel.model.pricing import price
 from vloop_otel.model.units import HOUR, MINUTE
-from vloop_otel.monitor.ingest.admission import Admission
+from vloop_otel.monitor.ingest.admission import Admission, Admitted
+from vloop_otel.monitor.store.queries.imports import UNCHECKED
 from vloop_otel.monitor.store.write import SCHEMA, as_table
 from vloop_otel.monitor.transfer.importing.checks import further_events
 from vloop_otel.monitor.transfer.importing.ledger import Ledger
@@ -81,19 +82,37 @@ def _price(model: str, input_tokens: int, output_tokens: int, hour: int) -> floa
     return event.get("usd")
 
 
-def write_attempts(admission: Admission, part: pa.Table) -> None:
-    """One `attempt` event a row, or, where the row lists its checks, an event for its generation."""
+def write_attempts(admission: Admission, part: pa.Table) -> Admitted:
+    """An event for each row: an `attempt`, its generation alone where it lists checks, or else the row's step."""
     ids = pc.binary_join_element_wise("row-", part["attempt"].cast(pa.string()), "")
     part = with_columns(part, v=pa.repeat(EVENT_VERSION, len(part)), id=ids, kind=pa.repeat("attempt", len(part)))
     if "checks" in part.column_names:
         listing, kind = pc.is_valid(part["checks"]), pc.if_else(pc.equal(part["candidates"], 0), "usage", "generate")
         part = with_columns(part, kind=pc.if_else(listing, kind, "attempt"), candidate=pc.if_else(listing, ids, ""))
-    if "outcome" in part.column_names:
-        # These go first: a row counts as stored once its own event is, so a crash between the two loses nothing.
-        for batch in part.filter(pc.is_valid(part["outcome"])).to_batches(_EXPANDED_AT_ONCE):
-            if events := [event for row in batch.to_pylist() for event in further_events(row)]:
-                admission.write(as_table(events))
-    _write(admission, part, leave_out=("outcome", "returned_rejected", "correct"))
+    step, outcome = (column(part, name, pa.string()) for name in ("step", "outcome"))
+    boundary, own = pc.is_in(step, pa.array(["start", "end"])), {}
+    if "step" in part.column_names:
+        unchecked = pc.is_in(step, pa.array([UNCHECKED]))
+        kind = pc.if_else(boundary, step, pc.if_else(step.is_valid(), "usage", part["kind"]))
+        part = with_columns(
+            part,
+            kind=pc.if_else(unchecked, "generate", kind),
+            id=pc.coalesce(pc.binary_join_element_wise(ids, pc.if_else(unchecked, None, step), "-step-"), ids),
+            signature=pc.if_else(unchecked, UNCHECKED, part["signature"].cast(pa.string())),
+            sibling=pc.and_(unchecked, part["usd"].is_null()),  # its cost is yet to come, or on rows of spend
+        )
+        ending, rejected = pc.equal(kind, "end"), column(part, "returned_rejected", pa.bool_()).fill_null(False)
+        returned = pc.and_(ending, pc.or_(rejected, pc.is_in(outcome, pa.array(RETURNING))))
+        own = {"outcome": pc.if_else(ending, outcome, None), "returned_rejected": pc.and_(ending, rejected)}
+        own["returned"] = returned
+    # These go first: a row counts as stored once its own event is, so a crash between the two loses nothing.
+    for batch in part.filter(pc.and_not(outcome.is_valid(), boundary)).to_batches(_EXPANDED_AT_ONCE):
+        if events := [event for row in batch.to_pylist() for event in further_events(row)]:
+            admission.write(as_table(events))
+    written = np.flatnonzero(~np.asarray(part["only_outcome"]))
+    part = with_columns(part.drop_columns([*{"outcome", "returned_rejected", "correct"} & {*part.schema.names}]), **own)
+    refused, adjusted = _write(admission, part if len(written) == len(part) else part.take(written))
+    return Admitted({written[at]: why for at, why in refused.items()}, {written[at]: n for at, n in adjusted.items()})
 
 
 def write_labels(admission: Admission, labels: pa.Table) -> None:
@@ -101,7 +120,8 @@ def write_labels(admission: Admission, labels: pa.Table) -> None:
     _write(admission, with_columns(labels, **{name: pa.repeat(one, len(labels)) for name, one in constants.items()}))
 
 
-def _write(admission: Admission, rows: pa.Table, leave_out: tuple[str, ...] = ()) -> None:
-    fields = [field for field in SCHEMA if field.name in rows.column_names and field.name not in leave_out]
-    if len(rows):
-        admission.write(pa.table({field.name: rows[field.name].cast(field.type) for field in fields}))
+def _write(admission: Admission, rows: pa.Table) -> Admitted:
+    if not len(rows):
+        return Admitted({}, {})
+    fields = [field for field in SCHEMA if field.name in rows.column_names]
+    return admission.write(pa.table({field.name: rows[field.name].cast(field.type) for field in fields}))
