@@ -115,6 +115,12 @@ def test_a_tool_that_edits_and_then_tests_is_verified_and_paid_for_once(seen):
     assert (*counts(seen), only(seen.runs).usd) == ("accepted", 2, 2)
 
 
+def test_a_tool_that_tests_and_then_edits_is_unverified(seen):
+    with vloop.run("fix", agent=True):
+        vloop.generate(lambda: run_tests("pass") and edit("a.py", "two"))()
+    assert counts(seen) == ("unverified", 2)
+
+
 def test_a_judges_own_generate_call_is_no_change(seen):
     with vloop.run("fix", agent=True):
         edit("a.py", "one")

@@ -37,6 +37,7 @@ EXPECTED = {
         ("report", "accepted", 1, 1, False, 0.05, None, "complete+"),
         *[("section", "accepted", 2, 2, False, 0.02, None, "has-body- has-body+")] * 2,
     ],
+    "coding_agent": [("fix", "accepted", 1, 1, False, 0.05, None, "tests+")],
     "no_function": [("invoice-total", "accepted", 2, 2, False, 0.000252, None, "format- format+")],
     "two_processes": [("config", "accepted", 2, 2, False, 0.02, None, "parse- parse+")],
 }

@@ -113,6 +113,16 @@ def block():
             run.generated("a")
 
 
+@vloop.loop(agent=True)
+def agent():
+    reject("the task")
+    turn()
+    reject("the work")
+
+
+turn = vloop.spend(lambda: write("a"), usd=1)
+
+
 @vloop.loop
 def generator():
     yield write("a")
@@ -142,6 +152,7 @@ WORK = {
     "decorated": decorated,
     "failing": fails,
     "block": block,
+    "agent": agent,
     "generator": lambda: list(generator()),
     "coroutine": partial(drive, coroutine),
     "async generator": partial(drive, drain),

@@ -23,7 +23,9 @@ from vloop_otel.runtime.state.work import Work
 
 def open_change(around: Scope[Recording], options: StepOptions, parent: Context, args: Args, kwargs: Kwargs) -> Step:
     """Inside another step, a generate call is a model call of that step, as in any loop."""
-    return (Change if around.step is None else Generation)(around, options, parent, args, kwargs)
+    if isinstance(host := around.step, Change):
+        host.applied = False  # if it has run a check, it now changes the work again
+    return (Change if host is None else Generation)(around, options, parent, args, kwargs)
 
 
 class Change(Step):
@@ -125,7 +127,7 @@ class AgentCheck(Check):
         with recording.lock:  # it is about the work as it stands now, whatever its arguments
             attempt = self.attempt = recording.attempts.last
             attempt.judged, self._candidate = True, next(iter(attempt.candidates), None)
-            self._fresh_after = attempt.subjects(self._candidate)[0].fresh_after(options.name)
+            self._fresh_after = (self._candidate or attempt.subjects()[0]).fresh_after(options.name)
             if args and options.took is not NOTHING and self._candidate:  # `run.checked(candidate=)` gives the work
                 self._candidate.sha, self._exact = digest(args[0]), True
         self.begin(around, options, parent, args, kwargs)

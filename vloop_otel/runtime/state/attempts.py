@@ -34,10 +34,8 @@ class Attempt:
                 standing = own
         return standing
 
-    def subjects(self, candidate: Candidate | None) -> list[Candidate]:
-        """Those that a check applies to."""
-        if candidate is not None:
-            return [candidate]
+    def subjects(self) -> list[Candidate]:
+        """Those that a check applies to if it names no candidate."""
         if self.whole is None:
             self.whole = Candidate()
         return [self.whole, *self.candidates]

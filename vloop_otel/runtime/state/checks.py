@@ -36,15 +36,15 @@ class Check(Step):
         self._arguments = arguments = (*args, *kwargs.values()) if kwargs else args
         with recording.lock:
             attempt = self.attempt = recording.attempt_for_step(generating=False)
-            if len(attempt.candidates) > 1:
-                self._batch = recording.attempts.batch(stage, arguments)
-            if not self._batch:
+            if len(attempt.candidates) > 1 and (batch := recording.attempts.batch(stage, arguments)):
+                self._batch = batch
+            else:
                 self._candidate, self._certain = recording.attempts.tie(stage, arguments)
             # Taken now, since a check that ends while this one runs is not a previous check.
             if self._candidate is not None:
                 self._fresh_after = self._candidate.fresh_after(stage)
             else:
-                self._fresh_after = max(each.fresh_after(stage) for each in self._batch or attempt.subjects(None))
+                self._fresh_after = max(each.fresh_after(stage) for each in self._batch or attempt.subjects())
         self.begin(around, options, parent, args, kwargs)
 
     def yielded(self, item: object) -> None:
@@ -199,7 +199,7 @@ def record_check(
     with recording.lock:
         attempt.judged = True
         gating = "advisory" not in event
-        for subject in attempt.subjects(candidate):
+        for subject in attempt.subjects() if candidate is None else (candidate,):
             subject.evidence_after["" if evidenced else stage] = now
             if gating:
                 subject.judge(stage, verdict)
