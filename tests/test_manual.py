@@ -1,5 +1,6 @@
 """The manual's code and commands are run, and its links lead somewhere."""
 
+import json
 import os
 import re
 import subprocess
@@ -13,6 +14,7 @@ from typer.main import get_command
 from tests.support.cli import app
 from tests.support.needs import ROOT
 from vloop_otel.model.events import KINDS, Event
+from vloop_otel.shell.commands import PARSERS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -51,6 +53,33 @@ def test_getting_started_ends_in_a_page_that_names_the_cause(tmp_path):
     assert "Resolved AttemptsDrift" in accepted
 
 
+TEST_CART = """import cart, unittest
+class Cart(unittest.TestCase):
+    def test_total(self):
+        self.assertEqual(cart.total, 3)
+"""
+CLAUDE = """#!/bin/sh
+case $2 in
+Fix*) make test; echo 'total = 1 + 2' >cart.py; make test; echo '{"type":"result","total_cost_usd":0.25}' ;;
+*) [ -e asked ] && echo 'tar cf backup.tar .' || { touch asked; echo 'if'; } ;;
+esac
+"""
+
+
+@pytest.mark.system
+def test_the_coding_agent_guide_runs(tmp_path):
+    page = "docs/guides/coding-agent.md"
+    (tmp_path / "Makefile").write_text(*blocks(page, "make"))
+    (tmp_path / "cart.py").write_text("total = 0")
+    (tmp_path / "test_cart.py").write_text(TEST_CART)
+    (tmp_path / "claude").write_text(CLAUDE)
+    shell(tmp_path, "git init -q; chmod +x claude; PATH=$PWD:$PATH", *blocks(page, "sh"))
+    loops = {each["loop"]: each for each in json.loads(shell(tmp_path, "vloop report --json"))["loops"]}
+    keys = ("attempts", "acceptance_rate", "usd_per_accepted")
+    assert [loops["fix"][key] for key in (*keys, "unpriced_steps")] == [1, 1, 0.25, 0]
+    assert [loops["script"][key] for key in keys] == [2, 1, None]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_no_link_dangles(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
@@ -68,6 +97,9 @@ def test_the_reference_names_every_command_and_option():
         [row] = [line for line in reference.splitlines() if re.match(rf"\| `vloop {name}[ `]", line)]
         options = {max(param.opts, key=len) for param in command.params if param.opts[0].startswith("-")}
         assert set(re.findall(r"--[a-z-]+", row)) == options, name
+    for name, parser in PARSERS.items():
+        [row] = [line for line in reference.splitlines() if line.startswith(f"| `vloop {name} ")]
+        assert {"--help", *re.findall(r"--[a-z-]+", row)} == set(re.findall(r"--[a-z-]+", parser().format_help()))
 
 
 def test_the_reference_names_every_kind_and_field_of_an_event():

@@ -81,8 +81,9 @@ def test_parallel_checks_with_long_output_all_arrive_whole(tmp_path):
 
 
 def test_the_stage_is_named_after_the_program(tmp_path):
-    script = f"vloop verify -- /bin/true; vloop verify -- make lint; vloop verify -- {sys.executable} -m this; true"
-    assert [check["stage"] for check in loop(tmp_path, script).checks] == ["true", "make lint", "this"]
+    script = f"vloop verify -- /bin/true; vloop verify -- make lint; vloop verify -- {sys.executable} -m this"
+    script += "; vloop verify -- sh answer1.sh"
+    assert [check["stage"] for check in loop(tmp_path, script).checks] == ["true", "make lint", "this", "sh"]
 
 
 def test_a_secret_in_the_output_is_shown_and_not_recorded(tmp_path):

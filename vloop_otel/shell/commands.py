@@ -95,7 +95,9 @@ def _stage_of(command: list[str]) -> str:
     subject = os.path.basename(words[0]) if words and not words[0].startswith("-") else ""
     if subject and program in _TOOLBOXES:
         return f"{program} {subject}"
-    return subject if subject and program.rstrip("0123456789.") in _INTERPRETERS else program
+    # A script with a numbered or temporary name is the candidate itself, and a stage's name is a label.
+    is_named = subject and not subject.startswith("tmp") and not any(map(str.isdigit, subject))
+    return subject if is_named and program.rstrip("0123456789.") in _INTERPRETERS else program
 
 
 def _name(text: str) -> str:

@@ -11,12 +11,20 @@ _LONGEST_LINE = 4096  # that is searched whole
 _LEAD = 300  # of a line, before the words that make it an error
 _CUT = b"\n[... cut ...]\n"
 
-_HINTS = (b"error", b"fail", b"panic", b"fatal", b"traceback", b"exception", b"not ok")  # a quick no for most output
-# A test that is named after an error, or a count of errors, is no error.
-_ERROR = re.compile(
-    rb"(?:error|Error|ERROR|Exception|fatal|FATAL|panic)(?:\[\w+\]| [A-Z]+\d+)?(?:\x1b\[[\d;]*m)*:"
-    rb"|FAIL(?:ED|URES?)?\b(?![:=] ?0\b)|ERRORS? =|ERROR\]|panicked at|Traceback \(|not ok \d"
-)
+_LABEL = rb"(?:\[\w+\]| [A-Z]+\d+)?(?:\x1b\[[\d;]*m)*:"  # perhaps with a code, as in `error[E0308]:`, or a colour
+# A test that is named after an error, or a count of errors, is no error. Each word has a pattern of its own, since
+# one that starts with a literal is searched many times faster than a choice.
+_ERRORS = {
+    word: re.compile(word + rest)
+    for word, rest in {
+        **dict.fromkeys((b"rror", b"Exception", b"fatal", b"FATAL"), _LABEL),
+        b"ERROR": rb"(?:S? =|\]|%s)" % _LABEL,
+        b"FAIL": rb"(?:ED|URES?)?\b(?![:=] ?0\b)",
+        b"panic": rb"(?::|ked at)",
+        b"Traceback": rb" \(",
+        b"not ok": rb" \d",
+    }.items()
+}
 
 
 class Excerpt:
@@ -41,10 +49,12 @@ class Excerpt:
             del self._kept[:-_TAIL]
 
     def _find_error(self, text: bytes) -> None:
-        lower, end = text.lower(), max(text.rfind(b"\n") + 1, len(text) - _LONGEST_LINE)
+        end = max(text.rfind(b"\n") + 1, len(text) - _LONGEST_LINE)
         self._line = text[end:]
-        if any(hint in lower for hint in _HINTS) and (found := _ERROR.search(text, 0, end)):
-            start = max(text.rfind(b"\n", 0, found.start()) + 1, found.start() - _LEAD)
+        # Looking for one letter costs almost nothing, and rules out most words.
+        possible = (pattern for word, pattern in _ERRORS.items() if all(letter in text for letter in word))
+        if places := [found.start() for pattern in possible if (found := pattern.search(text, 0, end))]:
+            start = max(text.rfind(b"\n", 0, min(places)) + 1, min(places) - _LEAD)
             self._error += text[start : start + _HEAD]
 
     def candidate(self) -> str:

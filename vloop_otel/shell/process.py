@@ -175,8 +175,8 @@ class _Standby:
         words = [os.path.realpath(sys.executable), "-ISB", "standby.py", *pairs]
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         with suppress(OSError), theirs:
-            kept = [tap.outlet for tap in taps]
-            self._process = subprocess.Popen(words, stdin=theirs, pass_fds=kept, cwd=os.path.dirname(standby.__file__))
+            kept, folder = [tap.outlet for tap in taps], os.path.dirname(standby.__file__)
+            self._process = subprocess.Popen(words, stdin=theirs.fileno(), pass_fds=kept, cwd=folder)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def got(self, number: int) -> bool:

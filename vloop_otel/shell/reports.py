@@ -4,17 +4,8 @@ import re
 from collections.abc import Callable
 
 _LONGEST = 4 * 2**20
-_MARKS = (
-    b'"usage',
-    b'"agent_message"',
-    b'"stats"',
-    b'"eval_count"',
-    b'cost_usd"',
-    b'"init"',
-    b"Tokens: ",
-    b"Cost: $",
-    b"odel: ",
-)
+_JSON_MARKS = (b'"usage', b'"agent_message"', b'"stats"', b'"eval_count"', b'cost_usd"', b'"init"')
+_AIDER_MARKS = (b"Tokens: ", b"Cost: $", b"odel: ")
 _OPENINGS = (b"{", b"[{", b"data:", b"Tokens: ", b"Cost: $", b"Model: ", b"Main model: ")
 _ESCAPES = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
 
@@ -40,9 +31,11 @@ class Reports:
     def _read(self, text: bytes) -> None:
         """Whole lines, with a newline before the first."""
         has_mark = _is_marked(text)
-        if has_mark or self._document is not None or b"\n{" in text:
-            for line in (_ESCAPES.sub(b"", text) if b"\x1b" in text else text).splitlines():
-                self._read_line(line.rstrip(), has_mark)
+        # Of JSON lines that say nothing, only the last can have left a document open.
+        if not has_mark and self._document is None:
+            text = text[start:] if b"{" in text and (start := text.rfind(b"\n{")) >= 0 else b""
+        for line in (_ESCAPES.sub(b"", text) if b"\x1b" in text else text).splitlines():
+            self._read_line(line.rstrip(), has_mark)
 
     def _read_line(self, line: bytes, may_have_mark: bool) -> None:
         if line.startswith(b"{") and not line.endswith(b"}"):
@@ -66,4 +59,5 @@ class Reports:
 
 
 def _is_marked(text: bytes | bytearray) -> bool:
-    return (b'"' in text or b":" in text) and any(mark in text for mark in _MARKS)
+    marks = _JSON_MARKS + _AIDER_MARKS if b'"' in text else _AIDER_MARKS
+    return any(all(letter in text for letter in mark) and mark in text for mark in marks)  # a letter is faster to find

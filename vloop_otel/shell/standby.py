@@ -35,7 +35,7 @@ def _answer(sources: dict[int, int]) -> None:
 
 def _copy(sources: dict[int, int]) -> None:
     for target in {1, 2} - sources.keys():
-        os.close(target)
+        os.closerange(target, target + 1)  # it may be closed already
     while sources:
         ready = select.select(sources.values(), [], [])[0]
         for target, source in list(sources.items()):
