@@ -46,7 +46,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -112,7 +112,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -177,7 +177,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -242,7 +242,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -307,7 +307,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -372,7 +372,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -438,7 +438,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -504,7 +504,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -569,7 +569,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -634,7 +634,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -700,7 +700,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -765,7 +765,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -830,7 +830,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -895,7 +895,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -960,7 +960,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -1025,7 +1025,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -1131,7 +1131,7 @@ groups:
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))

@@ -1,4 +1,4 @@
-"""`vloop backtest` and `vloop accept`, and the detectors on public logs of real loops."""
+"""`vloop backtest`, `silence` and `accept`, and the detectors on public logs of real loops."""
 
 import gzip
 import json
@@ -48,6 +48,11 @@ def test_a_page_is_backtested_found_by_the_first_check_and_accepted(tmp_path):
 
     assert "AttemptsDrift" in [each["name"] for each in vloop_json(tmp_path, "check", code=1)["alerts"]]
     assert "Nearest: new" in vloop(tmp_path, "accept", "neu", code=2).stderr
+    assert "--for 2h" in vloop(tmp_path, "silence", loop, code=2).stderr
+    undo = vloop(tmp_path, "silence", loop, "--for", "2h", "--reason", "known").stdout.split()[-3:]
+    assert "silenced until" in " ".join(vloop(tmp_path, "check").stdout.split())  # and cron sees no failure
+    vloop(tmp_path, *undo)
+    vloop(tmp_path, "check", code=1)
     assert "Resolved AttemptsDrift" in vloop(tmp_path, "accept", loop).stdout
 
 

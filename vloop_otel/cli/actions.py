@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import quote
 
 import typer
 
 from vloop_otel.cli.context import JsonOption, console, note, opened, print_json, server
 from vloop_otel.cli.text import at, printable, table
+from vloop_otel.client import path_part
 from vloop_otel.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def silence(
     wish = {"loop": loop, "for": length, "reason": reason, "alert": alert, "environment": environment}
     _alone(wish, listing, undo)
     if undo is not None:
-        answer = _ask("DELETE", f"/silences/{quote(undo, safe='')}", lambda do, *on: do.unsilence(*on, undo))
+        answer = _ask("DELETE", f"/silences/{path_part(undo)}", lambda do, *on: do.unsilence(*on, undo))
         lines = [f"Silence {answer['id']} of {_place(answer)} is over."]
     elif listing:
         answer = _ask("GET", "/silences", lambda do, *on: do.silences(*on, loop), {"loop": loop})
@@ -74,7 +74,7 @@ def accept(
     wish = {"loop": loop, "incident": incident, "reason": reason, "since": since, "environment": environment}
     _alone(wish, listing, undo)
     if undo is not None:
-        answer = _ask("DELETE", f"/accepts/{quote(undo, safe='')}", lambda do, *on: do.unaccept(*on, undo))
+        answer = _ask("DELETE", f"/accepts/{path_part(undo)}", lambda do, *on: do.unaccept(*on, undo))
         lines = [f"{_place(answer)} has its old baseline again.", *_changes("Reopened", answer)]
     elif listing:
         answer = _ask("GET", "/accepts", lambda do, store, _: do.accepts(store, loop), {"loop": loop})

@@ -444,7 +444,7 @@ tests:
   - series: vloop_run_attempts_bucket{loop="over", environment="staging", le="20.0"}
     values: 0 1000+1000x43 45000+1000x3
   - series: vloop_silence_end_timestamp_seconds{loop="over", alert="*", environment="*"}
-    values: 84000x49
+    values: 82800x49
   - series: vloop_run_attempts_count{loop="elsewhere", environment="staging"}
     values: 0 1000+1000x43 45000+1000x3
   - series: vloop_run_attempts_sum{loop="elsewhere", environment="staging"}

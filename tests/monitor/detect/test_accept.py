@@ -120,6 +120,24 @@ def test_of_a_rise_and_a_further_one_each_is_accepted_alone(store, which):
     assert len(pages(store, 102)) == which  # back at the first level, which only one of them made normal
 
 
+def test_what_is_left_of_an_outage_is_accepted_without_the_outage(store):
+    add(store, runs(0, 48, 1.3), stuck(48, 6, 20), runs(48, 30, 2))
+    (incident,) = pages(store, 62)
+    assert "RepeatedRejection" in [alert.name for alert in incident.alerts if not alert.firing]
+    accept_incident(store, incident.id, at(62))
+    assert pages(store, 78) == []
+    assert store.value("SELECT argMax(mean_attempts, hour) FROM baselines FINAL") == pytest.approx(2, abs=0.15)
+
+
+def test_a_ticket_is_accepted_for_its_own_figure(store):
+    add(store, *(runs(start, 24, 1.3).having(usd=usd) for start, usd in ((0, 1.0), (24, 1.0), (48, 2.0), (72, 4.0))))
+    pages(store, 56)
+    ((accept, _),) = accept_loop(store, "loop", at(56))
+    assert accept.names == ["CostDrift"]
+    pages(store, 96)
+    assert [alert.fired_at > at(72) for alert in state.history(store, at(57))] == [True]
+
+
 def test_a_new_version_with_a_small_share_is_accepted_and_the_old_one_still_watched(store):
     old = [runs(0, 80, 1.3, 60), runs(80, 6, 2, 60)]
     add(store, *(part.having(version="1") for part in old), runs(48, 38, 2.5, 8).having(version="2"))

@@ -11,6 +11,7 @@ from tests.support.flight import run_events
 from tests.support.needs import reference_data
 from tests.support.traffic import DAY, HOUR, MONDAY
 from vloop_otel.monitor.alerts import state
+from vloop_otel.monitor.alerts.incident import read_incidents
 from vloop_otel.monitor.detect.accept import accept_loop
 from vloop_otel.monitor.detect.evaluate import backtest, evaluate
 from vloop_otel.monitor.detect.judge import spending
@@ -167,3 +168,25 @@ def test_a_daily_budget_counts_open_runs_in_each_environment_and_does_not_flap(e
     later = firing(store, NOW + 12 * HOUR, **loops)  # $9 of the $12 are within the day
     assert (set(later), later["split [production]"]) == ({"split [production]", "nightly"}, page)
     assert firing(store, NOW + 27 * HOUR, **loops) == {}
+
+
+def test_a_runaway_run_that_breaks_the_budget_pages_once(empty_store):
+    def incidents(now):
+        evaluate(empty_store, Settings.model_validate({"loops": limits}).alerts_for, now)
+        found = defaultdict(list)
+        for incident in read_incidents(empty_store):
+            found[incident.leader.loop].append([alert.name for alert in incident.alerts])
+        return found
+
+    both = {"max_usd_per_day": 50, "max_run_usd": 5}
+    limits = {"at once": both, "apart": both, "run first": both, "budget first": {"max_usd_per_day": 50}}
+    add(empty_store, NOW, *history("apart", 12, usd=5), going("apart", 3, 6), going("run first", 3, 6))
+    add(empty_store, NOW, going("at once", 3, 60), going("budget first", 3, 60))
+    incidents(NOW)
+    add(empty_store, NOW + 120, going("run first", 3, 60, "more"), going("budget first", 3, 200, "more"))
+    assert incidents(NOW + 120) == {
+        "at once": [["RunawayRun", "ObjectiveMissed"]],
+        "run first": [["RunawayRun", "ObjectiveMissed"]],
+        "budget first": [["ObjectiveMissed", "RunawayRun"]],
+        "apart": [["ObjectiveMissed"], ["RunawayRun"]],
+    }

@@ -36,7 +36,7 @@ def list_incidents(
     """A page of those that were open at some time in the selection's period, newest first, and the next cursor."""
     selection = selection or Selection()
     if state not in _STATES:
-        raise InputError(f"An incident's state is open or resolved, not {state[:80]!r}.")
+        raise InputError(f"An incident's state is open or resolved, not {state!r}.")
     if not 1 <= limit <= MOST_LISTED:
         raise InputError(f"The limit must be from 1 to {MOST_LISTED:,}.")
     rows = store.rows(

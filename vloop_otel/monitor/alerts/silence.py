@@ -15,7 +15,7 @@ from vloop_otel.monitor.store.selection import Selection
 
 LONGEST_DAYS = 90
 # Whoever silences a drift has not asked to sleep through one of these, should it join that incident later.
-_GRAVE = ("LoopFailing", "ObjectiveMissed")
+_GRAVE = ("LoopFailing", "ObjectiveMissed", "RunawayRun")
 _ENDED_LISTED = 1000
 
 

@@ -11,8 +11,11 @@ from vloop_otel.monitor.alerts.browse import find_incident
 from vloop_otel.monitor.alerts.incident import Incident, read_incidents
 from vloop_otel.monitor.alerts.records import checked_reason
 from vloop_otel.monitor.detect.data.scope import Scope, find_scopes
+from vloop_otel.monitor.detect.judge.accepted import LEAST_RUNS
 from vloop_otel.monitor.detect.judge.rules import acceptable
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.figures import sums
+from vloop_otel.monitor.store.queries import totals
 from vloop_otel.monitor.store.queries.keys import require_names
 from vloop_otel.monitor.store.selection import Selection
 
@@ -61,7 +64,7 @@ def accept_incident(store: Store, key: str, now: float, reason: str = "", since:
         # A page's cause moves other figures too, which may not have fired yet.
         names=[] if leader.severity == "page" else sorted({alert.name for alert in ended}),
         reason=checked_reason(reason),
-        since=round(ended[0].since if since is None else since, 3),
+        since=round(_level_began(store, incident, ended[0].since) if since is None else since, 3),
         seen_at=seen_at,
         accepted_at=now,
     )
@@ -115,6 +118,16 @@ def undo_accept(store: Store, key: str, now: float) -> Outcome:
     ]
     state.save(store, reopened)
     return accept, reopened
+
+
+def _level_began(store: Store, incident: Incident, since: float) -> float:
+    """Where a page of an incident is over, its fault is no part of the level that is left."""
+    ends = (alert.resolved_at or 0 for alert in incident.alerts if alert.severity == "page")
+    for end in sorted((end for end in ends if end > since), reverse=True):
+        later = Selection(incident.leader.loop, end, matching={"environment": incident.leader.environment})
+        if any(row["runs"] >= LEAST_RUNS for row in totals(store, later, sums("runs"))):
+            return end
+    return since
 
 
 def _meant(incidents: list[Incident], since: float | None) -> Incident | None:

@@ -55,7 +55,7 @@ def rule_file(options: RenderOptions) -> RuleFile:
     for loop, alert, environment, ends_at, holds in (
         ("whole", "*", "*", minute + 1, True),
         ("named", "AttemptsDrift", "staging", minute + 1, True),
-        ("over", "*", "*", minute - 10, False),
+        ("over", "*", "*", minute - _STEP_MINUTES, False),
         ("elsewhere", "*", "production", minute + 1, False),
         ("other", "CostDrift", "*", minute + 1, False),
     ):

@@ -17,7 +17,7 @@ from vloop_otel.monitor.detect.judge.schedule import WARM_RUNS, Schedule
 from vloop_otel.monitor.detect.judge.signals import Signal, elsewhere
 from vloop_otel.monitor.detect.stats.baseline import Baseline
 
-_LEAST_RUNS = 20  # fewer give no level
+LEAST_RUNS = 20  # fewer give no level
 _GROWTH = 1.5  # the level is learned again as runs grow by this factor, always from those of the step before
 # In evidence. That something rose is already known, so a hint is enough: or its other signs would page one by one.
 _ROSE, _FELL = 1, 16
@@ -37,7 +37,7 @@ class Accepted:
 
     def bins(self, rule: Rule) -> Array | None:
         """The runs that show the latest accepted level."""
-        return next((bins for _, bins in self._of(rule) if self._frame.runs @ bins >= _LEAST_RUNS), None)
+        return next((bins for _, bins in self._of(rule) if self._frame.runs @ bins >= LEAST_RUNS), None)
 
     def lifts(self, signal: Signal) -> bool:
         """Whether an alert on this very signal was accepted, which a limit that no user set must not raise again."""
@@ -50,7 +50,7 @@ class Accepted:
             if signal.size @ (calm & (frame.start >= accept.effective_at)) > signal.size @ calm / 2:
                 break  # it has learned the new level in the usual way
             bins = bins & ~self._other_incidents(accept, signal)
-            if frame.runs @ bins < _LEAST_RUNS or not signal.size @ bins:
+            if frame.runs @ bins < LEAST_RUNS or not signal.size @ bins:
                 if not self._was_about(accept, signal) or self._still_fires(signal):
                     continue
                 bins = self._seen(accept, frame.end > accept.since)  # it never showed without another fault
@@ -74,7 +74,7 @@ class Accepted:
         seen = self._seen(accept, usable)
         usable = seen | usable & (frame.start >= accept.effective_at)
         runs = (frame.runs * usable).cumsum()
-        steps = max(frame.runs @ seen, _LEAST_RUNS) * _GROWTH ** np.arange(60)
+        steps = max(float(frame.runs @ seen), LEAST_RUNS) * _GROWTH ** np.arange(60)
         reached = runs.searchsorted(steps[1:])
         ends = frame.end[reached[reached < len(frame)]]
         if schedule.is_recent(accept):

@@ -73,12 +73,28 @@ def judge(
     for scope, spend in _spend(store, places, budgets, hour - 2 * DAY).items():
         if over := _over_budget(scope, spend, budgets[scope.loop], firing["ObjectiveMissed"].get(scope), hour, now):
             current.append(over)
+    current = list(_joined(current, known))
     before, still = {alert.id: alert for alert in known if owns(alert)}, {alert.id for alert in current}
     ended = [
         replace(a, resolved_at=now) for a in before.values() if a.firing and a.id not in still and a.fired_at <= now
     ]
     # An id that has resolved within this minute cannot fire again before the next.
     return ended + [a for a in current if a.id not in before or (before[a.id].firing and before[a.id] != a)]
+
+
+def _joined(current: list[Alert], known: Sequence[Alert]) -> Iterator[Alert]:
+    """Where runaway runs are what broke a budget, the later of the two alerts follows the other."""
+    stored = {alert.id for alert in known}
+    # A run that has ended since the last evaluation may have broken the budget with its last steps.
+    latest = {(a.place, a.name): a for a in (*known, *current) if a.firing and owns(a)}
+    for alert in current:
+        runs, budget = (latest.get((alert.place, name)) for name in (RUNAWAY, "ObjectiveMissed"))
+        if alert.id not in stored and runs and budget and runs.since <= budget.fired_at:
+            first = budget if budget.id in stored and runs.id not in stored else runs
+            if first is not alert and budget.details["usd"] - (runs.details["usd"] or 0) <= budget.details["limit"]:
+                yield replace(alert, follows=first.incident)
+                continue
+        yield alert
 
 
 def past_budgets(
