@@ -45,15 +45,17 @@ class KilledError(Exception):
     pass
 
 
-def contents(store):
-    added = "EXCEPT (environment, attributes, segment, adjusted)"
-    return {table: sorted(map(str, store.rows(f"SELECT * {added} FROM {table} FINAL"))) for table in KEPT}
+def contents(store, columns):
+    return {
+        table: sorted(map(str, store.rows(f"SELECT {names} FROM {table} FINAL"))) for table, names in columns.items()
+    }
 
 
 def test_an_upgrade_that_stops_after_each_statement_in_turn_changes_no_row(tmp_path, monkeypatch):
     with open_embedded(tmp_path / ".vloop", share=False) as store:
         restore(store, V1, tmp_path)
-        before, execute, seen = contents(store), store.execute, set()
+        columns = {table: ", ".join(f"`{row['name']}`" for row in store.rows(f"DESCRIBE {table}")) for table in KEPT}
+        before, execute, seen = contents(store, columns), store.execute, set()
 
         def stop_after_each_new_statement(sql):
             execute(sql)
@@ -71,7 +73,7 @@ def test_an_upgrade_that_stops_after_each_statement_in_turn_changes_no_row(tmp_p
                     migrate(store)
             migrate(store)
         assert before["alerts"]
-        assert contents(store) == before
+        assert contents(store, columns) == before
 
 
 def test_longer_sort_keys_keep_old_rows_and_tell_environments_apart(tmp_path):

@@ -284,4 +284,4 @@ def _usages(response: Any) -> Iterator[object]:
         if counts.get("total_cost") == 0:  # how LangChain marks a hit in its cache
             yield vloop.Usage(input_tokens=0, output_tokens=0, usd=0.0, model=model)
         else:
-            yield {"model": model, "usage": counts}
+            yield message

@@ -115,6 +115,19 @@ def _print_groups(out: Console, key: str, groups: list[Figures]) -> None:
         out.print(indented(f"And {len(rest):,} more, with {runs}. --json lists all.", above=0))
 
 
+def _print_models(out: Console, models: list[Figures]) -> None:
+    whole = sum(row["usd"] or 0 for row in models)
+    grid = table("Model paid", ">Cost", ">Share", ">Generate", ">Verify", ">Unpriced\ncalls")
+    for row in models[:_TOP_GROUPS]:
+        share = percent(row["usd"] / whole if row["usd"] is not None and whole else None)
+        phases = usd(row["generate_usd"]), usd(row["verify_usd"])
+        grid.add_row(printable(row["model"]) or "(none)", usd(row["usd"]), share, *phases, f"{row['unpriced_steps']:,}")
+    if models:
+        out.print(indented(grid))
+    if len(models) > _TOP_GROUPS:
+        out.print(indented(f"And {len(models) - _TOP_GROUPS:,} more. --json lists all.", above=0))
+
+
 def _halved(values: list[float | None]) -> list[float | None]:
     pairs = ([value for value in values[start : start + 2] if value is not None] for start in range(0, len(values), 2))
     return [sum(pair) / len(pair) if pair else None for pair in pairs]
@@ -143,6 +156,8 @@ def _print_loop(out: Console, loop: Figures, by: str | None) -> None:
     out.print(indented(facts, above=0))
     if by is not None:
         _print_groups(out, by, loop.get("groups", []))
+    if by == "model" or sum(bool(row["model"]) for row in loop["models"]) > 1:
+        _print_models(out, loop["models"])
     if loop["reasons"]:
         rejections = sum(stage["rejected"] for stage in loop["stages"])
         reasons = table(">Rejections", ">Share", ">Stuck runs", "Top reasons")

@@ -31,6 +31,9 @@ LOOP_TOKENS = Metric(
 LOOP_COST = Metric(
     "vloop_loop_cost_usd_total", "counter", "{USD}", (*_LOOP, "phase"), "Spend, generate or verify. Absent if unknown."
 )
+LOOP_MODEL_COST = Metric(
+    "vloop_loop_model_cost_usd_total", "counter", "{USD}", (*_LOOP, "model"), "Spend, by the model that was paid."
+)
 LOOP_RUNNING = Metric("vloop_loop_running", "gauge", "{run}", _LOOP, "Runs that are open.")
 LOOP_RUNNING_COST = Metric(
     "vloop_loop_running_usd", "gauge", "{USD}", _LOOP, "What the open runs have spent so far. Absent if unknown."

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from vloop_otel.model.events import OUTCOMES
@@ -16,6 +16,7 @@ from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.queries import by_loop, totals
 from vloop_otel.monitor.store.queries.keys import require_exact
 from vloop_otel.monitor.store.queries.loops import lost_events, running
+from vloop_otel.monitor.store.queries.models import spend_by_model, spend_of_model_groups
 from vloop_otel.monitor.store.selection import Selection
 
 TREND_POINTS = 24
@@ -84,6 +85,7 @@ class LoopReport(Figures):
     stages: list[Row] = field(default_factory=list)  # each has `stage` and the figures of _STAGE
     reasons: list[Row] = field(default_factory=list)  # each has `fingerprint` and those of figures.REASON
     groups: dict[str, Figures] = field(default_factory=dict)  # by value, the largest first; "" lacks the key
+    models: list[Row] = field(default_factory=list)  # each has the `model` that was paid, and figures.BY_MODEL
 
     def to_json(self) -> dict[str, Any]:
         own: dict[str, Any] = {"loop": self.loop} | super().to_json()
@@ -114,9 +116,14 @@ def build_report(store: Store, selection: Selection | None = None, by: str | Non
     stages = by_loop(totals(store, selection, _STAGE, of="stages", by=("loop", "stage"), rank=["checks"]))
     keys = ("loop", "fingerprint")
     reasons = by_loop(totals(store, selection, figures.REASON, of="reasons", by=keys, rank=["count"], most=MOST_LISTED))
-    trends = _trends(store, selection, whole)
+    trends, models = _trends(store, selection, whole), by_loop(spend_by_model(store, selection))
+    if by == "model":
+        for loop, rows in by_loop(spend_of_model_groups(store, selection)).items():
+            groups[loop] = _as_paid(groups.get(loop, {}), rows)
     loops = [
-        LoopReport(loop, trends.get(loop, []), stages[loop], reasons[loop], groups.get(loop, {}), **vars(total))
+        LoopReport(
+            loop, trends.get(loop, []), stages[loop], reasons[loop], groups.get(loop, {}), models[loop], **vars(total)
+        )
         for loop, total in sorted(whole.items())
     ]
     return Report(loops, lost_events(store, selection.since, selection.until), by)
@@ -133,6 +140,14 @@ def _figures(store: Store, selection: Selection, split: str | None = None) -> di
         outcomes: dict[str, int] = {outcome: row.pop(outcome, 0) for outcome in OUTCOMES}
         found[loop][value] = Figures(outcomes=outcomes, **row)
     return found
+
+
+def _as_paid(groups: dict[str, Figures], rows: list[Row]) -> dict[str, Figures]:
+    """A run counts under its first model, but its spend and tokens go to those paid, which may have no run."""
+    paid = {row["model"]: {name: row[name] for name in figures.BY_MODEL if name != "usd"} for row in rows}
+    nothing: Row = dict.fromkeys(figures.BY_MODEL.keys() - {"usd"}) | {"unpriced_steps": 0}
+    no_runs = Figures(outcomes=dict.fromkeys(OUTCOMES, 0))
+    return {model: replace(groups.get(model, no_runs), **paid.get(model, nothing)) for model in (*groups, *paid)}
 
 
 def _trends(store: Store, selection: Selection, whole: dict[str, Figures]) -> dict[str, list[float | None]]:

@@ -21,7 +21,8 @@ _POINT = {
     "runs": figures.RUNS,
     "attempts": figures.MEAN_ATTEMPTS,
     "baseline": figures.BASELINE,
-    **{name: figures.per_run(name) for name in ("generate_usd", "verify_usd", "generate_s", "verify_s")},
+    **{name: figures.per_run(name) for name in ("generate_s", "verify_s")},
+    **{name: figures.usd_per_run(name) for name in ("generate_usd", "verify_usd")},
 }
 
 

@@ -10,6 +10,7 @@ from vloop_otel.monitor.ingest.admission import ATTRIBUTES_RULE
 from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.settings.file import nearest
 from vloop_otel.monitor.store import Store, places
+from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.queries import health
 from vloop_otel.monitor.store.queries.loops import last_runs, lost_events
 
@@ -35,6 +36,17 @@ def _folded(store: Store) -> Iterator[Finding]:
             what = f"Attributes have over {places.LIMITS[key]:,} {key.strip('()')} a day"
         message = f"{what} in {listed(loops)}. Alerts and dashboards see the rest as (other)."
         yield Finding("events", "warning", message, "Totals stay exact, and --where still finds every run.")
+
+
+def _unpriced(store: Store, loops: list[Row]) -> Finding:
+    models, names = listed({model for row in loops for model in row["models"]}), listed([row["loop"] for row in loops])
+    rows = health.unpriced_steps(store, loops)
+    causes = [f"{counted(row['steps'], 'step')}{row['model'] and ' of '}{row['model']}: {row['why']}." for row in rows]
+    if sum(row["steps"] for row in rows) < sum(row["unpriced"] for row in loops):
+        causes.append("Others may report no usage." if rows else "They report no usage.")
+    message = f"Some steps have no price in {names}{models and f' ({models})'}, so cost reads low. {' '.join(causes)}"
+    fix = "For tokens, upgrade genai-prices or give vloop.configure(prices=...). Otherwise put usd= on the decorator."
+    return Finding("events", "warning", message, fix)
 
 
 def events(store: Store, settings: Settings, now: float) -> Iterator[Finding]:
@@ -81,7 +93,5 @@ def events(store: Store, settings: Settings, now: float) -> Iterator[Finding]:
     if found := [row["loop"] for row in loops if row["unverified"] > row["total"] / 2]:
         fix = "Decorate the check with @vloop.verify, and wrap it with vloop.bind if it runs in another thread."
         yield Finding("events", "warning", f"Most runs end unverified in {listed(found)}.", fix)
-    if found := [row["loop"] for row in loops if row["unpriced"]]:
-        models = listed({model for row in loops for model in row["models"]})
-        message = f"Some steps have no price in {listed(found)}{f' ({models})' if models else ''}, so cost reads low."
-        yield Finding("events", "warning", message, "Give vloop.configure(prices=...), or usd= on the decorator.")
+    if unpriced := [row for row in loops if row["unpriced"]]:
+        yield _unpriced(store, unpriced)

@@ -25,6 +25,7 @@ from vloop_otel.monitor.server.receiver import Receiver
 from vloop_otel.monitor.store import figures as sql
 from vloop_otel.monitor.store.queries import totals
 from vloop_otel.monitor.store.queries.loops import last_runs, latest_baselines, lost_events, running
+from vloop_otel.monitor.store.queries.models import spend_by_model
 from vloop_otel.monitor.store.selection import Selection
 
 log = logging.getLogger("vloop_otel")
@@ -69,6 +70,9 @@ def stored_figures(monitor: Monitor) -> Figures:
             (*at, way): row[f"{way}_tokens"] for at, row in loops.items() for way in ("input", "output")
         },
         catalog.LOOP_COST: {(*at, phase): row[phase] for at, row in loops.items() for phase in ("generate", "verify")},
+        catalog.LOOP_MODEL_COST: {
+            (*_place(row), row["model"]): row["usd"] for row in spend_by_model(store, Selection(), _PLACE)
+        },
         catalog.LOOP_RUNNING: {at: row["running"] for at, row in open_runs.items()},
         catalog.LOOP_RUNNING_COST: {at: row["running_usd"] for at, row in open_runs.items()},
         catalog.LOOP_MEAN_ATTEMPTS: {_place(row): row["mean"] for row in last_hour},

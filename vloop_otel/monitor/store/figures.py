@@ -101,6 +101,23 @@ def per_run(column: str) -> str:
     return ratio(f"sum({column})", RUNS)
 
 
+def usd_per_run(column: str) -> str:
+    """The mean of `generate_usd` or `verify_usd`, over the runs whose whole cost is known."""
+    return ratio(f"sum(priced_{column})", "sum(priced_runs)")
+
+
+# Over those rows after `ARRAY JOIN {PAID} AS paid`. Its parts are the model, the spend on generation and on checks, how
+# many steps of each had a price, the tokens in and out, and how many steps had none.
+PAID = f"arrayFilter(p -> p.4 + p.5 + p.6 + p.7 + p.8 > 0, arrayZip({', '.join(f'by_model.{n}' for n in range(1, 9))}))"
+BY_MODEL = {
+    "usd": "if(sum(paid.4 + paid.5) > 0, sum(round((paid.2 + paid.3) * 1e9)) / 1e9, NULL)",  # as `steady_usd`
+    "generate_usd": "if(sum(paid.4) > 0, sum(paid.2), NULL)",
+    "verify_usd": "if(sum(paid.5) > 0, sum(paid.3), NULL)",
+    "input_tokens": "nullIf(toUInt64(sum(paid.6)), 0)",
+    "output_tokens": "nullIf(toUInt64(sum(paid.7)), 0)",
+    "unpriced_steps": "toUInt64(sum(paid.8))",
+}
+
 # Over rows of `stages_1m` or `stages_1h`.
 MEAN_CHECK_S = ratio("sum(duration_s)", "sum(checks)")
 

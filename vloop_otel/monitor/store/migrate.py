@@ -11,6 +11,8 @@ from vloop_otel.monitor.store.connection import Store
 
 IN_RANGE = {f"{field}_in_range": f"({allowed.sql(field)})" for field, allowed in RANGES.items()}
 
+_GRAINS = {"grain": ("1m", "1h"), "every_grain": ("1m", "1h", "1d", "1d_split")}
+
 _LEDGER = """
 CREATE TABLE IF NOT EXISTS migrations
 (
@@ -23,14 +25,14 @@ ORDER BY version
 
 
 def migrations() -> dict[int, list[str]]:
-    """The statements of each schema version, in order. One that names `$grain` is run for minutes and for hours."""
+    """The statements of each schema version, in order. One that names a key of `_GRAINS` is run for each of those."""
     found = {}
     for file in sorted((files(__package__) / "migrations").iterdir(), key=lambda file: file.name):
         text = re.sub(r"\s*--.*", "", file.read_text(encoding="utf-8"))
         found[int(file.name[:4])] = [
-            Template(statement).safe_substitute(IN_RANGE, grain=grain)
+            Template(statement).safe_substitute(IN_RANGE | dict.fromkeys(_GRAINS, grain))
             for statement in filter(None, map(str.strip, text.split(";")))
-            for grain in (("1m", "1h") if "$grain" in statement else ("",))
+            for grain in next((grains for key, grains in _GRAINS.items() if f"${key}" in statement), ("",))
         ]
     return found
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from vloop_otel.model.dimensions import DIMENSION_NAMES
-from vloop_otel.monitor.store.figures import HAS_ENDED, sums
+from vloop_otel.monitor.store.figures import HAS_ENDED, ROW_USD, sums
 
 _RUN_KEYS = {
     "loop": "loop",
@@ -15,7 +15,7 @@ _RUN_KEYS = {
 }
 # Safe, since ClickHouse moves only conditions on the sort key ahead of FINAL.
 FILTER_FIRST = "SETTINGS optimize_move_to_prewhere_if_final = 1"
-_NOT_SUMMED = {"template": "min", "first_slot": "min", "last_slot": "max"}
+_NOT_SUMMED = {"template": "min", "first_slot": "min", "last_slot": "max", "by_model": "sumMap"}
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,9 @@ _RUNS = Rollup(
         "returned_rejected_runs": "countIf(returned_rejected)",
         **sums("candidates", "input_tokens", "output_tokens", "unpriced_steps"),
         **sums("generate_usd", "verify_usd", "discarded_usd", "stuck_usd", "generate_s", "verify_s", "duration_s"),
+        "by_model": "sumMap(by_model)",
+        "priced_runs": f"countIf(unpriced_steps = 0 AND {ROW_USD} IS NOT NULL)",
+        **{f"priced_{name}": f"sumIf({name}, unpriced_steps = 0)" for name in ("generate_usd", "verify_usd")},
     },
     HAS_ENDED,
 )

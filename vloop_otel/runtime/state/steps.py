@@ -49,7 +49,9 @@ class Step(Scope[Recording]):
         ):
             event["model"] = model
         if kwargs:
-            self._asked = kwargs.get("model" if "messages" in kwargs or "message" in kwargs else "modelId")
+            self._asked = kwargs.get("modelId") or (
+                ("messages" in kwargs or "message" in kwargs) and kwargs.get("model")
+            )
         telemetry = recording.telemetry
         started = self._started = telemetry.now()
         if options.took is not NOTHING:

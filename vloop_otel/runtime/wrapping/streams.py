@@ -11,7 +11,7 @@ from typing import Any
 from vloop_otel.runtime.context import Scope, Switch
 from vloop_otel.runtime.faults import contained
 from vloop_otel.runtime.sentinel import NOTHING
-from vloop_otel.runtime.usage.bodies import follow_body
+from vloop_otel.runtime.wrapping.bodies import follow_body
 from vloop_otel.runtime.wrapping.generators import continuing
 
 _SCOPES = "_vloop_scopes"
@@ -55,11 +55,7 @@ def _tap(scope: Scope[Any], stream: Any) -> bool:
     if isinstance(getattr(source, "_iterator", None), GeneratorType | AsyncGeneratorType):
         source._iterator = continuing(scope, source._iterator)
     elif "http_response" in vars(stream):
-        if not follow_body(stream.http_response, scope.yielded, lambda error: scope.finish(NOTHING, error)):
-            return False
-        stream = stream.http_response  # which a stream parsed from it keeps alive
-        weakref.finalize(stream, scope.finish, NOTHING, GeneratorExit())
-        return True
+        return follow_body(scope, stream.http_response)
     elif not _SDKS.match(kind.__module__) or not _followed(kind):  # a user's subclass keeps its class
         return False
     else:

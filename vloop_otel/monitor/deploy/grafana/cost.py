@@ -48,9 +48,7 @@ _TILES = [
     shared.tile(
         _LATENCY_RATIO, "Time generating over time verifying. Below 1, the checks are what callers mostly wait for."
     ),
-    shared.tile(
-        _UNPRICED, "Steps whose cost is unknown. Any is bad: give `configure` the model's price, or the step its `usd`."
-    ),
+    shared.tile(_UNPRICED, "Steps whose cost is unknown. Any is bad: `vloop doctor` says why, and what to do."),
 ]
 _LOOPS = table(
     "Loops by spend",
@@ -66,6 +64,28 @@ _LOOPS = table(
         f"runs_shown GROUP BY loop, environment ORDER BY {figures.SPEND} DESC NULLS LAST, loop, environment",
     ),
     empty=shared.NO_RUNS,
+)
+_PAID = f"runs_shown ARRAY JOIN {figures.PAID} AS paid"
+_PAID_MODEL = sql.label("paid.1")
+_PAID_USD = Column("Spend", figures.BY_MODEL["usd"], Unit.USD)
+_MODELS = table(
+    "Spend by the model that was paid",
+    "Every call counts, also after an escalation or by a judge. The model filter picks runs by their first call.",
+    sql.rows(
+        [
+            *(Column("Model", _PAID_MODEL), _PAID_USD),
+            Column("Generation", figures.BY_MODEL["generate_usd"], Unit.USD),
+            Column("Verification", figures.BY_MODEL["verify_usd"], Unit.USD),
+            Column("Unpriced steps", figures.BY_MODEL["unpriced_steps"], limits={1: "orange"}),
+        ],
+        f"{_PAID} GROUP BY paid.1 ORDER BY {_PAID_USD.expr} DESC NULLS LAST, paid.1",
+    ),
+    empty=shared.NO_RUNS,
+)
+_BY_MODEL = stacked(
+    "Spend by model over time",
+    "Known spend in each interval. A growing share of an expensive model is bad: more runs escalate.",
+    sql.over_time_top(_PAID_MODEL, _PAID_USD, _PAID, most=8, weight="ifNull(figure, 0)", rest="(other)"),
 )
 PER_ACCEPTED = lines(
     "Cost per accepted output over time",
@@ -129,7 +149,7 @@ _PRICE = [
 def dashboard(options: RenderOptions) -> Json:
     sections = {
         "": [_TILES, [_LOOPS]],
-        "Cost": [[PER_ACCEPTED, _BY_PHASE, _DISCARDED_SHARE], [*_PRICE, TOKENS]],
+        "Cost": [[PER_ACCEPTED, _BY_PHASE, _DISCARDED_SHARE], [_MODELS, _BY_MODEL], [*_PRICE, TOKENS]],
         "Latency": [_LATENCY],
         "Generation against verification": [[PRICE_RATIO, LATENCY_RATIO]],
     }

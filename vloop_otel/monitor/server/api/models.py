@@ -68,10 +68,26 @@ class Reason(BaseModel):
     stuck_runs: int
 
 
+class PaidModel(BaseModel):
+    model: str
+    usd: float | None
+    generate_usd: float | None
+    verify_usd: float | None
+    input_tokens: int | None
+    output_tokens: int | None
+    unpriced_steps: int
+
+
 _TIMES: dict[str, Any] = {"first_at": datetime | None, "last_at": datetime | None}
 Group: Any = _like("Group", report.Figures, value=str, **_TIMES)
 Loop: Any = _like(
-    "Loop", report.LoopReport, stages=list[StageFigures], reasons=list[Reason], groups=(list[Group], []), **_TIMES
+    "Loop",
+    report.LoopReport,
+    stages=list[StageFigures],
+    reasons=list[Reason],
+    models=list[PaidModel],
+    groups=(list[Group], []),
+    **_TIMES,
 )
 
 

@@ -34,6 +34,7 @@ def totals(
     steps: Steps = HOUR,
     rank: Sequence[str] = (),
     most: int | None = None,
+    unfold: str = "",
     **params: Any,
 ) -> list[Row]:
     """Named figures of the selected runs, from a rollup: a row for each combination of the columns in `by`.
@@ -42,6 +43,7 @@ def totals(
     The key `time` is the start of a step, in epoch seconds. Rows come in the order of their keys, after that of the
     figures in `rank`, largest first. `most` limits the rows of each loop. A figure that overflows is unknown.
     A figure that names `slot` is exact to the minute; one may instead use `at`, which is exact to `grain` seconds.
+    `unfold` is what to ARRAY JOIN. A key in `by` may be the name of a figure, which is then no aggregate.
     """
     if isinstance(steps, int):
         grid, edges, listed = f"0 AS start, {steps} AS step", [steps], "1"
@@ -64,6 +66,8 @@ def totals(
             start + intDiv(at - start, step) * step AS time
         {source} AND {listed} {"AND at >= start" * ("time" in by)}
     ) AS chosen"""
+    if unfold:
+        rows += f" ARRAY JOIN {unfold}"
     if BASELINE in figures.values():
         rows += f" LEFT JOIN ({_BASELINES}) AS expected USING (loop, environment, hour)"
     # Aliases have a prefix, so that none hides a column.

@@ -13,9 +13,17 @@ WEEK_S = 7 * DAY
 _LOOPS = f"""
 SELECT loop, {figures.RUNS} AS total, sumIf(runs, outcome = 'abandoned') AS abandoned,
     sumIf(runs, outcome = 'unverified') AS unverified, sum(unpriced_steps) AS unpriced,
-    groupUniqArrayIf(5)(toString(model), unpriced_steps > 0 AND model != '') AS models
+    toUnixTimestamp(minIf(started, unpriced_steps > 0)) AS unpriced_since,
+    groupUniqArrayArray(5)(arrayFilter((name, steps) -> steps > 0 AND name != '', by_model.1, by_model.8)) AS models
 FROM runs_1h FINAL JOIN (SELECT loop, max(slot) AS latest FROM runs_1h FINAL GROUP BY loop) AS ends USING loop
 WHERE slot > latest - {WEEK_S} GROUP BY loop
+"""
+_UNPRICED = """
+SELECT model, multiIf(unpriced != '', unpriced, model = '', 'no model is named', 'no rate was found') AS why,
+    uniqExact(run_id, id) AS steps
+FROM events WHERE loop IN {loops:Array(String)} AND started_at >= toDateTime({since:UInt32}) AND usd IS NULL
+    AND (unpriced != '' OR input_tokens > 0 OR output_tokens > 0)
+GROUP BY model, why ORDER BY steps DESC, model, why LIMIT 10
 """
 _ADJUSTED = f"""
 SELECT adjusted, count() AS events FROM events FINAL
@@ -61,6 +69,12 @@ WHERE day NOT IN (SELECT intDiv(max(first), {DAY}) FROM marks GROUP BY id HAVING
 def recent_loops(store: Store) -> list[Row]:
     """Of each loop, the last week in which it ran."""
     return store.rows(_LOOPS)
+
+
+def unpriced_steps(store: Store, loops: list[Row]) -> list[Row]:
+    """In some of `recent_loops`, how many `steps` of each `model` have usage but no price, and `why`."""
+    since = min(row["unpriced_since"] for row in loops)
+    return store.rows(_UNPRICED, loops=[row["loop"] for row in loops], since=since)
 
 
 def adjusted_events(store: Store) -> dict[str, int]:

@@ -6,7 +6,7 @@ INSERT INTO runs
     loop, started_at, run_id, ended_at, outcome, unfinished, $dimensions, attributes,
     max_attempts, task, trace_id, parent_run_id, process, attempts, candidates, stuck, stuck_fingerprint,
     returned, returned_rejected, input_tokens, output_tokens, generate_usd, verify_usd, discarded_usd, stuck_usd,
-    unpriced_steps, generate_s, verify_s, duration_s,
+    unpriced_steps, by_model, generate_s, verify_s, duration_s,
     by_attempt.number, by_attempt.verdict, by_attempt.repeated, by_attempt.fingerprint,
     by_attempt.generate_usd, by_attempt.verify_usd, by_attempt.generate_s, by_attempt.verify_s,
     checks.attempt, checks.stage, checks.verifier, checks.advisory, checks.verdict, checks.fingerprint,
@@ -25,7 +25,13 @@ attempt_events AS
         if($usd_in_range, usd, NULL) AS step_usd,
         if($duration_s_in_range, duration_s, NULL) AS step_s,
         if($input_tokens_in_range, input_tokens, NULL) AS step_input,
-        if($output_tokens_in_range, output_tokens, NULL) AS step_output
+        if($output_tokens_in_range, output_tokens, NULL) AS step_output,
+        step_usd IS NULL AND (
+            ifNull(step_input, 0) + ifNull(step_output, 0) > 0
+            OR kind = 'attempt' OR (kind = 'generate' OR spending AND model != '') AND verdict = '' AND NOT sibling
+        ) AS lacks_price,
+        -- An agent's change has no cost of its own if its model calls report theirs, as some do only at the end.
+        kind = 'generate' AND startsWith(candidate, '$changes') AND NOT sibling AND NOT reported AS free
     SELECT
         loop, started_at, run_id,
         if($attempt_in_range, attempt, 0) AS number,
@@ -53,12 +59,14 @@ attempt_events AS
         sumIf(step_usd, verifying) AS a_verify_usd,
         sumIf(step_s, kind IN ('generate', 'attempt') OR spending) AS a_generate_s,
         sumIf(step_s, verifying) AS a_verify_s,
-        countIf(step_usd IS NULL AND (
-            ifNull(step_input, 0) + ifNull(step_output, 0) > 0
-            OR kind = 'attempt' OR (kind = 'generate' OR spending AND model != '') AND verdict = '' AND NOT sibling
-        )) AS a_unpriced,
-        -- An agent's change has no cost of its own if its model calls report theirs, as some do only at the end.
-        countIf(kind = 'generate' AND startsWith(candidate, '$changes') AND NOT sibling AND NOT reported) AS a_free,
+        countIf(lacks_price) AS a_unpriced,
+        countIf(free) AS a_free,
+        sumMapIf(
+            [toString(model)], [ifNull(step_usd, 0) * (NOT verifying)], [ifNull(step_usd, 0) * verifying],
+            [toFloat64(step_usd IS NOT NULL AND NOT verifying)], [toFloat64(step_usd IS NOT NULL AND verifying)],
+            [toFloat64(ifNull(step_input, 0))], [toFloat64(ifNull(step_output, 0))], [toFloat64(lacks_price)],
+            reported OR lacks_price AND NOT free
+        ) AS a_by_model,
         max(kind = 'usage' AND stage = '' AND reported) AS a_reported,
         greatest(max(required_passes), 1) AS required,
         arraySort(c -> c.ts, groupArrayIf(
@@ -150,6 +158,7 @@ run_attempts AS
         sum(a_generate_usd) AS generate_usd,
         sum(a_verify_usd) AS verify_usd,
         sum(a_unpriced) - sum(a_free) * max(a_reported) AS unpriced_steps,
+        sumMap(a_by_model) AS by_model,
         sum(a_generate_s) AS generate_s,
         sum(a_verify_s) AS verify_s,
         arraySort(a -> a.number, groupArrayIf(
@@ -222,7 +231,7 @@ SELECT
         outcome != 'accepted', 0, attempts = 0, usd, describing_usd + spend[-1] / greatest(a.candidates[-1], 1)
     ), 0)),
     if(usd IS NULL, NULL, arraySum((s, r) -> s * r, spend, repeats)),
-    unpriced_steps, generate_s, verify_s, multiIf(imported, generate_s, $elapsed_in_range, elapsed, NULL),
+    unpriced_steps, by_model, generate_s, verify_s, multiIf(imported, generate_s, $elapsed_in_range, elapsed, NULL),
     a.number, a.verdict, repeats, a.fingerprint, a.generate_usd, a.verify_usd, a.generate_s, a.verify_s,
     c.attempt, c.stage, c.verifier, c.advisory, c.verdict, c.fingerprint, c.template, c.stale, rechecks,
     arrayMap((again, nth) -> again AND nth = 1, rechecks, arrayEnumerateUniq(subjects, c.verdict)),

@@ -1,5 +1,6 @@
 """Reads along as the user reads the body of an SDK's raw response, in whichever way: all go through `iter_bytes`."""
 
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Any
@@ -7,13 +8,16 @@ from typing import Any
 import orjson
 
 from vloop_otel.model.interrupts import suppress
+from vloop_otel.runtime.context import Scope
+from vloop_otel.runtime.sentinel import NOTHING
 
 _LONGEST = 2**24  # bytes of a body, or of one line of a stream
 
 
 class _Body:
-    def __init__(self, is_events: bool, on_chunk: Callable[[object], None], on_end: Callable[..., None]) -> None:
-        self.is_events, self.on_chunk, self.on_end = is_events, on_chunk, on_end
+    def __init__(self, is_events: bool) -> None:
+        self.is_events = is_events
+        self.scopes: list[Scope[Any]] = []  # a generate inside another comes first
         self.pending = bytearray()
         self.reading = False  # httpx closes a response before it hands out the last bytes
 
@@ -29,11 +33,14 @@ class _Body:
     def end(self, error: BaseException | None) -> None:
         self._parse(self.pending.removeprefix(b"data:"))
         self.pending = bytearray()
-        self.on_end(error)
+        for scope in self.scopes:
+            scope.finish(NOTHING, error)
 
     def _parse(self, text: bytearray) -> None:
         with suppress(ValueError):
-            self.on_chunk(orjson.loads(text))
+            chunk = orjson.loads(text)
+            for scope in self.scopes:
+                scope.yielded(chunk)
 
     def iterate(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[bytes]:
         try:
@@ -69,14 +76,17 @@ class _Body:
         return method()
 
 
-def follow_body(response: Any, on_chunk: Callable[[object], None], on_end: Callable[..., None]) -> bool:
+def follow_body(scope: Scope[Any], response: Any) -> bool:
     """Report an httpx response's JSON, or each of its events, and its end. False if there is nothing left to read."""
     kind = response.headers.get("content-type", "")
     is_events = "event-stream" in kind
     if not is_events and ("json" not in kind or hasattr(response, "_content")):
         return False
-    body = _Body(is_events, on_chunk, on_end)
-    hooks = {"iter_bytes": body.iterate, "aiter_bytes": body.aiterate, "close": body.close, "aclose": body.close}
-    for name, hook in hooks.items():
-        setattr(response, name, partial(hook, getattr(response, name)))
+    if (body := getattr(response, "_vloop_body", None)) is None:
+        body = response._vloop_body = _Body(is_events)
+        hooks = {"iter_bytes": body.iterate, "aiter_bytes": body.aiterate, "close": body.close, "aclose": body.close}
+        for name, hook in hooks.items():
+            setattr(response, name, partial(hook, getattr(response, name)))
+    body.scopes.append(scope)
+    weakref.finalize(response, scope.finish, NOTHING, GeneratorExit())
     return True
