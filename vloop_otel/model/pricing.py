@@ -99,6 +99,12 @@ def _raise_totals(event: Any, calls: list[Any]) -> None:
             event[name] = min(int(total), MAX_COUNT)
 
 
+def price_if_reported(event: Event) -> None:
+    """Where no list is needed, do not wait: the first release would ignore `billing` in a journal."""
+    if '"usd"' in event["billing"] and all("usd" in call for call in calls_of(event)):
+        price(event)
+
+
 def list_price(event: Event) -> float | None:
     """What `price` would fill in."""
     price(event := event.copy())

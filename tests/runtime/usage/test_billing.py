@@ -183,6 +183,13 @@ def test_bedrock_is_priced_by_its_model_id_even_if_the_response_names_the_makers
     assert only(seen.runs).usd == pytest.approx(usd and usd / 1000)
 
 
+def test_a_reported_cost_is_on_the_event_at_once_unless_the_user_gives_one(seen, tracing):
+    with vloop.run("sql"):
+        write(chat("gpt-5", cost=0.25))
+        vloop.generate(lambda: write(chat("gpt-5", cost=0.25)), usd=1)()
+    assert [span.attributes.get("vloop.usd") for span in tracing.finished()] == [0.25, None, 1, None]
+
+
 def test_a_declared_model_can_name_its_host(seen):
     with vloop.run("sql"):
         vloop.generate(lambda: chat("llama-3.3-70b-versatile"), model="groq/llama-3.3-70b-versatile")()

@@ -12,6 +12,7 @@ from opentelemetry.trace import Span, get_current_span, set_span_in_context
 
 from vloop_otel.model.attributes import as_json
 from vloop_otel.model.events import EVENT_VERSION, Event, Outcome, StepVerdict
+from vloop_otel.model.pricing import price_if_reported
 from vloop_otel.runtime.context import Scope, current
 from vloop_otel.runtime.export import spans
 from vloop_otel.runtime.export.telemetry import Telemetry, listeners
@@ -167,6 +168,8 @@ class Recording(Scope["Recording"]):
             # no other thread or signal can come between its parts.
             self.ts = event["ts"] = now if now > self.ts else self.ts + 1
             if "usd" in event or "input_tokens" in event or "output_tokens" in event or "billing" in event:
+                if "billing" in event:
+                    price_if_reported(event)
                 with self.lock:
                     self.total = self.total or Total()
                     self.total.add(event, now)
