@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.commands import vloop_json
 from tests.support.shell import GIT, loop, sh
 from vloop_otel.shell.workspace import Workspace
 
@@ -163,6 +164,7 @@ CHECK = "check() { vloop verify --stage tests -- sh -c 'date +%N >report.xml; ca
         (f"echo good >src/a.py; check >out.txt; check >out.txt; {COMMIT}; echo done", "accepted", 1, "1+ 1+"),
         ("vloop generate -- sed -i s/one/good/ src/a.py; check; vloop generate -- echo done", "accepted", 1, "1+"),
         ("vloop verify -- sh -c 'kill -9 $PPID'; echo good >src/a.py; check", "accepted", 1, "1+"),
+        ("vloop generate -- sh -c 'echo 1 >x; vloop verify -- true; echo 2 >x'", "unverified", 2, "1+"),
         ("check; true", "exhausted", 0, ""),
     ],
 )
@@ -184,3 +186,20 @@ def test_checks_side_by_side_do_not_take_each_others_files_for_changes(tmp_path)
         cat ../turn; vloop verify --stage quick -- touch quick.xml; echo >../turn; wait"""
     run = loop(tmp_path / "work", story, "--workspace", ".")
     assert (run.outcome, run.verdicts) == ("accepted", [(1, "accepted")] * 2)
+
+
+@pytest.mark.system
+def test_another_verdict_on_the_same_folder_is_a_flip_and_the_agents_report_is_the_runs_cost(tmp_path):
+    sh(tmp_path, PLACES["repository"])
+    (tmp_path / "agent.sh").write_text("""
+        check() { vloop verify --stage tests -- $1; }
+        echo 1 >src/a.py; check false; check true
+        echo 2 >src/a.py; check true
+        echo 3 >src/a.py; check false
+        echo 2 >src/a.py; check false
+        echo '{"type":"result","total_cost_usd":2,"modelUsage":{"claude-opus-4-1":{"inputTokens":9,"outputTokens":1}}}'
+    """)
+    sh(tmp_path / "work", "vloop loop fix --workspace . -- sh ../agent.sh")
+    columns = "attempts, checks.flip AS flips, generate_usd, unpriced_steps, model"
+    [run] = vloop_json(tmp_path / "work", "sql", f"SELECT {columns} FROM runs FINAL")
+    assert list(run.values()) == [4, [False, True, False, False, True], 2, 0, "claude-opus-4-1"]

@@ -48,6 +48,7 @@ def run_loop(given: argparse.Namespace, command: list[str]) -> NoReturn:
             cleanup.close()
             become(command)
     process.release_signals()
+    _hide_from_git(directory)  # again, after a `git clean -x`
     if not config.flush(_SHIPPING_S):
         say(f"could not ship or record all of this run. What was recorded waits in {directory} for the next run.")
     config.shutdown()

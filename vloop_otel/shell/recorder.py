@@ -121,7 +121,7 @@ class Recorder:
             return
         running = [self._own, *self._running.values()]
         logs += tuple(log for command in running for log in command.logs)
-        took = None if by else time.monotonic() - self._busy_until
+        took = None if self._running else time.monotonic() - self._busy_until  # a step has a duration of its own
         if self._workspace.look(after_check=any(command.checks for command in running), logs=logs):
             model = _name((by or self._own).meter.model)
             self._run.generated(self._workspace.state, model=model, duration_s=took)
