@@ -201,6 +201,14 @@ def test_headers_the_token_and_compression_are_used(open_delivery, backend, envi
     assert ids(backend.events) == ["e1"]
 
 
+def test_the_token_that_can_only_send_is_preferred(open_delivery, backend, environment):
+    environment({"VLOOP_TOKEN": "full", "VLOOP_INGEST_TOKEN": "send"})
+    delivery = open_delivery(backend.url)
+    delivery.record(check(1))
+    assert delivery.flush(30)
+    assert backend.posts[0].headers["authorization"] == "Bearer send"
+
+
 def test_a_password_in_the_endpoint_is_sent_and_never_logged(open_delivery, backend, contained_faults, caplog):
     backend.script.append(503)
     delivery = open_delivery(backend.url.replace("//", "//user:secret@") + "?key=secret")

@@ -1,9 +1,9 @@
 """Holds readers back while they compete with senders or an evaluation, and only then."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import monotonic
 from typing import TypeVar
 
 from starlette.concurrency import run_in_threadpool
@@ -36,12 +36,12 @@ class Traffic:
     @property
     def busy_s(self) -> float:
         """For how long, in all, some send has been under way."""
-        return self._busy_s + (time.monotonic() - self._changed_at) * bool(self._open)
+        return self._busy_s + (monotonic() - self._changed_at) * bool(self._open)
 
     @property
     def streaming(self) -> bool:
         """Whether events have come in during a read, and have kept coming."""
-        return self._overlapped and (self._open > 0 or time.monotonic() < self._changed_at + _PAUSE_S)
+        return self._overlapped and (self._open > 0 or monotonic() < self._changed_at + _PAUSE_S)
 
     def overlap_since(self, busy_s: float) -> float:
         """How long senders have been at work since a reader noted `busy_s`."""
@@ -49,7 +49,7 @@ class Traffic:
         return overlap_s
 
     def _change(self, by: int) -> None:
-        self._busy_s, self._changed_at = self.busy_s, time.monotonic()
+        self._busy_s, self._changed_at = self.busy_s, monotonic()
         self._open += by
 
 
@@ -64,7 +64,7 @@ class Lane:
     @property
     def rest_s(self) -> float:
         competing = self._traffic.streaming or self._evaluating()
-        return max(self._rested_at - time.monotonic(), 0) * competing
+        return max(self._rested_at - monotonic(), 0) * competing
 
     async def run(self, compute: Callable[[], T], timeout_s: float, *, rest: bool = True) -> T:
         """`timeout_s` limits the wait for a turn."""
@@ -72,10 +72,10 @@ class Lane:
             while rest and self.rest_s:
                 await asyncio.sleep(min(self.rest_s, 0.1))
             waiting.reschedule(None)
-            began, busy_s = time.monotonic(), self._traffic.busy_s
+            began, busy_s = monotonic(), self._traffic.busy_s
             try:
                 return await run_in_threadpool(compute)
             finally:
-                ended, overlap_s = time.monotonic(), self._traffic.overlap_since(busy_s)
+                ended, overlap_s = monotonic(), self._traffic.overlap_since(busy_s)
                 cost_s = (ended - began if self._evaluating() else overlap_s) / self._share
                 self._rested_at = min(max(self._rested_at, began - _BURST_S) + cost_s, ended + _LONGEST_REST_S)
