@@ -121,14 +121,14 @@ def opened(selection: "Selection | None" = None, by: str | None = None) -> Itera
     A key or a value in `selection` or `by` that no run has is an error.
     """
     require_local()
-    from vloop_otel.journal.files import journal_folder
+    from vloop_otel.journal.files import may_hold_events
     from vloop_otel.monitor.settings import load_settings
     from vloop_otel.monitor.store import open_store
     from vloop_otel.monitor.store.queries.keys import require_names
 
     settings = load_settings()
     with open_store(directory(), store_url()) as store:
-        if _may_hold_files(journal_folder(directory())):  # the reader is slow to import
+        if may_hold_events(directory()):  # the reader is slow to import
             from vloop_otel.monitor.ingest.journal import take_journal
 
             with progress("Reading the journal"):
@@ -137,10 +137,3 @@ def opened(selection: "Selection | None" = None, by: str | None = None) -> Itera
         if selection and (selection.matching or by is not None):
             require_names(store, selection, by)
         yield store, settings
-
-
-def _may_hold_files(folder: Path) -> bool:
-    try:
-        return any(folder.iterdir())
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError)

@@ -178,3 +178,10 @@ def loss_event(name: str, cause: LossCause, count: int, ts: int) -> Event:
 
 def exit_event(process: str, ts: int) -> Event:
     return {"v": EVENT_VERSION, "kind": "exit", "id": f"exit-{process}", "ts": ts, "process": process}
+
+
+def may_hold_events(directory: Path) -> bool:
+    try:
+        return any(journal_folder(directory).iterdir())
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)

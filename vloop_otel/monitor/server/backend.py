@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from fastapi import Depends, Request
 from starlette.concurrency import run_in_threadpool
 
+from vloop_otel.journal.files import may_hold_events
 from vloop_otel.model.errors import StoreUnavailableError
 from vloop_otel.monitor.server.monitor import Monitor
 from vloop_otel.monitor.server.pacing import Lane, Traffic
@@ -67,6 +68,8 @@ class Backend:
             if not self._counting.rest_s:
                 self._counted.start(count)
             return
+        if self.store.embedded and self._counted.has(traffic.sends) and not may_hold_events(self.monitor.directory):
+            return  # events have no other way in but a command, which counts its own
         task = self._counted.start(count, traffic.sends)
         busy_s, deadline = traffic.busy_s, time.monotonic() + _COUNT_WAIT_S
         while not task.done() and time.monotonic() < deadline and not traffic.overlap_since(busy_s):

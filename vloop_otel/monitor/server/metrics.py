@@ -24,7 +24,7 @@ from vloop_otel.monitor.server.monitor import Monitor
 from vloop_otel.monitor.server.receiver import Receiver
 from vloop_otel.monitor.store import figures as sql
 from vloop_otel.monitor.store.queries import totals
-from vloop_otel.monitor.store.queries.loops import last_runs, latest_baselines, lost_events, running
+from vloop_otel.monitor.store.queries.loops import latest_baselines, lost_events, running
 from vloop_otel.monitor.store.queries.models import spend_by_model
 from vloop_otel.monitor.store.selection import Selection
 
@@ -44,6 +44,7 @@ _LOOP = {
     "attempts": sql.ATTEMPTS,
     "first_passes": sql.FIRST_PASSES,
     "running_usd": sql.NO_SPEND,
+    "last": sql.LAST_AT,
     "generate": sql.steady_usd("generate_usd"),
     "verify": sql.steady_usd("verify_usd"),
 }
@@ -78,7 +79,7 @@ def stored_figures(monitor: Monitor) -> Figures:
         catalog.LOOP_MEAN_ATTEMPTS: {_place(row): row["mean"] for row in last_hour},
         catalog.LOOP_BASELINE: latest_baselines(store),
         catalog.LOOP_WATCHED: {at: status == "watching" for at, status in environment_statuses(store).items()},
-        catalog.LOOP_LAST_RUN: last_runs(store),
+        catalog.LOOP_LAST_RUN: {at: row["last"] for at, row in loops.items()},
         catalog.LAST_EVALUATION: {(): last_evaluated(store) or 0},
         catalog.LOST_EVENTS: {(cause,): count for cause, count in lost_events(store).items()},
     }

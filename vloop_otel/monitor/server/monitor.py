@@ -58,7 +58,7 @@ class Monitor:
         self.failures = 0  # rounds in which a step failed
         self.error: Exception | None = None  # why the latest round could not evaluate
         self.duration_s: float | None = None
-        self._directory = directory
+        self.directory = directory
         self._outage = Outage(directory, pager)
         self._serving = share
         self._watermark: watermark.Watermark | None = None
@@ -77,7 +77,7 @@ class Monitor:
                 rounds, starting = evaluation_times(self.store), self._serving and self._watermark is None
                 self._watermark = watermark.advance(self.store, self.clock(), abandon_after, rounds, starting=starting)
             with self._contained("take in the journal"):  # what arrives over OTLP is still worth evaluating
-                take_journal(self.store, self._directory)
+                take_journal(self.store, self.directory)
             with self._contained("take in the Collector's feed"):
                 take_inbox(self.store, self.clock)
             self.updates += refresh(self.store, self._watermark.complete_until, abandon_after=abandon_after)
@@ -130,7 +130,7 @@ class Monitor:
     def _evaluate_and_notify(self) -> None:
         failure = self.pager.collect(block=False)
         settled = self.catch_up(advance=True).settled
-        with lease(self.store, self._directory, EVALUATION, self.pager.stopping) as held:
+        with lease(self.store, self.directory, EVALUATION, self.pager.stopping) as held:
             if held:
                 now = self.clock()
                 with self.pager.catching_missed(self.store, now):
@@ -161,7 +161,7 @@ class Monitor:
         def job(notifier: Notifier) -> None:
             self._outage.notify(notifier, self.clock())
             if reachable:
-                self.pager.notify(notifier, self.store, self._directory, self.clock)
+                self.pager.notify(notifier, self.store, self.directory, self.clock)
 
         if self.pager.notifiers:
             enabled = "MonitorDown" not in self.settings.alerts.disabled

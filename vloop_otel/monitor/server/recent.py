@@ -29,6 +29,11 @@ class Recent(Generic[T]):
             task.add_done_callback(lambda task: task.cancelled() or task.exception())  # no one may be waiting
         return task
 
+    def has(self, version: object) -> bool:
+        """Whether `compute` has succeeded for this version, however long ago."""
+        task = self._task if version == self._version else None
+        return task is not None and task.done() and not task.cancelled() and task.exception() is None
+
     async def get(self, compute: Callable[[], Awaitable[T]], timeout_s: float, version: object = None) -> T:
         """After a `TimeoutError` the work goes on, for a later request."""
         return await asyncio.wait_for(asyncio.shield(self.start(compute, version)), timeout_s)

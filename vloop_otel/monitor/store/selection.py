@@ -1,5 +1,6 @@
 """Which runs a question is about, as SQL."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,15 @@ def key_sql(key: str) -> str:
     """A key to filter or group by, on `runs` and on every rollup. It is empty for runs that lack the key."""
     # Attributes are always flat and compact, so this function serves, at a seventh of the cost of JSONExtractString.
     return key if key in KEYS else f"simpleJSONExtractString(attributes, {text_sql(key)})"
+
+
+def has_value(key: str, value: str) -> str:
+    """A condition. A value that JSON never escapes is looked for in the attributes' text too, which has an index."""
+    exact = f"{key_sql(key)} = {text_sql(value)}"
+    if key in KEYS or not re.fullmatch(r"[\w .:-]+", value, re.ASCII):
+        return exact
+    pattern = '%"' + value.replace("_", r"\_") + '"%'
+    return f"{exact} AND attributes LIKE {text_sql(pattern)}"
 
 
 def stored(key: str, value: str) -> str:
@@ -77,10 +87,13 @@ class Selection:
             ]
             return f"FROM ({' UNION ALL '.join(parts)}) WHERE 1"
         needed = {*reads, *["attributes"] * bool(self.attributes())}
-        parts, rest = [], self.where("slot")
+        # Planning a part takes longer than reading it, so one that can hold no row is left out.
+        parts, rest, minutes_left = [], self.where("slot"), True
+        since, until = (int(edge or 0) // MINUTE * MINUTE for edge in (self.since, self.until))
         for suffix, grain in (("1d_split" if "attributes" in needed else "1d", DAY), ("1h", HOUR)):
             rollup = ROLLUPS.get(f"{name}_{suffix}")
-            if rollup and step % grain == 0 and needed <= {*rollup.keys, *rollup.measures}:
+            fits = self.until is None or since + -since % grain + grain <= until
+            if rollup and fits and step % grain == 0 and needed <= {*rollup.keys, *rollup.measures}:
                 start, end = self._whole(grain)
                 ends = (
                     "first_slot, last_slot"
@@ -90,7 +103,9 @@ class Selection:
                 source = f"FROM {rollup.table} FINAL WHERE {rest} AND slot >= {start} AND slot < {end}"
                 parts.append(f"SELECT {', '.join(own)}, {ends}, {grain} AS grain {source}")
                 rest += f" AND (slot < {start} OR slot >= {end})"
-        parts.append(f"{minutes} FROM {finest.table} FINAL WHERE {rest}")
+                minutes_left = grain != HOUR or bool(since % HOUR or until % HOUR)
+        if minutes_left:
+            parts.append(f"{minutes} FROM {finest.table} FINAL WHERE {rest}")
         return f"FROM ({' UNION ALL '.join(parts)}) WHERE 1"
 
     def _whole(self, grain: int) -> tuple[str, str]:
@@ -103,7 +118,7 @@ class Selection:
 
     def where(self, time: str = "ended_at") -> str:
         """A condition on `runs`, or on another table with the dimensions and this time column. It needs `params`."""
-        conditions = [f"{key_sql(key)} = {text_sql(value)}" for key, value in self.matching.items()]
+        conditions = [has_value(key, value) for key, value in self.matching.items()]
         if self.loop is not None:
             conditions.append("loop = {loop:String}")
         return " AND ".join([*conditions, self.period(time)])

@@ -8,9 +8,10 @@ from vloop_otel.model.errors import InputError, NotFoundError
 from vloop_otel.model.units import DAY, MINUTE, iso, when
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.retention import horizon
-from vloop_otel.monitor.store.selection import KEYS, Selection, key_sql, text_sql
+from vloop_otel.monitor.store.selection import KEYS, Selection, has_value, key_sql, text_sql
 
 _CANDIDATES = 1000  # of a key's values, among which the nearest names are looked for
+_SAMPLE = 100_000  # rows of each table from which those are taken
 _ATTRIBUTE_KEYS = "arrayJoin(JSONExtractKeys(attributes))"
 
 
@@ -41,17 +42,17 @@ def require_exact(store: Store, selection: Selection, split: str | None = None) 
 def require_names(store: Store, selection: Selection, split: str | None = None) -> None:
     """Refuse a loop, a key or a value that no run has. Time is left aside: a quiet day is no mistake."""
     within = Selection(selection.loop)
-    if selection.loop is not None and not _has(store, Selection(), "loop", selection.loop):
+    if selection.loop is not None and not _has(store, Selection(), "loop", has_value("loop", selection.loop)):
         raise NotFoundError(
             f"No loop is named {selection.loop!r}. {_nearest(store, Selection(), 'loop', selection.loop)}"
         )
     no_run = "No run" if selection.loop is None else f"No run of {selection.loop}"
     for key in selection.attributes(split):
-        if not _has(store, within, _ATTRIBUTE_KEYS, key):
+        if not _has(store, within, _ATTRIBUTE_KEYS, f"simpleJSONHas(attributes, {text_sql(key)})"):
             nearest = _nearest(store, within, _ATTRIBUTE_KEYS, key, KEYS)
             raise NotFoundError(f"{no_run} has the key {key!r}. {nearest}")
     for key, value in selection.matching.items():
-        if not _has(store, within, key_sql(key), value):
+        if not _has(store, within, key_sql(key), has_value(key, value)):
             message = f"{no_run} has the {key} {value!r}. {_nearest(store, within, key_sql(key), value)}"
             if is_folded(store, replace(within, matching={key: value})) and (cut := horizon(store)):
                 message += f" Retention has removed the runs from before {when(cut)}, which may have had it."
@@ -91,25 +92,25 @@ def _may_match(selection: Selection, step: int = DAY) -> str:
     return " AND ".join([dimensions.rollup("runs", step, reads=["attributes"]), *loose])
 
 
-def _names(within: Selection, sql: str) -> tuple[str, str]:
-    """The rollups outlive retention. Only `runs` has open runs and every value, but it is slower to search."""
-    rollup = within.rollup("runs", DAY, reads=[] if sql in KEYS else ["attributes"])
-    return (
-        f"SELECT {sql} AS name {rollup} AND name != '{OTHER}'",
-        f"SELECT {sql} AS name FROM runs FINAL WHERE {within.where()}",
-    )
+def _sources(within: Selection, sql: str) -> tuple[str, str]:
+    """The rollups outlive retention. Only `runs` has open runs and every value, but it is slower to search.
+
+    A replaced row's name is no typing error either, so `runs` is read without FINAL.
+    """
+    return within.rollup("runs", DAY, reads=[] if sql in KEYS else ["attributes"]), f"FROM runs WHERE {within.where()}"
 
 
-def _has(store: Store, within: Selection, sql: str, name: str) -> bool:
-    queries = (f"SELECT 1 FROM ({names} AND name = {text_sql(name)} LIMIT 1)" for names in _names(within, sql))
+def _has(store: Store, within: Selection, sql: str, condition: str) -> bool:
+    queries = (f"SELECT 1 {source} AND {condition} LIMIT 1" for source in _sources(within, sql))
     return any(store.value(query, **within.params) for query in queries)
 
 
 def _nearest(store: Store, within: Selection, sql: str, name: str, also: Iterable[str] = ()) -> str:
     import difflib  # only a mistake needs it
 
+    samples = (f"(SELECT {sql} AS name {source} LIMIT {_SAMPLE})" for source in _sources(within, sql))
     rows = store.rows(
-        f"""SELECT DISTINCT name FROM ({" UNION ALL ".join(_names(within, sql))}) WHERE name != ''
+        f"""SELECT DISTINCT name FROM ({" UNION ALL ".join(samples)}) WHERE name NOT IN ('', '{OTHER}')
         ORDER BY ngramDistanceCaseInsensitive(toString(name), {text_sql(name[:200])}) LIMIT {_CANDIDATES}""",
         **within.params,
     )

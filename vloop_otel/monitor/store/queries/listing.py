@@ -8,6 +8,7 @@ from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.figures import HAS_ENDED, IS_OPEN, IS_PRICED, ROW_USD
 from vloop_otel.monitor.store.queries.runs import AMONG, KEY
+from vloop_otel.monitor.store.rollups import FILTER_FIRST
 from vloop_otel.monitor.store.selection import Selection, text_sql
 
 Sort = Literal["newest", "cost", "attempts"]
@@ -80,7 +81,8 @@ def runs_after(
             break
         current = {}
         for row in store.rows(
-            f"SELECT {rank} AS rank, {KEY} AS key, {_COLUMNS} FROM runs FINAL WHERE {AMONG} AND {where}",
+            f"SELECT {rank} AS rank, {KEY} AS key, {_COLUMNS} FROM runs FINAL WHERE {AMONG} AND {where} "
+            + FILTER_FIRST,
             **selection.params,
             keys=[(loop, start, run_id) for _, start, loop, run_id in positions],
         ):

@@ -3,7 +3,7 @@
 from vloop_otel.model.units import finite
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
-from vloop_otel.monitor.store.figures import IS_OPEN, PRICED_SPEND, REASON
+from vloop_otel.monitor.store.figures import IS_OPEN, LAST_AT, PRICED_SPEND, REASON
 from vloop_otel.monitor.store.queries import totals
 from vloop_otel.monitor.store.selection import Selection, key_sql
 
@@ -62,13 +62,9 @@ def named_environments(store: Store, loop: str) -> bool:
 
 
 def last_runs(store: Store) -> dict[Place, int]:
-    """The minute in which the latest run ended. The hourly rollup says where to look."""
-    rows = store.rows(
-        """SELECT loop, environment, toUnixTimestamp(max(slot)) AS at FROM runs_1m FINAL
-        WHERE (loop, toStartOfHour(slot)) IN (SELECT loop, max(slot) FROM runs_1h FINAL GROUP BY loop, environment)
-        GROUP BY loop, environment"""
-    )
-    return {(row["loop"], row["environment"]): row["at"] for row in rows}
+    """The minute in which the latest run ended."""
+    rows = totals(store, Selection(), {"at_last": LAST_AT}, by=("loop", "environment"))
+    return {(row["loop"], row["environment"]): row["at_last"] for row in rows}
 
 
 def latest_baselines(store: Store) -> dict[Place, float]:
