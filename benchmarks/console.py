@@ -26,6 +26,8 @@ from urllib.request import Request
 import ingest
 import panels
 
+from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.alerts.state import save
 from vloop_otel.monitor.store import open_store
 from vloop_otel.otlp.encode import encode_request
 
@@ -60,6 +62,18 @@ def serving(folder, interval):
         while b"\nvloop_evaluation_duration_seconds " not in get(f"{url}/metrics")[0]:
             time.sleep(2)
         yield url, pid
+
+
+def add_incidents(store):
+    """In place of those of panels.py, whose ids are not those that an alert would have."""
+    store.execute("TRUNCATE TABLE alerts")
+    latest = store.value("SELECT toUnixTimestamp(max(slot)) FROM runs_1h WHERE loop = 'loop-0'") - 7200
+    kind = {"name": "AttemptsDrift", "severity": "page", "summary": "Mean attempts rose", "environment": "production"}
+    times = enumerate(range(latest, latest - 300 * 7200, -7200))
+    save(
+        store,
+        [Alert(loop=f"loop-{n % 20}", since=at - 600, fired_at=at, resolved_at=at + 3600, **kind) for n, at in times],
+    )
 
 
 def examples(url):
@@ -186,15 +200,17 @@ def main():
             if not store.value("SELECT count() FROM runs"):
                 panels.fill(store, arguments.attempts, int(time.time()) // 3600 * 3600)
                 store.execute("TRUNCATE TABLE marks")  # its runs were not derived from its events, and must not be
+            add_incidents(store)
             print(f"{store.value('SELECT sum(attempts * runs) FROM runs_1h FINAL'):,} attempts\n", flush=True)
         with serving(folder, "1d") as (url, pid):
             names = examples(url)
             views = [view.format(**names) for view in VIEWS]
             every = [*VIEWS, *(f"/api/v1/{read}" for read in READS), "/metrics"]
             missed = time_reads(url, pid, {path: path.format(**names) for path in every if arguments.only in path})
-            size, heaviest = max((first_visit(url + view), view) for view in views)
-        print(f"\nThe heaviest first visit: {size / 1000:.0f} kB on the wire, for {heaviest}", flush=True)
-        missed += size > FIRST_VISIT_BYTES
+            if visits := [(first_visit(url + view), view) for view in views if arguments.only in view]:
+                size, heaviest = max(visits)
+                print(f"\nThe heaviest first visit: {size / 1000:.0f} kB on the wire, for {heaviest}", flush=True)
+                missed += size > FIRST_VISIT_BYTES
         if arguments.seconds:
             missed += under_load(folder, views, arguments.seconds)
     print(f"\n{missed} targets missed")
