@@ -13,7 +13,7 @@ from vloop_otel.monitor.alerts.state import firing
 from vloop_otel.monitor.analysis.alerts import concerning
 from vloop_otel.monitor.store import Store, figures
 from vloop_otel.monitor.store.engine import Row
-from vloop_otel.monitor.store.queries import by_loop, totals
+from vloop_otel.monitor.store.queries import by_loop, together, totals
 from vloop_otel.monitor.store.queries.keys import require_exact
 from vloop_otel.monitor.store.queries.loops import lost_events, running
 from vloop_otel.monitor.store.queries.models import spend_by_model, spend_of_model_groups
@@ -112,11 +112,17 @@ def build_report(store: Store, selection: Selection | None = None, by: str | Non
     selection = selection or Selection()
     require_exact(store, selection, by)
     whole = {loop: values[""] for loop, values in _figures(store, selection).items()}
-    groups = {} if by is None else _figures(store, selection, by)
-    stages = by_loop(totals(store, selection, _STAGE, of="stages", by=("loop", "stage"), rank=["checks"]))
     keys = ("loop", "fingerprint")
-    reasons = by_loop(totals(store, selection, figures.REASON, of="reasons", by=keys, rank=["count"], most=MOST_LISTED))
-    trends, models = _trends(store, selection, whole), by_loop(spend_by_model(store, selection))
+    reasons, groups, stages, trends, models = together(
+        lambda: by_loop(
+            totals(store, selection, figures.REASON, of="reasons", by=keys, rank=["count"], most=MOST_LISTED)
+        ),
+        lambda: {} if by is None else _figures(store, selection, by),
+        lambda: by_loop(totals(store, selection, _STAGE, of="stages", by=("loop", "stage"), rank=["checks"])),
+        lambda: _trends(store, selection, whole),
+        lambda: by_loop(spend_by_model(store, selection)),
+        worthwhile=sum(total.runs for total in whole.values()) > _MANY_RUNS,
+    )
     if by == "model":
         for loop, rows in by_loop(spend_of_model_groups(store, selection)).items():
             groups[loop] = _as_paid(groups.get(loop, {}), rows)

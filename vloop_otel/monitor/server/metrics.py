@@ -23,7 +23,7 @@ from vloop_otel.monitor.alerts.state import environment_statuses, last_evaluated
 from vloop_otel.monitor.server.monitor import Monitor
 from vloop_otel.monitor.server.receiver import Receiver
 from vloop_otel.monitor.store import figures as sql
-from vloop_otel.monitor.store.queries import totals
+from vloop_otel.monitor.store.queries import together, totals
 from vloop_otel.monitor.store.queries.loops import latest_baselines, lost_events, running
 from vloop_otel.monitor.store.queries.models import spend_by_model
 from vloop_otel.monitor.store.selection import Selection
@@ -53,12 +53,18 @@ _LOOP = {
 def stored_figures(monitor: Monitor) -> Figures:
     """What every server on this store agrees on."""
     store, now = monitor.store, monitor.clock()
-    loops = {_place(row): row for row in totals(store, Selection(), _LOOP, by=_PLACE)}
-    stages = totals(store, Selection(), sql.sums("checks", "rejected"), of="stages", by=(*_PLACE, "stage"))
     lately = Selection(None, max(now + MINUTE - HOUR, 0), now + MINUTE)
-    last_hour = totals(store, lately, {"mean": sql.MEAN_ATTEMPTS}, by=_PLACE)
+    ended, models, stages, last_hour, still_open, of_alerts = together(
+        lambda: totals(store, Selection(), _LOOP, by=_PLACE),
+        lambda: spend_by_model(store, Selection(), _PLACE),
+        lambda: totals(store, Selection(), sql.sums("checks", "rejected"), of="stages", by=(*_PLACE, "stage")),
+        lambda: totals(store, lately, {"mean": sql.MEAN_ATTEMPTS}, by=_PLACE),
+        lambda: running(store, Selection(), "environment"),
+        lambda: alert_figures(monitor),
+    )
+    loops = {_place(row): row for row in ended}
     open_runs = {at: {"running": 0, "running_usd": row["running_usd"]} for at, row in loops.items()}
-    open_runs |= {(row["loop"], row["value"]): row for row in running(store, Selection(), "environment")}
+    open_runs |= {(row["loop"], row["value"]): row for row in still_open}
     figures: Figures = {
         # Every outcome starts at zero, so that `increase` sees the first run that has it.
         catalog.LOOP_RUNS: {(*at, end): row[end] for at, row in loops.items() for end in OUTCOMES},
@@ -71,9 +77,7 @@ def stored_figures(monitor: Monitor) -> Figures:
             (*at, way): row[f"{way}_tokens"] for at, row in loops.items() for way in ("input", "output")
         },
         catalog.LOOP_COST: {(*at, phase): row[phase] for at, row in loops.items() for phase in ("generate", "verify")},
-        catalog.LOOP_MODEL_COST: {
-            (*_place(row), row["model"]): row["usd"] for row in spend_by_model(store, Selection(), _PLACE)
-        },
+        catalog.LOOP_MODEL_COST: {(*_place(row), row["model"]): row["usd"] for row in models},
         catalog.LOOP_RUNNING: {at: row["running"] for at, row in open_runs.items()},
         catalog.LOOP_RUNNING_COST: {at: row["running_usd"] for at, row in open_runs.items()},
         catalog.LOOP_MEAN_ATTEMPTS: {_place(row): row["mean"] for row in last_hour},
@@ -83,7 +87,7 @@ def stored_figures(monitor: Monitor) -> Figures:
         catalog.LAST_EVALUATION: {(): last_evaluated(store) or 0},
         catalog.LOST_EVENTS: {(cause,): count for cause, count in lost_events(store).items()},
     }
-    return _of_latest_loops(figures) | alert_figures(monitor)
+    return {**_of_latest_loops(figures), **of_alerts}
 
 
 def alert_figures(monitor: Monitor) -> Figures:

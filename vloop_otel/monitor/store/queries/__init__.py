@@ -3,7 +3,9 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from operator import call
 from typing import Any, Literal
 
 from vloop_otel.model.units import DAY, HOUR, MINUTE, finite
@@ -18,6 +20,7 @@ from vloop_otel.monitor.store.selection import Selection, key_sql
 # How time is cut: a step in seconds, or for each loop a start and a step. Other loops are then left out.
 Steps = int | Mapping[str, tuple[int, int]]
 
+_AT_ONCE = 3
 _OWN_STEPS = """indexOf({names:Array(String)}, toString(loop)) AS place, {starts:Array(UInt32)}[place] AS start,
     greatest({steps:Array(UInt32)}[place], 1) AS step"""
 _BASELINES = "SELECT loop, environment, hour, nullIf(mean_attempts, 0) AS baseline FROM baselines FINAL"
@@ -80,6 +83,17 @@ def totals(
         **selection.params | params,
     )
     return [dict(zip(columns, map(finite, row.values()), strict=True)) for row in found]
+
+
+def together(*reads: Callable[[], Any], worthwhile: bool = True) -> list[Any]:
+    """The result of each. Planning a query keeps just one core busy, so several are faster side by side.
+
+    That is `worthwhile` unless the connections that it takes would be opened only for small queries.
+    """
+    if not worthwhile:
+        return [read() for read in reads]
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return list(pool.map(call, reads))
 
 
 def by_loop(rows: Iterable[Row]) -> defaultdict[str, list[Row]]:
