@@ -12,7 +12,7 @@ def encoding_of(sample: bytes) -> str:
     # Other encodings seldom spell a valid UTF-8 sequence by chance, so mostly valid ones mean a cut character or two.
     text = sample.decode("utf-8-sig", "replace")
     broken, beyond_ascii = text.count("\ufffd"), len(text) - len(text.encode("ascii", "ignore"))
-    if 0 < 3 * broken <= beyond_ascii and "\0" not in text:
+    if 3 * broken <= beyond_ascii and "\0" not in text:
         return "utf-8-sig" if sample.startswith(codecs.BOM_UTF8) else "utf-8"
 
     import chardet  # here, since it is slow to load and most commands find no file to read
