@@ -131,6 +131,20 @@ def test_a_backfill_finishes_records_and_the_inbox_keeps_none(empty_store):
     assert empty_store.value("SELECT count() FROM inbox") == 0
 
 
+@pytest.mark.parametrize(("scope", "set_aside"), [("vloop_otel", 0), ("my-app", 1)])
+def test_the_feed_trusts_only_our_own_shipper_to_have_scrubbed(empty_store, scope, set_aside):
+    create_logs(empty_store)
+    empty_store.execute(f"ALTER TABLE otel.otel_logs ADD COLUMN ScopeName String DEFAULT '{scope}'")
+    install(empty_store, feed_for(empty_store, "otel.otel_logs"))
+    empty_store.execute(
+        "INSERT INTO otel.otel_logs (Timestamp, LogAttributes) SELECT now64(9), {given:Map(String, String)}",
+        given={f"vloop.{name}": str(value) for name, value in check(1, content=SECRET).items()},
+    )
+    assert len(stored(empty_store)) == 1 - set_aside
+    take_inbox(empty_store)
+    assert [SECRET in event["content"] for event in stored(empty_store)] == [not set_aside]
+
+
 def test_only_what_our_own_shipper_left_undone_is_looked_at_again(empty_store, monkeypatch):
     seen, finish = [], finishing._clean
     monkeypatch.setattr(finishing, "_clean", lambda event: (seen.append(event["id"]), finish(event)))

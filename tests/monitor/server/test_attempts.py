@@ -166,6 +166,7 @@ def test_each_form_of_body_is_read(site):
     ]
     replies = [site.client.post(ROUTE, content=body, headers=headers).json() for body, headers in forms]
     assert [reply["stored"] for reply in replies] == [2, 1, 1, 1, 0, 0]
+    assert site.post(step("x", vloop_outcome="running", vloop_spend=None))["notes"] == []
 
 
 def test_a_bad_row_is_named_and_the_reply_says_what_was_stored(site):
@@ -200,12 +201,13 @@ def test_requests_share_inserts_and_one_senders_fault_is_no_other_senders(site, 
     site.post(row("taken"))
     inserts, insert = [], site.store.insert
     monkeypatch.setattr(site.store, "insert", lambda name, rows: (inserts.append(name), insert(name, rows)))
-    bodies = [[row("taken", accepted=False) if n == 30 else row(f"r{n}")] for n in range(60)]
+    bad = {10: row("taken", accepted=False), 30: row("x", attempt=0), 31: row("y", cost_usd="much")}
+    bodies = [[bad.get(n) or row(f"r{n}", accepted=n % 9 > 0 or "yes")] for n in range(60)]
     with ThreadPoolExecutor(60) as pool:
         codes = list(pool.map(lambda body: site.client.post(ROUTE, json=body).status_code, bodies))
-    assert codes == [400 if n == 30 else 200 for n in range(60)]
-    assert inserts.count("events") < 30
-    assert len(site.runs()) == 60
+    assert codes == [400 if n in bad else 200 for n in range(60)]
+    assert inserts.count("events") < 40
+    assert len(site.runs()) == 58
 
 
 def test_the_limits_on_names_and_retention_hold_and_are_reported(site, monkeypatch):

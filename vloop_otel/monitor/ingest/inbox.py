@@ -28,7 +28,10 @@ def take_inbox(store: Store, clock: Callable[[], float] = time.time) -> None:
         for records in inbox.records(store, ids):
             decoded = Decoded()
             for record in records:
-                decoded.add(dict(checked(name, value) for name, value in _fields(record).items()), {}, ours=False)
+                try:
+                    decoded.add(dict(checked(name, value) for name, value in _fields(record).items()), {}, ours=False)
+                except orjson.JSONDecodeError:
+                    decoded.reject("it is nested too deeply")
             requests.append(decoded.raw)
             events += decoded.events
             if decoded.rejected:

@@ -67,7 +67,7 @@ async def post_attempts(
     ledger = post.source.ledger
     return Receipt(
         stored=post.stored,
-        already_stored=max(post.source.rows_read - post.stored - ledger.skipped - ledger.expired, 0),
+        already_stored=post.already_stored,
         skipped=ledger.skipped,
         expired=ledger.expired,
         labels=post.labels,
