@@ -8,11 +8,13 @@ import sys
 from pathlib import Path
 from typing import get_type_hints
 
+import httpx
 import pytest
 from typer.main import get_command
 
+from tests.monitor.server.running import otlp, vloop_serve
 from tests.support.cli import app
-from tests.support.needs import ROOT
+from tests.support.needs import ROOT, program
 from vloop_otel.model.events import KINDS, Event
 from vloop_otel.shell.commands import PARSERS
 
@@ -78,6 +80,20 @@ def test_the_coding_agent_guide_runs(tmp_path):
     keys = ("attempts", "acceptance_rate", "usd_per_accepted")
     assert [loops["fix"][key] for key in (*keys, "unpriced_steps")] == [1, 1, 0.25, 0]
     assert [loops["script"][key] for key in keys] == [2, 1, None]
+
+
+@pytest.mark.system
+def test_the_row_and_the_smallest_event_are_each_a_run(tmp_path, monkeypatch):
+    program("curl")
+    [event] = map(json.loads, blocks("docs/guides/other-languages.md", "json"))
+    with vloop_serve(tmp_path) as server:
+        monkeypatch.setenv("VLOOP_ENDPOINT", server.url)
+        monkeypatch.setenv("no_proxy", "*")
+        assert json.loads(shell(tmp_path, *blocks("docs/guides/other-languages.md", "sh")))["stored"] == 1
+        record = {key.removeprefix("vloop."): value for key, value in event.items()}
+        assert httpx.post(f"{server.url}/v1/logs", json=otlp([record])).json() == {}
+        [loop] = httpx.get(f"{server.url}/api/v1/report", timeout=60).json()["loops"]
+    assert (loop["runs"], loop["attempts"], loop["outcomes"]["accepted"]) == (2, 2, 1)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
