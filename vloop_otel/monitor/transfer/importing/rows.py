@@ -101,7 +101,7 @@ class Rows:
                 missing[field] = len(faults)
                 faults.append((field, _where(pc.is_null(column.values), "it is missing or empty.")))
         if "spend" in columns or ("outcome" in columns and "accepted" in missing):
-            faults += _as_steps(columns, size)
+            faults += _as_steps(columns, size, first=int(not self._options.zero_based))
             for field in missing.keys() & {"attempt", "accepted"}:
                 faults[missing[field]] = field, pc.if_else(columns["step"].is_null(), faults[missing[field]][1], None)
         self._identify(columns, batch, size)
@@ -177,12 +177,14 @@ class Rows:
         return [*faults, ("attempt", _where(too_low, cause))]
 
 
-def _as_steps(columns: dict[str, pa.Array], size: int) -> list[_Fault]:
+def _as_steps(columns: dict[str, pa.Array], size: int, first: int) -> list[_Fault]:
     """Give a `step` to each row that has no verdict: a run's start or end, spend, or an attempt that is unchecked."""
     outcome, spend, checks = (columns.get(name, pa.nulls(size, pa.string())) for name in ("outcome", "spend", "checks"))
     bare = pc.and_(columns["attempt"].is_null(), columns["verdict"].is_null())
     needs_verdict = pc.is_in(outcome, pa.array(["accepted", "exhausted", None]))
-    unchecked = pc.and_not(pc.and_(pc.greater(columns["attempt"], 0), columns["verdict"].is_null()), needs_verdict)
+    unchecked = pc.and_not(
+        pc.and_(pc.greater_equal(columns["attempt"], first), columns["verdict"].is_null()), needs_verdict
+    )
     outcome = pc.if_else(bare, outcome, None)
     for name in columns.keys() & set(SPENT):  # such as the closing message's
         spend = pc.coalesce(spend, pc.if_else(columns[name].is_valid(), outcome, None))
