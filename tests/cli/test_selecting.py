@@ -21,14 +21,14 @@ from vloop_otel.monitor.store.queries import totals
 from vloop_otel.monitor.store.retention import expire
 from vloop_otel.monitor.store.selection import Selection
 from vloop_otel.monitor.store.write import write_events
-from vloop_otel.reasons.scrub import scrub
+from vloop_otel.reasons.scrub import scrub_attribute
 
 ODD = "it's {x:String} \\ %s=<b>"
 USERS, KEYS = 600, 20
 
 
 def stored(events, loop, environment="", **attributes):
-    more = {"loop": loop, "environment": environment, "attributes": encode(attributes, scrub)}
+    more = {"loop": loop, "environment": environment, "attributes": encode(attributes, scrub_attribute)}
     return [event | more for event in itertools.chain.from_iterable(events)]
 
 

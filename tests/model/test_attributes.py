@@ -4,7 +4,7 @@ import uuid
 import pytest
 
 from vloop_otel.model.attributes import MAX_VALUE, OTHER, BadAttributeError, decode, encode, stored_value
-from vloop_otel.reasons.scrub import scrub
+from vloop_otel.reasons.scrub import scrub_attribute
 
 
 def test_equal_attributes_have_one_text():
@@ -46,9 +46,9 @@ def test_the_first_eight_are_kept():
     ids=["long", "address", "secret", "control", "surrogate", "other"],
 )
 def test_values_that_are_changed_stay_apart(one, other):
-    stored = stored_value(one, scrub)
-    assert stored not in (one, stored_value(other, scrub))
+    stored = stored_value("k", one, scrub_attribute)
+    assert stored not in (one, stored_value("k", other, scrub_attribute))
     assert len(stored) <= MAX_VALUE
     assert "example.com" not in stored
     assert "hunter" not in stored
-    assert decode(encode({"k": stored}, scrub)) == {"k": stored}
+    assert decode(encode({"k": stored}, scrub_attribute)) == {"k": stored}

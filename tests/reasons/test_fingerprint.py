@@ -124,8 +124,8 @@ def test_a_json_schema_error_is_its_path_and_rule_whatever_the_instance(value):
     assert fingerprint(str(error)).template == "*.qty: is not of type 'integer'"
 
 
-def test_ids_are_versioned_and_the_same_in_every_process():
-    """If the pinned id changes, every stored baseline breaks: raise the version instead."""
+def test_ids_are_the_same_in_every_process():
+    """If the pinned id changes, so does that of every cause, also where no reason was stored to read again."""
     script = "from vloop_otel.reasons.fingerprint import fingerprint as f; print(f('b is missing; a is missing').id)"
     for seed in "12":
         output = subprocess.check_output([sys.executable, "-c", script], env={**os.environ, "PYTHONHASHSEED": seed})

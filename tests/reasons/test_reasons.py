@@ -16,6 +16,21 @@ PIECES = st.sampled_from(
         *("Error: ", "E ", "_ ", "0x", "/tmp/a/", "a.py:1:", 'File "a", line 1\n', "```\n", "://", "password=", "eyJ"),
         *("\x1b[", "1 validation error for X\n", "\n\nFailed validating 'a' in schema", " failing\n", "  1) ", "['"),
         *("not ok 1 ", "FAILED ", " --> ", "got ", "invalid ", "field ", "request ", "{'msg': ", "'loc': ", "123"),
+        *(
+            "token",
+            "password",
+            "key:",
+            "auth(",
+            "Cookie: ",
+            "mysql ",
+            " -p",
+            " -u ",
+            "a:b@",
+            "<secret>",
+            "value=",
+            "``",
+        ),
+        *("make: *** [a] Error 1\n", "Traceback (most\n", "error: ", "compilation errors", "test_a ", "a.py ", "1  |"),
     ]
 )
 FRAGMENTS = st.lists(PIECES, max_size=4).map("".join)
@@ -69,6 +84,15 @@ def test_a_long_reason_keeps_its_head_and_tail(size):
     assert fields["reason"].startswith("first\n")
     assert fields["reason"].endswith("KeyError: 'amount'")
     assert fields["template"] == "KeyError: 'amount'"
+
+
+@pytest.mark.parametrize("after", [0, 80, 100, 120, 1000, 10_000])
+def test_a_long_reason_keeps_its_first_error(after):
+    reason = describe("Compiling crate\n" * 200 + "a.c:1:1: error: 'total' undeclared\n" + "more output\n" * after)[
+        "reason"
+    ]
+    assert "\na.c:1:1: error: 'total' undeclared\n" in reason
+    assert len(reason) == MAX_REASON
 
 
 @pytest.mark.parametrize("size", [5000, 50_000])

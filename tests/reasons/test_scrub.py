@@ -2,7 +2,10 @@
 
 import pytest
 
-from vloop_otel.reasons.scrub import scrub
+from tests.reasons.spellings import DOUBTFUL, HARMLESS, SURE, messages
+from vloop_otel.model.attributes import decode, encode
+from vloop_otel.reasons.describe import describe
+from vloop_otel.reasons.scrub import scrub, scrub_attribute
 
 # Put together here, so that secret scanners do not take this file for a leak.
 BODY = "a1b2c3d4" * 3
@@ -60,8 +63,37 @@ def test_a_secret_is_known_by_its_place(text, expected):
         "@pytest.mark.slow and lodash@4.17.21",
         "commit 3294a13629711ffb5cc4c876622cc080d7269107",
         "TestAssertReprCompareAttrsClass2_test_attrs_verbose in /usr/lib/Python3/site-packages/some_package/module",
+        *messages(HARMLESS),
         "task-1234567890123456 at http://host:8080/a@b",
     ],
 )
 def test_what_is_no_secret_stays(text):
     assert scrub(text) == text
+
+
+RANDOM = ["notreal" + "x" * 9 + "7", "Zq4" + "k9Lm2Pw8x", "9f8e7d6c" * 4]
+WEAK = ["zq" + "hunter", "Zq!" + "p4$s#w"]
+
+
+@pytest.mark.parametrize("message", messages(SURE) + messages(DOUBTFUL))
+def test_a_secret_reaches_no_field_in_any_notation(message):
+    causes = set()
+    for secret in RANDOM + WEAK * (message in messages(SURE)):
+        text = message.replace("§", secret)
+        fields = describe(text)
+        assert secret[-5:] not in str(fields) + encode({"note": text}, scrub_attribute)
+        assert scrub(fields["reason"]) == fields["reason"]
+        causes.add(fields["fingerprint"])
+    assert len(causes) == 1
+
+
+@pytest.mark.parametrize("key", ["api_key", "db.password", "X-Api-Key", "token", "BILLING_KEY", "stripeKey"])
+def test_an_attribute_is_a_secret_by_its_key(key):
+    stored = decode(encode({key: RANDOM[0]}, scrub_attribute))
+    assert stored[key].startswith("<secret>")
+    assert decode(encode(stored, scrub_attribute)) == stored
+
+
+def test_attributes_that_group_runs_stay():
+    given = {"session": RANDOM[1], "cache_key": RANDOM[1], "pass": "2", "has_password": "true", "tenant_key": "acme"}
+    assert decode(encode(given, scrub_attribute)) == given

@@ -31,7 +31,7 @@ class BadAttributeError(ValueError):
     """The message names the key, never the value."""
 
 
-Scrub = Callable[[str], str]
+Scrub = Callable[[str, str], str]  # from a key and its value
 Refused = Callable[[BadAttributeError], object]
 
 
@@ -61,16 +61,17 @@ def as_text(key: str, value: object) -> str:
     raise BadAttributeError(f"the attribute {key!r} must be text, a number or a bool, not a {type(value).__name__}")
 
 
-def stored_value(text: str, scrub: Scrub | None = None) -> str:
+def stored_value(key: str, text: str, scrub: Scrub | None = None) -> str:
     """Text as it is stored: scrubbed, printable and cut. Doing so twice changes nothing.
 
     A value that this changes ends in a hash of the original, so that two values never become one.
     """
     kept = text[:_MOST_SCRUBBED]
     if not kept.isprintable():
+        kept = scrub(key, kept) if scrub else kept  # while its lines still show what is a secret
         kept = "".join(each if each.isprintable() else " " for each in kept)
     if scrub is not None:
-        kept = scrub(kept)
+        kept = scrub(key, kept)
     if kept == text and len(text) <= MAX_VALUE and text != OTHER:
         return text
     mark = " #" + blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()
@@ -97,7 +98,7 @@ def updated(
             if text := as_text(key, value):
                 if len(kept) >= MAX_ATTRIBUTES and key not in kept:
                     raise BadAttributeError(f"a run has at most {MAX_ATTRIBUTES} attributes, and {key!r} is one more")
-                kept[str.__str__(key)] = stored_value(text, scrub)  # orjson refuses a subclass as a key
+                kept[str.__str__(key)] = stored_value(key, text, scrub)  # orjson refuses a subclass as a key
         except BadAttributeError as error:
             if refused is None:
                 raise

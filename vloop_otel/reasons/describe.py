@@ -5,15 +5,19 @@ from typing import Final, Literal
 
 from vloop_otel.model.events import Event
 from vloop_otel.reasons.fingerprint import MAX_TEMPLATE, fingerprint, signature
+from vloop_otel.reasons.patterns import pattern
 from vloop_otel.reasons.scrub import scrub
-from vloop_otel.reasons.text import plain
+from vloop_otel.reasons.text import ERROR_MARKS, plain
 
 MAX_REASON: Final = 2000
 
-_CUT: Final = "\n[... cut ...]\n"
+CUT: Final = "\n[... cut ...]\n"
 # Compilers put the cause first, and tracebacks and test runners last.
 _HEAD: Final = MAX_REASON // 2
-_TAIL: Final = MAX_REASON - _HEAD - len(_CUT)
+_TAIL: Final = MAX_REASON - _HEAD - len(CUT)
+_OPENING: Final = 150  # what is kept of the progress that comes before the first error
+_AFTER_OPENING: Final = MAX_REASON - _OPENING - len(CUT)
+_ERRORS = [pattern(word + rest) for word, rest in ERROR_MARKS.items()]
 # How much of each end is redacted and scrubbed: far more than is kept, so a secret across the cut is seen whole.
 _MARGIN: Final = 16_000
 
@@ -53,7 +57,14 @@ def _excerpt(reason: str, redact: Redact | None) -> str:
         head = tail = _clean(reason, redact)
         if len(head) <= MAX_REASON:
             return head
-    return head[:_HEAD] + _CUT + tail[-_TAIL:]
+    error = min((found.start() for mark in _ERRORS if (found := mark.search(head))), default=0)
+    if error > _HEAD // 2:
+        start = max(head.rfind("\n", 0, error) + 1, error - _HEAD // 4)
+        if head is not tail or len(head) - start > _AFTER_OPENING:
+            head = head[:_OPENING] + CUT + head[start:]
+        elif len(head) - start > _TAIL:
+            return head[:_OPENING] + CUT + head[-_AFTER_OPENING:]
+    return head[:_HEAD] + CUT + tail[-_TAIL:]
 
 
 def _clean(text: str, redact: Redact | None) -> str:

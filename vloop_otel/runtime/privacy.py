@@ -9,7 +9,7 @@ from vloop_otel.model.events import Event
 from vloop_otel.model.verdicts import Verdict, reason_text
 from vloop_otel.reasons.deferred import can_wait
 from vloop_otel.reasons.describe import describe
-from vloop_otel.reasons.scrub import scrub
+from vloop_otel.reasons.scrub import scrub, scrub_attribute
 from vloop_otel.runtime.faults import contain, contained
 
 Content = Literal["none", "template", "reason", "full"]
@@ -71,10 +71,13 @@ class Privacy:
     def attributes(self, stored: dict[str, str], given: Mapping[str, object]) -> dict[str, str]:
         """A run's attributes, with those of the given ones that are good."""
         try:
-            return updated(stored, given, self.text if self.redact else scrub, _refuse_attribute)
+            return updated(stored, given, self._attribute if self.redact else scrub_attribute, _refuse_attribute)
         except Exception as error:
             contain("attributes could not be read", error, "Give a dict of text, numbers and bools.")
             return stored
+
+    def _attribute(self, key: str, value: str) -> str:
+        return scrub_attribute(key, self.text(value))
 
     def call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> str:
         """A call's arguments, one to a line."""

@@ -3,6 +3,8 @@
 import re
 import zlib
 
+from vloop_otel.reasons.text import ERROR_MARKS
+
 _WHOLE = 192 * 1024
 _HEAD = 48 * 1024
 _TAIL = 64 * 1024
@@ -10,21 +12,7 @@ _LAST_WORDS = 450  # a stored reason keeps about twice this of its end
 _LONGEST_LINE = 4096  # that is searched whole
 _LEAD = 300  # of a line, before the words that make it an error
 _CUT = b"\n[... cut ...]\n"
-
-_LABEL = rb"(?:\[\w+\]| [A-Z]+\d+)?(?:\x1b\[[\d;]*m)*:"  # perhaps with a code, as in `error[E0308]:`, or a colour
-# A test that is named after an error, or a count of errors, is no error. Each word has a pattern of its own, since
-# one that starts with a literal is searched many times faster than a choice.
-_ERRORS = {
-    word: re.compile(word + rest)
-    for word, rest in {
-        **dict.fromkeys((b"rror", b"Exception", b"fatal", b"FATAL"), _LABEL),
-        b"ERROR": rb"(?:S? =|\]|%s)" % _LABEL,
-        b"FAIL": rb"(?:ED|URES?)?\b(?![:=] ?0\b)",
-        b"panic": rb"(?::|ked at)",
-        b"Traceback": rb" \(",
-        b"not ok": rb" \d",
-    }.items()
-}
+_ERRORS = {word.encode(): re.compile((word + rest).encode()) for word, rest in ERROR_MARKS.items()}
 
 
 class Excerpt:

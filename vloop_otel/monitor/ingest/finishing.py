@@ -17,7 +17,7 @@ from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.queries.imports import stored_starts
 from vloop_otel.reasons.deferred import add_fingerprint
 from vloop_otel.reasons.describe import describe
-from vloop_otel.reasons.scrub import scrub
+from vloop_otel.reasons.scrub import scrub, scrub_attribute
 
 _TEXTS: Final = ("reason", "template", "context", "content")
 _SCRUB_MARGIN: Final = 8_000  # past the cut, so that a secret that straddles it is still recognised
@@ -90,7 +90,9 @@ def _scrubbed_attributes(text: str) -> str:
     with suppress(ValueError, TypeError, AttributeError):
         given = orjson.loads(text).items()
         secret = {
-            key: stored_value(value, scrub) for key, value in given if type(value) is str and scrub(value) != value
+            key: stored_value(key, value, scrub_attribute)
+            for key, value in given
+            if type(value) is str and scrub_attribute(key, value) != value
         }
         return orjson.dumps(dict(given) | secret).decode() if secret else text
     return text

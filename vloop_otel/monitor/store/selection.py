@@ -34,9 +34,9 @@ def stored(key: str, value: str) -> str:
     if key in KEYS:
         return value
     from vloop_otel.model.attributes import stored_value
-    from vloop_otel.reasons.scrub import scrub  # slow to import, and most commands match no attribute
+    from vloop_otel.reasons.scrub import scrub_attribute  # slow to import, and most commands match no attribute
 
-    return stored_value(value, scrub)
+    return stored_value(key, value, scrub_attribute)
 
 
 def text_sql(text: str) -> str:

@@ -1,5 +1,6 @@
 """Finds the statements of cause in a verifier's output."""
 
+from vloop_otel.reasons.fingerprint import harness
 from vloop_otel.reasons.fingerprint.diagnostics import diagnostics
 from vloop_otel.reasons.fingerprint.fallback import fallback, statement
 from vloop_otel.reasons.fingerprint.records import records
@@ -15,7 +16,18 @@ def causes(text: str) -> list[str]:
     """One masked statement for each fault that the text reports. There is always at least one."""
     if "\n" not in text:
         return records(text) or diagnostics(text) or [statement(text)]
+    text = harness.without_margin(text).strip() or text
+    if output := harness.inside(text):
+        if found := _in_known_format(output):
+            return found
+        text = harness.telling(output, text)
+        if "\n" not in text:
+            return causes(text)
+    return _in_known_format(text) or fallback(text)
+
+
+def _in_known_format(text: str) -> list[str]:
     for read in _READERS:
         if found := read(text):
             return found
-    return fallback(text)
+    return []

@@ -22,13 +22,15 @@ _LITERAL = pattern(
     rf"""(?x)([-'"`\u2018\u201c\u201e\u00ab\u300c0-9](?:
       (?<=') (?:(?<!{LETTER}')|(?<=\b[bruf]')) (?:\['[^\[\]]*+\]' | (?:[^'\\]++|\\.?|''|'(?={LETTER}))*+ '?)
     | (?<=") (?<!\d") (?:[^"\\]++|\\.?|"(?={LETTER}))*+ "?
-    | (?<=`) (?:[^`']++'(?![\w`']) | `*+[^`]*+`*+)
+    | (?<=`) (?:(?:[^`']++|'(?=s?[bdh]\d))++'(?![\w`']) | `*+[^`]*+`*+)
     | (?<=\u2018) [^\u2019]*+ \u2019?
     | (?<=[\u201c\u201e\u00ab\u300c]) [^\u201c\u201d\u00bb\u300d]*+ .?
     | (?<![./\\@+-].) (?<!{LETTER}.) (?:(?<=\d)|(?<=-)\d) (?:{LETTER}++|[.:+-](?={LETTER})|[,/](?=\d))*+
     | (?:(?<=[A-Za-z_]\d)|(?<=[A-Za-z]-\d)) \d{{2,}}+  # inside a word, which may be an id or a name
     ))"""
 )
+_DOUBLED = pattern(r"`(`[^`']++')'")
+_GNU_QUOTE = "\u00b4"  # stands for the opening mark of `name', which tools put around names far more than values
 _UUID = pattern(r"(?<![\w/.-])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![\w/-])")
 _IN_WORD = pattern(r"[A-Za-z_]-?$")
 _SLOT = pattern(rf"({QUOTE}|{NUM})")
@@ -46,7 +48,7 @@ _BEFORE_NAME = pattern(
     r"|(?:undefined|import|find|unresolved|ambiguous) name|missing|required|undefined|undeclared|one of"
     r"|(?:reference|call|passed|assign) to|(?:values?|type|format|input) for|instances? of|resolve|moved value"
     r"|object of type|no such \w+|at path|expected is|near|input should be|is not a"
-    r"|not supported between)[:=]? ?[\[({]? ?|[\w\]]\[)$"
+    r"|make target|not supported between)[:=]? ?[\[({]? ?|[\w\]]\[)$"
 )
 _AFTER_NAME = pattern(
     rf"(?i)[\])}}]?:? (?:{NAME}\b|object\b|statement\b|undeclared|imported|has no|missing|required|invalid identifier"
@@ -63,6 +65,7 @@ _AFTER_VALUE = pattern(
 _AFTER_CONSTANT = (" (untyped ", " (constant", " (type ")
 # Joi and its like put the field's name first, in double quotes.
 _AFTER_LABEL = pattern(r" (?:is not allowed|with value|contains|does not contain|failed)")
+_BEFORE_BAD_VALUE = pattern(r"(?i)\b(?:invalid|illegal|bad|malformed|parse|convert)(?: \w++){0,2}:? $")
 _BEFORE_PLACE = pattern(r"(?i)\b(?:in|of|at|on) $")
 _BEFORE_SYNTAX = pattern(r"(?i)\b(?:expect(?:ed|ing)|unexpected|token|unmatched|before|after|missing|SyntaxError):? $")
 _BEFORE_PATTERN = pattern(r"(?i)\b(?:pattern|regexp?|format|match):? $")
@@ -78,11 +81,15 @@ def mask(message: str, *, code: bool = False) -> str:
     """One line without its values. Quoted text is a value unless the wording says otherwise; in `code` it is a name."""
     if message.count("-") >= 4:
         message = _UUID.sub(VALUE, message)
+    if "``" in message:
+        message = _DOUBLED.sub(r"\1", message)
     parts = _LITERAL.split(message)
     wording, found = "\0".join(parts[::2]), parts[1::2]
     if len(found) > _MAX_LITERALS or len(wording) > _MAX_WORDING:
         wording, found = _shorten(wording, found)
     openers = "".join(["0" if literal[0] in "-0123456789" else literal[0] for literal in found])
+    if "`" in openers:
+        openers = "".join(_GNU_QUOTE if q[0] + q[-1] == "`'" else mark for q, mark in zip(found, openers, strict=True))
     template, kept = _plan(wording, openers, code)
     return template.format(*[render(found[index]) for index, render in kept]) if kept else template
 
@@ -131,7 +138,7 @@ def _plan(wording: str, openers: str, code: bool) -> tuple[str, tuple[tuple[int,
 
 def _role(before: str, opener: str, after: str, code: bool, absent_file: bool) -> Render | None:
     """How to show a quotation, from the words around it. None hides it."""
-    if _BEFORE_VALUE.search(before) and not (code and opener in "`\u2018"):
+    if _BEFORE_VALUE.search(before) and not (code and opener in ("`", "\u2018", _GNU_QUOTE)):
         return None
     if code:
         return None if after.startswith(_AFTER_CONSTANT) else literals.source
@@ -155,6 +162,8 @@ def _role(before: str, opener: str, after: str, code: bool, absent_file: bool) -
         return literals.file
     if not before and not after:  # all that a KeyError says
         return literals.name
-    if opener == "`" or _BEFORE_PLACE.search(before):
+    if opener == _GNU_QUOTE and not _BEFORE_BAD_VALUE.search(before):
+        return literals.name
+    if opener in ("`", _GNU_QUOTE) or _BEFORE_PLACE.search(before):
         return literals.likely_name
     return literals.type_name if before.endswith(": ") and after.startswith(" and ") else None

@@ -2,6 +2,7 @@
 
 from operator import itemgetter
 
+from vloop_otel.reasons.fingerprint.harness import without_margin
 from vloop_otel.reasons.patterns import pattern
 
 _FIRST_GROUP = itemgetter(1)  # several times faster than the template r"\1"
@@ -21,6 +22,9 @@ _PLACE = pattern(
 )
 _FILE_PLACE = pattern(r"(\.[A-Za-z]{1,6}|>)(?::\d++(?::\d++)?|\(\d++, ?\d++\))")
 _GUTTER = pattern(r"(?m)^[ >]*+\d++(?: ?[|│█]| [+~-] |:\d++ )")
+# rustc used to pad a line number on its right, and tsc puts no bar after one.
+_PADDED_GUTTER = pattern(r"(?m)^[ >]*+\d++(?: {2,}+(?:[|│]|[+~-](?= |$))| [+~-]$| (?=.*+\n *+~++$))")
+_RARE_PLACE = pattern(r"(\.[A-Za-z]\w{0,5})(?::\[\d++,\d++\]|\(\d++\)(?= ?: )|:\d++:\d++-\d++|(?<=\d):\d++:\d++)")
 _REQUEST = pattern(
     r"(?i)((?:request|job)(?:[ _-]?id)?|(?:req|trace|span|correlation|run|session"
     r"|query)[ _-]id)(?:[\"']?[ :=_]{1,3}[\"']?)"
@@ -38,8 +42,18 @@ _TIME = pattern(
 )
 
 
-def without_noise(text: str) -> str:
-    """The text less its temporary paths, line numbers, addresses, request ids, times and spacing."""
+def without_noise(text: str, rules: int) -> str:
+    """The text less its temporary paths, line numbers, addresses, request ids, times and spacing.
+
+    What a later version of the rules removes is a step of its own, so that an earlier signature can be checked.
+    """
+    if rules >= 2:
+        if "\n" in text:
+            text = without_margin(text)
+            if "-->" in text or "^" in text or "~" in text or "─" in text:  # or else the numbers may be a table's
+                text = _PADDED_GUTTER.sub("|", text)
+        if ":" in text:
+            text = _RARE_PLACE.sub(_FIRST_GROUP, text)
     lower = text.lower()
     if "tmp" in lower or "\\temp" in lower or "/var/folders" in lower:
         # The name of a file inside a temporary folder is part of the fault.

@@ -50,7 +50,7 @@ _BEFORE_NAME = pattern(
 
 _GROUP = pattern(r"\[[^\[\](){}]*+\]|\([^\[\](){}]*+\)|\{[^\[\](){}]*+\}|[\[{][^\[\](){}]*+$")
 _ONLY_VALUES = pattern(
-    rf"(?:[\s,:.…]|b?{_LITERAL}|{VALUE}|\w++(?:=|(?={VALUE}))|None|True|False|null|true|false|nan)*+"
+    rf"(?:[\s,:.…]|b?(?:{_LITERAL}|<secret>)|{VALUE}|\w++(?:=|(?={VALUE}))|None|True|False|null|true|false|nan)*+"
 )
 _ONLY_QUOTES = pattern(rf"(?:{QUOTE}(?:, ?)?)++")
 _BEFORE_NAMES = pattern(rf"(?i)(?:\b(?:{NAME}|missing|required|one of|contain):? |[\w\]\x02])$")

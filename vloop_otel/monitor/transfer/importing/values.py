@@ -26,7 +26,7 @@ from vloop_otel.model.validation import MAX_NAME
 from vloop_otel.monitor.transfer.importing.ledger import shown
 from vloop_otel.monitor.transfer.importing.source import Batch
 from vloop_otel.monitor.transfer.importing.spool import numbers_of
-from vloop_otel.reasons.scrub import scrub
+from vloop_otel.reasons.scrub import scrub_attribute
 
 # How spreadsheets, databases and data frames write "no value".
 NOTHING = frozenset(
@@ -45,7 +45,7 @@ _FLAGS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), Fals
 _ROUNDED_ID = re.compile(r"\d\.\d+[eE]\+\d\d+")
 _TIDY = r"^[!-<>-~]([ -~]*[!-~])?$"  # printable ASCII, with no space at either end and no formula's `=`
 _MIXED = pa.struct([("text", pa.string()), ("number", pa.float64())])
-_scrub = lru_cache(maxsize=2**14)(scrub)  # one value of an attribute is in many combinations
+_scrub = lru_cache(maxsize=2**14)(scrub_attribute)  # one value of an attribute is in many combinations
 
 
 class Column(NamedTuple):
