@@ -105,13 +105,16 @@ class Replay:
     def _watches(self, frame: Frame, schedule: Schedule, time: float) -> list[Watch]:
         """The usual work and, if a burst has runs to judge, all of the work, of which less is then expected."""
         pages = [alert for alert in self.alerts if alert.firing and alert.severity == "page"]
+        lineage = self.history.lineage
         if any(page.details.get("test", {}).get("in_burst") for page in pages):
-            return [Watch(frame, schedule, time, self.options)]  # the burst holds a real fault, which has yet to end
+            return [
+                Watch(frame, schedule, time, self.options, lineage)
+            ]  # the burst holds a real fault, which has yet to end
         usual, until = without_bursts(frame, time, [part for page in pages for part in (page.segment or {}).items()])
         schedule.until = min(schedule.until, until)
         in_burst = frame.runs @ (frame.end > time) > usual.runs @ (usual.end > time)
-        watches = [Watch(usual, schedule, time, self.options)]
-        return [*watches, Watch(frame, schedule, time, self.options, in_burst=True)] if in_burst else watches
+        watches = [Watch(usual, schedule, time, self.options, lineage)]
+        return [*watches, Watch(frame, schedule, time, self.options, lineage, in_burst=True)] if in_burst else watches
 
     def _events(self, watch: Watch, time: float) -> Iterator[tuple[float, Alert | Trip]]:
         """Each recovery and each trip after this time, with the end of its bin."""

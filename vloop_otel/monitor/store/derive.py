@@ -16,7 +16,7 @@ from string import Template
 from vloop_otel.model.dimensions import DIMENSION_NAMES, DIMENSIONS
 from vloop_otel.model.events import CHANGES, MAX_TIME, RANGES
 from vloop_otel.model.units import DAY, HOUR, MINUTE
-from vloop_otel.monitor.store import figures, places
+from vloop_otel.monitor.store import causes, figures, places
 from vloop_otel.monitor.store.connection import Store
 from vloop_otel.monitor.store.damage import refuse_if_damaged
 from vloop_otel.monitor.store.days import sum_days
@@ -126,10 +126,10 @@ def refresh(
 
 def derive_marked(store: Store, now: float | None, abandon_after: int, progress: Progress) -> bool:
     limits = {"now": int(time.time() if now is None else now), "abandon_after": abandon_after}
-    with store.deriving():
+    with store.deriving(), causes.kept_together(store, limits["now"]) as restate:
         marks, overdue = store.rows(_MARKS, settle=store.settle_s), store.rows(_OVERDUE, **limits)
         batches = list(_batches(marks + overdue, horizon(store))) if marks + overdue else []
-        runs = partial(_derive_runs, store, limits, [row["first"] for row in overdue])
+        runs = partial(_derive_runs, store, restate, limits, [row["first"] for row in overdue])
         # Two batches may share a day's places or an hour, so each step is finished for all before the next.
         with ThreadPoolExecutor(_WORKERS) as pool:
             minutes = []
@@ -170,7 +170,9 @@ def _batches(work: list[Row], earliest: int) -> Iterator[_Batch]:
         yield batch
 
 
-def _derive_runs(store: Store, limits: dict[str, int], overdue: list[int], batch: _Batch) -> _Minutes:
+def _derive_runs(
+    store: Store, restate: causes.Restate, limits: dict[str, int], overdue: list[int], batch: _Batch
+) -> _Minutes:
     params = {**limits, **_params(store, batch)}
     if batch.whole or _mostly_new(store, batch, params):
         runs = minutes = batch.scope("started_at")
@@ -183,7 +185,9 @@ def _derive_runs(store: Store, limits: dict[str, int], overdue: list[int], batch
         runs = f"{span} AND started_at IN (SELECT fromUnixTimestamp64Nano(arrayJoin({starts}), 'UTC'))"
         minutes = f"{span} AND toStartOfMinute(started_at) IN ({listed})"
     needed = ", ".join(f"countIf({condition}) AS {name}" for name, condition in _CORRECTIONS.items())
-    counts = store.rows(f"SELECT {needed} FROM events WHERE {runs}", **params)[0]
+    counts = store.rows(f"SELECT {needed}, countIf({causes.DUE}) AS due FROM events WHERE {runs}", **params)[0]
+    if counts["due"]:
+        restate(runs, params)
     for name in (*filter(counts.get, _CORRECTIONS), "runs"):
         store.execute(_statement(name).substitute(scope=runs), **params)
     store.execute(OPEN_RUNS.rewrite(minutes, f"{batch.scope('started')} AND {own}"), **params)

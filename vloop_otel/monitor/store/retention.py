@@ -43,6 +43,7 @@ _WITH_ROLLUPS = [
     ("evaluations", "DELETE WHERE evaluated_at < $cut"),
     ("loop_status", "DELETE WHERE evaluated_at < $cut"),
     ("baselines", "DELETE WHERE hour < $cut"),
+    ("causes", "DELETE WHERE seen_at < $cut"),
     ("normals", "DELETE WHERE accepted_at < $cut"),
 ]
 

@@ -94,8 +94,12 @@ _VALUES = {
     "hours_to": "if(by_hour, greatest(hours_from, toStartOfHour(range_to, 'UTC')), hours_from)",
     **{
         f"picked_{name}": f"arrayMap(v -> if(v = {NONE}, '', {decoded('v')}), [${{{name}:sqlstring}}])"
-        for name in (*VARIABLES, "value", "cause")
+        for name in (*VARIABLES, "value")
     },
+    "given_cause": f"arrayMap(v -> if(v = {NONE}, '', {decoded('v')}), [${{cause:sqlstring}}])",
+    # A link may hold a fingerprint of earlier rules.
+    "picked_cause": """arrayConcat(given_cause,
+    (SELECT groupArray(fingerprint) FROM $db.causes WHERE has(given_cause, former) AND fingerprint != ''))""",
     "chosen_key": decoded("${attribute:sqlstring}"),
     EXACT: f"if({HAS_ATTRIBUTE}, {typed('exact')}, '')",
     # ClickHouse drops the branch of `if` that a constant rules out, so `attributes` is read only once it matters.

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from vloop_otel.monitor.detect.data.columns import KEYS, read_facts
 from vloop_otel.monitor.detect.data.frame import Bins, Facts, Frame, Names, down
 from vloop_otel.monitor.detect.data.scope import Scope
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.causes.lineage import Lineage, read_lineages
 from vloop_otel.monitor.store.rollups import BY_MINUTE
 
 # A newcomer's first runs, healthy and broken, may all fall in one minute. Such minutes are read run by run.
@@ -17,6 +19,7 @@ _FIRST_MINUTES, _FIRST_RUNS, _CROWDED, _TOO_CROWDED = 10, 3000, 20, 30_000
 LONGEST_RUN_S = 7 * DAY  # `runs` is ordered by start, so a search by end needs a bound
 # Rollups hold no tasks, so a loop that repeats its tasks is read from its runs. A busier one has evidence enough.
 _REPEATS, _MOST_PAIRED_A_DAY = 3, 500
+_LINEAGE_S = 180 * DAY  # more than an evaluation replays, with its baselines
 
 _REPEATING = """
 SELECT DISTINCT loop FROM runs WHERE has({loops:Array(String)}, loop) AND started_at >= {start:UInt32} AND task != ''
@@ -31,6 +34,10 @@ class History:
         self.source, self.scope = source, scope
         self.read: dict[int, tuple[float, Facts]] = {}  # by grain: from when, and what
         self.repeats_tasks = False
+
+    @property
+    def lineage(self) -> Lineage:
+        return self.source.lineages[self.scope.loop]
 
     def facts(self, grain: int, start: float, end: float = np.inf) -> Facts:
         self.source.read_ahead([self], grain, start)
@@ -73,6 +80,10 @@ class Source:
     def __init__(self, store: Store, now: float) -> None:
         self.store, self.now = store, now
         self.names: dict[str, Names] = defaultdict(Names)
+
+    @cached_property
+    def lineages(self) -> dict[str, Lineage]:
+        return read_lineages(self.store, self.now - _LINEAGE_S)
 
     def read_ahead(self, histories: Sequence[History], grain: int, start: float) -> None:
         start = max(down(start, grain), 0)

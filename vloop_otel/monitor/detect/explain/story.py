@@ -9,7 +9,14 @@ from vloop_otel.model.units import DAY, HOUR, duration, percent, usd, when
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import ATTRIBUTE, Array, Frame, up
 from vloop_otel.monitor.detect.data.source import History
-from vloop_otel.monitor.detect.explain.attribution import Culprit, culprits, grown, leading_stage, unseen_reasons
+from vloop_otel.monitor.detect.explain.attribution import (
+    Culprit,
+    Growth,
+    culprits,
+    grown,
+    leading_stage,
+    unseen_reasons,
+)
 from vloop_otel.monitor.detect.judge.firing import LEAST_MEANWHILE, Suspect
 from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, UNACCEPTED, Limit, Rule
 from vloop_otel.monitor.detect.judge.signals import UNNAMED, Signals
@@ -17,6 +24,7 @@ from vloop_otel.monitor.detect.judge.watch import Watch
 from vloop_otel.monitor.detect.stats.windows import minutes_from
 
 _QUOTED_LENGTH = 120
+_INHERITED = 0.75  # the share of its growth from which a reason is only a known one under a new fingerprint
 _HEADLINE_RISE = 0.2  # a reason that grew by this share of runs is worth a place in the summary
 _IN_HEADLINE = 2  # culprits; the explanation has them all
 _COST_LINE = "Extra cost:"
@@ -153,10 +161,10 @@ class _Story:
 
     def reasons(self) -> None:
         frame = self.own or self.frame
-        reasons = grown(frame, "reasons", "runs", "fingerprint", self.before, self.after)
+        reasons = list(filter(self._its_own, grown(frame, "reasons", "runs", "fingerprint", self.before, self.after)))
         # One fault can have many causes, such as a different missing table in each run.
         named = any(reason.value not in UNNAMED for reason in reasons)
-        rare = [] if named else unseen_reasons(frame, self.before, self.after)
+        rare = [] if named else filter(self._its_own, unseen_reasons(frame, self.before, self.after))
         unseen = [reason.value for reason in rare if reason.value not in UNNAMED]
         templates = self._templates([*(reason.value for reason in reasons), *unseen[:2]])
         self.details["reasons"] = [
@@ -174,6 +182,11 @@ class _Story:
         leading = reasons and reasons[0].value not in UNNAMED and reasons[0].after - reasons[0].before >= _HEADLINE_RISE
         if leading and not self.headline and self.rule.key != "fingerprint":
             self.headline = f" (more of {_quoted(templates[reasons[0].value], 60)})"
+
+    def _its_own(self, reason: Growth) -> bool:
+        """Or else it has grown mostly by taking a former fingerprint's place."""
+        inherited = self.watch.heirs.inherited("runs", reason.value, self.suspect.first, self.suspect.last)
+        return bool(inherited <= (reason.after - reason.before) * _INHERITED)
 
     def price(self) -> None:
         """Add what the change costs in a day at the recent rate of runs."""

@@ -11,7 +11,9 @@ import numpy as np
 
 from vloop_otel.model.units import DAY, HOUR
 from vloop_otel.monitor.alerts.accepts import Accept
+from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import Array, Frame, down
+from vloop_otel.monitor.detect.judge.heirs import Heirs
 from vloop_otel.monitor.detect.judge.rules import Rule
 from vloop_otel.monitor.detect.judge.schedule import WARM_RUNS, Schedule
 from vloop_otel.monitor.detect.judge.signals import Signal, elsewhere
@@ -26,7 +28,8 @@ _ROSE, _FELL = 1, 16
 class Accepted:
     """The accepts that are in force over one `Watch`."""
 
-    def __init__(self, frame: Frame, schedule: Schedule, now: float) -> None:
+    def __init__(self, frame: Frame, schedule: Schedule, now: float, heirs: Heirs) -> None:
+        self._heirs = heirs
         self._frame, self._schedule, self._now = frame, schedule, now
         self._levels = [(accept, self._learned(accept)) for accept in reversed(schedule.accepts)]
 
@@ -109,11 +112,11 @@ class Accepted:
 
     def _was_about(self, accept: Accept, signal: Signal) -> bool:
         own = (alert for alert in self._schedule.alerts if self._schedule.accepted.get(alert.id) is accept)
-        return any(
-            (alert.name, alert.subject) == (signal.rule.name, signal.rule.subject(signal.value)) for alert in own
-        )
+        return any(self._is_about(alert, signal) for alert in own)
 
     def _still_fires(self, signal: Signal) -> bool:
         """Whether another incident is about this signal. It must be left the level that it is to return to."""
-        own = signal.rule.name, signal.rule.subject(signal.value)
-        return any(a.firing and (a.name, a.subject) == own and not elsewhere(a, signal) for a in self._schedule.alerts)
+        return any(a.firing and self._is_about(a, signal) and not elsewhere(a, signal) for a in self._schedule.alerts)
+
+    def _is_about(self, alert: Alert, signal: Signal) -> bool:
+        return alert.name == signal.rule.name and signal.rule.subject(signal.value) in self._heirs.of(alert)

@@ -135,7 +135,9 @@ def trips(watch: Watch, rule: Rule, alerts: Sequence[Alert]) -> Iterator[Trip]:
         first = np.zeros((1, len(windows.ticks)), int) if limit and limit.whole else windows.after(floor)
         for row, starts, ticks in _screen(watch, rule, signals, first):
             signal = signals.one(rule, row)
-            same = _covering(signal, alerts)
+            same = _covering(watch, signal, alerts)
+            if rule.key == "fingerprint" and any(a.subject != signal.value and watch.heirs.in_doubt(a) for a in same):
+                continue  # it has no history of its own in the incident, to rise further from
             if (same and (limit or rule.severity != "page" or rule.table == "stages")) or not (
                 baseline := watch.baseline(signal)
             ):
@@ -177,7 +179,7 @@ def _floor(watch: Watch, rule: Rule) -> float:
     return max([-np.inf, *(alert.resolved_at for alert in over if alert.resolved_at is not None)])
 
 
-def _covering(signal: Signal, alerts: Sequence[Alert]) -> list[Alert]:
+def _covering(watch: Watch, signal: Signal, alerts: Sequence[Alert]) -> list[Alert]:
     """The firing alerts that already say what this signal would."""
     rule, subject = signal.rule, signal.rule.subject(signal.value)
     # An alert that names the cause says more than one about stuck runs in general.
@@ -187,7 +189,7 @@ def _covering(signal: Signal, alerts: Sequence[Alert]) -> list[Alert]:
         for alert in alerts
         if alert.firing
         and alert.name in (rule.name, COVERS.get(rule.name))
-        and (alert.subject == subject or (general and alert.severity == "page"))
+        and (subject in watch.heirs.of(alert) or (general and alert.severity == "page"))
         and not elsewhere(alert, signal)
     ]
 

@@ -21,7 +21,7 @@ def incident_of(watch: Watch, suspect: Suspect, alerts: Sequence[Alert], *, furt
         return ""
     if signal.rule.key == "fingerprint":
         for page in pages:
-            if page.subject == signal.value:
+            if signal.value in watch.heirs.of(page):
                 return page.incident
     if not pages:
         return ""

@@ -35,6 +35,11 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
     hold = 0 if leader_recovered and not isinstance(rule.test, Limit) else _hold(alert, rule.hold_s, earlier)
     lasted = frame.end[last] - frame.start[np.minimum(first, last)] >= hold
     baseline = watch.baseline(signal) or Baseline(watch.family(rule), tested["expected"])
+    if rule.key == "fingerprint" and len(heirs := watch.heirs.of(alert)) > 1:
+        signal = Signal(rule, "", signal.size, np.minimum(watch.heirs.counts(rule.count, heirs), signal.size))
+        if not isinstance(rule.test, Limit):
+            usual = signal.count @ watch.calm / max(signal.size @ watch.calm, 1)
+            baseline = Baseline(watch.family(rule), max(usual, tested["expected"]))
     seen, size = signal.over(first, last)
 
     if isinstance(rule.test, Limit):

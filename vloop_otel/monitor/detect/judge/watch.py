@@ -9,6 +9,7 @@ import numpy as np
 from vloop_otel.model.units import DAY, HOUR
 from vloop_otel.monitor.detect.data.frame import DEPLOYED, Array, Frame, down
 from vloop_otel.monitor.detect.judge.accepted import Accepted
+from vloop_otel.monitor.detect.judge.heirs import Heirs
 from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, RULES, Limit, Rule
 from vloop_otel.monitor.detect.judge.schedule import Schedule
 from vloop_otel.monitor.detect.judge.signals import Signal, Signals, Terms, worth_testing
@@ -17,7 +18,9 @@ from vloop_otel.monitor.detect.stats.caps import Attempts
 from vloop_otel.monitor.detect.stats.mix import own_levels
 from vloop_otel.monitor.detect.stats.windows import LONGEST_S, Windows
 from vloop_otel.monitor.settings.alerts import AlertOptions
+from vloop_otel.monitor.store.causes.lineage import Lineage
 
+_ALL = 0.999  # the highest share that can be expected
 _MONTH = 30 * DAY
 # Overlapping windows give a healthy loop more chances to page than separate ones would. Set by simulation.
 _OVERLAP = 50
@@ -36,12 +39,20 @@ class Watch:
     """`in_burst` is for the frame that still holds a burst's runs, of which less is expected."""
 
     def __init__(
-        self, frame: Frame, schedule: Schedule, now: float, options: AlertOptions, *, in_burst: bool = False
+        self,
+        frame: Frame,
+        schedule: Schedule,
+        now: float,
+        options: AlertOptions,
+        lineage: Lineage,
+        *,
+        in_burst: bool = False,
     ) -> None:
         self.frame, self.schedule, self.options, self.in_burst = frame, schedule, options, in_burst
         self.pool = pool = schedule.pool(frame)
         self.calm = pool & ~frame.touching(schedule.incidents)
-        self.accepted = Accepted(frame, schedule, now)
+        self.heirs = Heirs(frame, lineage, self.calm, pool, schedule.alerts)
+        self.accepted = Accepted(frame, schedule, now, self.heirs)
         self.windows = Windows(frame, down(now, HOUR), schedule.until, by_hours=not schedule.young)
         self.warming_up = not pool.any()
         self.ceiling, self.first_days = 2, False
@@ -92,6 +103,8 @@ class Watch:
         level = Signal(signal.rule, signal.value, signal.size, self._counts(signal, baseline)).over(first, last)[0]
         if isinstance(signal.rule.test, Limit):
             return level
+        if signal.rule.key == "fingerprint":
+            level = np.minimum(level + self.heirs.inherited(signal.rule.count, signal.value, first, last), _ALL)
         level = np.maximum(level, max(signal.rule.test.floor, baseline.level / _HARDER))
         return baseline.family.odds_times(level, _HARDER if self.in_burst or baseline.unfamiliar else 1)
 

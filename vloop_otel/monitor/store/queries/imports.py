@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Params
+from vloop_otel.reasons.version import STAMP
 
 OPENED, ENDED = "row-start", "row-end"
 UNCHECKED = "unchecked"  # the step and the signature of an attempt whose row with a verdict will replace it
@@ -42,7 +43,8 @@ def stored_attempts(
         {", ".join(f"toString({name}) AS {name}" for name in (*texts, "process"))},
         multiIf(boundary, id, number = '', '', signature = '{UNCHECKED}', signature, substring(id, length(number) + 11))
             AS step,
-        toString(outcome) AS ending, if(kind = 'attempt' OR step != '', '', signature) AS listed, {", ".join(numbers)}
+        toString(outcome) AS ending, if(kind = 'attempt' OR step != '', '', signature) AS listed,
+        toUInt8(NOT endsWith(signature, '{STAMP}')) AS outdated, {", ".join(numbers)}
     FROM events AS e FINAL
     PREWHERE e.loop IN {{loops:Array(String)}} AND {among}
     WHERE kind != 'label' AND (boundary OR number != '' OR NOT startsWith(id, 'row-'))

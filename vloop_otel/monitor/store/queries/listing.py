@@ -5,6 +5,7 @@ from typing import Literal
 
 from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.causes.lineage import ids_of
 from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.figures import HAS_ENDED, IS_OPEN, IS_PRICED, ROW_USD
 from vloop_otel.monitor.store.queries.runs import AMONG, KEY
@@ -47,13 +48,14 @@ class RunFilter:
             conditions.append(named.get(self.outcome) or f"outcome = {text_sql(self.outcome)}")
         for column, value in (("fingerprint", self.fingerprint), ("stage", self.stage)):
             if value is not None:
-                rejected = f"(it, verdict) -> verdict = 'rejected' AND it = {text_sql(value)}"
-                conditions.append(f"has(checks.{column}, {text_sql(value)})")  # much faster, and rules out most
+                values = ids_of(value) if column == "fingerprint" else f"[{text_sql(value)}]"
+                rejected = f"(it, verdict) -> verdict = 'rejected' AND has({values}, it)"
+                conditions.append(f"hasAny(checks.{column}, {values})")  # much faster, and rules out most
                 conditions.append(f"arrayExists({rejected}, checks.{column}, checks.verdict)")
         if self.stuck is not None:
             conditions.append("stuck" if self.stuck else "NOT stuck")
         if self.stuck_on is not None:
-            conditions.append(f"stuck AND stuck_fingerprint = {text_sql(self.stuck_on)}")
+            conditions.append(f"stuck AND has({ids_of(self.stuck_on)}, stuck_fingerprint)")
         limits = ((">=", self.min_attempts), ("<=", self.max_attempts))
         return " AND ".join(conditions + [f"attempts {sign} {limit:d}" for sign, limit in limits if limit is not None])
 

@@ -72,7 +72,7 @@ attempt_events AS
         arraySort(c -> c.ts, groupArrayIf(
             CAST((
                 ts, number, candidate, candidate_sha, stage, if(verifier = '', 'code', verifier), advisory, verdict,
-                fingerprint, template, signature, stale,
+                fingerprint, template, if(substring(signature, 17, 1) = '~', left(signature, 16), signature), stale,
                 if(kind = 'check', step_usd, NULL), if(kind = 'check', step_s, NULL)
             ), 'Tuple(
                 ts DateTime64(9), attempt UInt32, candidate String, sha String, stage String, verifier String,

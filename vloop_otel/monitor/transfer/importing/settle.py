@@ -41,6 +41,7 @@ _IN_THE_STORE = (*_TEXTS, "listed", "ending", "ts", *_NUMBERS)
 _IN_FILES = ("own_loop", *(name for name in EVENT_NAME.values() if name not in (*ATTEMPT, "correct")))
 _FIELD = {name: field for field, name in EVENT_NAME.items()} | {"own_loop": "loop", "listed": "vloop_checks"}
 _FIELD |= {"attributes": "attributes", "ending": "vloop_outcome"}
+_CHANGED = r"<secret>|<email>|\[\.\.\. cut \.\.\.\]"
 _TOLERANCE = {"ts": 10**6, "started_at": 10**6, "usd": 1e-12}  # formats differ in precision
 
 
@@ -273,6 +274,11 @@ def _differ_from_stored(name: str, rows: pa.Table, stored: pa.Table) -> Mask:
         differs = differs & np.asarray(pc.and_(pc.is_valid(ours), pc.is_valid(theirs)))
     if differs.any() and name in NAMES:  # a value beyond a server's limit on names
         differs = differs & np.asarray(pc.not_equal(theirs, OTHER))
+    if differs.any() and name == "reason":  # earlier rules may have scrubbed or cut the same text differently
+        changed = (
+            pc.match_substring_regex(side.cast(pa.string()), _CHANGED).fill_null(False) for side in (ours, theirs)
+        )
+        differs = differs & ~np.asarray(pc.and_(pc.or_(*changed), stored["outdated"].cast(pa.bool_())))
     if differs.any() and name in ("ts", *NAMES):
         # Release 0.1 read 202603040930 as a time in 1976, and the JSON number 1.10 as the name 1.1.
         as_number = (
