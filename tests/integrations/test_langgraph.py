@@ -300,3 +300,8 @@ def test_the_usual_forms_of_a_verdict_are_read(seen, update, verdict, reason):
         adapter.instrument(graph, loop="ages").invoke({}, {"recursion_limit": 3})
     (event,) = steps(only(seen), "check")
     assert (event["verdict"], event.get("reason", None if reason is None else "")) == (verdict, reason)
+
+
+def test_an_adapter_whose_own_steps_are_the_attempts_refuses_the_agent_option():
+    with pytest.raises(TypeError, match="has no option 'agent'"):
+        adapter.instrument(object(), loop="ages", agent=True)

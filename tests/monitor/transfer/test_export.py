@@ -10,6 +10,7 @@ import pytest
 
 import vloop_otel as vloop
 from tests.monitor.transfer.logs import NOW, figures, lines, load, row, said, saved
+from tests.support.agent_story import fix
 from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.ingest.journal import take_journal
 from vloop_otel.monitor.store import open_store
@@ -65,6 +66,12 @@ def play():
     with vloop.run("unpriced") as run:
         run.generated("x", model="our-own", usage=spend(None))
         run.checked(True, usage=spend(0.25))
+    for ending in ("accepted", "stuck", "edited"):
+        fix(ending)
+    for verdict in (True, (False, "2 failed")):
+        with vloop.run("changes-nothing", agent=True) as run:
+            run.checked(verdict, usage=spend(0.25), duration_s=3)
+            run.spent(spend(0.5), model="large", duration_s=2)
     vloop.run("failing").start().generated("never ends", usage=spend(0.01))
 
 
@@ -149,6 +156,18 @@ def test_each_candidate_has_its_own_verdict_cost_label_and_content(recorded):
     assert (bad["task"], bad["model"], bad["reason"]) == ("sum", "small", "2 failed")
     assert bad["fingerprint"] == vloop.fingerprint("2 failed").id
     assert [one["cost_usd"] for one in (bad, good, unseen)] == pytest.approx([0.011, 0.011, 0.01])
+
+
+def test_an_agents_changes_are_one_candidate_with_the_cost_of_the_calls_that_led_to_them(recorded):
+    made = [each for each in recorded["candidates"] if each["loop"] == "fix"]
+    assert [(each["attempt"], each["verdict"], round(each["cost_usd"], 6), each["model"]) for each in made] == [
+        (1, "accepted", 0.04, "gpt-4o"),
+        (1, "rejected", 0.03, "gpt-4o"),
+        (2, "rejected", 0.02, "gpt-4o"),
+        (1, "accepted", 0.03, "gpt-4o"),
+        (2, "unverified", 0.02, "gpt-4o"),
+    ]
+    assert [f"version {n}" in made[0]["context"] for n in range(5)] == [False, True, True, True, False]
 
 
 def test_only_gating_checks_decide_and_as_often_as_required(recorded):
