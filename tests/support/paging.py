@@ -8,7 +8,6 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.http import MockServer
-from vloop_otel.monitor.alerts.alert import Alert
 
 NOW = 1_790_000_400
 ROUTING_KEY = "0123456789abcdef0123456789abcdef"
@@ -94,6 +93,8 @@ def alert(name="AttemptsDrift", **fields):
         "since": NOW - 600,
         "summary": "migration: 1.3 to 2.9",
     }
+    from vloop_otel.monitor.alerts.alert import Alert  # the frameworks' environments have no store
+
     return Alert(name=name, **usual | fields)
 
 
