@@ -155,6 +155,13 @@ def test_a_command_that_needs_the_store_itself_says_so(site, args):
     assert "cannot work through VLOOP_SERVER" in site.remote(*args.split(), code=2).stderr
 
 
+def test_doctor_tries_the_server_and_no_local_store(site):
+    for token, code, status in ((TOKEN, 0, "ok"), ("wrong", 1, "problem")):
+        result = site.remote("doctor", "--json", code=code, VLOOP_TOKEN=token, PYTHONPATH="")
+        found = {each["area"]: each["status"] for each in json.loads(result.stdout)["findings"]}
+        assert (found["server"], "store" in found) == (status, False)
+
+
 def test_no_failure_passes_for_an_all_clear_or_a_page(site, dead_url, monkeypatch):
     assert "VLOOP_TOKEN" in site.remote("check", code=2, VLOOP_TOKEN="wrong").stderr
     assert "cannot be reached" in site.remote("check", code=2, VLOOP_SERVER=dead_url).stderr

@@ -56,6 +56,7 @@ def test_each_route_with_each_token(monitor, routes):
         allowed = statuses(client, routes, headers={"authorization": "Bearer full"})
         assert {route: status for route, status in allowed.items() if status in (401, 403) or status >= 500} == {}
         assert client.get("/healthz").status_code == 200
+        assert client.head("/runbooks", auth=("", "full")).status_code == 200
         assert client.get("/api/v1/report").json()["error"] == "unauthorized"
 
 

@@ -56,6 +56,7 @@ def test_slow_reads_go_one_at_a_time_and_hold_up_no_quick_one(monitor):
         slow = [asyncio.create_task(backend.read(number, held, lane="slow")) for number in range(20)]
         await held.until_begun(1)
         at_once = await backend.read("quick", lambda: len(held.began))
+        assert not backend.drain(0)
         held.released.set()
         return at_once, len(await asyncio.gather(*slow))
 

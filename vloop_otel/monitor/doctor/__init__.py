@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from vloop_otel.client import ApiError, Client
 from vloop_otel.model.errors import InputError, StoreError, StoreUnavailableError
 from vloop_otel.model.units import counted
 from vloop_otel.monitor.doctor import paging, sending, stored
@@ -51,11 +52,23 @@ def diagnose(directory: Path, url: str | None, now: float) -> Iterator[Finding]:
         yield sending.endpoint(now)
     if settings and settings.notifiers:
         yield from paging.notifiers(settings)
-    if url or (directory / "store").exists() or (directory.is_dir() and not endpoint):
+    if server := os.environ.get("VLOOP_SERVER", "").strip():
+        yield _server(server)
+    elif url or (directory / "store").exists() or (directory.is_dir() and not endpoint):
         yield from _store(directory, url, settings, now)
     elif not endpoint:
         fix = "Call vloop.configure() in your program and run it, or set VLOOP_DIR to the folder that it writes to."
         yield Finding("store", "warning", f"Nothing has been recorded in {directory.absolute()}.", fix)
+
+
+def _server(address: str) -> Finding:
+    try:
+        client = Client(address, os.environ.get("VLOOP_TOKEN"), timeout=15)
+        client.alerts()
+    except (ValueError, ApiError) as error:
+        return Finding("server", "problem", str(error), "Check VLOOP_SERVER and VLOOP_TOKEN.")
+    elsewhere = "To examine its store and notifiers, run `vloop doctor` there, with VLOOP_SERVER unset."
+    return Finding("server", "ok", f"Commands work through {client.url}.", elsewhere)
 
 
 def _stray_variables() -> Iterator[Finding]:

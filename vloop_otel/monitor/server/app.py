@@ -50,6 +50,7 @@ def create_app(
         middleware=[
             Middleware(Guard, token, ingest_token, names, monitor.settings.public_url),
             Middleware(_senders, backend),
+            Middleware(_head_as_get),
             Middleware(GZipMiddleware, compresslevel=4),
         ],
         exception_handlers=dict.fromkeys((*EXPECTED, Exception), _failed),
@@ -63,6 +64,11 @@ def create_app(
 async def _failed(request: Request, error: Exception) -> Response:
     for_programs = request.scope["path"].startswith(("/api/", "/v1/"))
     return await (answer_error if for_programs else console.error_page)(request, error)
+
+
+def _head_as_get(app: ASGIApp) -> ASGIApp:
+    """FastAPI's routes refuse HEAD, which uptime checks send. uvicorn leaves the body out."""
+    return lambda scope, *ways: app({**scope, "method": "GET"} if scope.get("method") == "HEAD" else scope, *ways)
 
 
 def _senders(app: ASGIApp, backend: Backend) -> ASGIApp:

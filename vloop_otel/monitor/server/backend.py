@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Hashable
+from concurrent import futures
 from functools import lru_cache, partial
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -24,7 +25,7 @@ LaneName = Literal["quick", "slow", "bulk", "scrape"]
 # Slow reads go through single runs, as advice does. Bulk reads can take minutes. Neither holds up a quick one.
 _LANES: dict[LaneName, tuple[int, float]] = {"quick": (2, 0.3), "slow": (1, 0.1), "bulk": (1, 0.5), "scrape": (1, 1)}
 _COUNTING_SHARE = 0.1
-_COUNT_WAIT_S = 3
+_COUNT_WAIT_S = 10
 _KEPT_S = 10  # at most, for an answer
 _STALLED_S = 600  # beyond the interval, before evaluation is called stalled
 
@@ -49,7 +50,7 @@ class Backend:
         It sees all that was sent before, unless events stream in: then it can be some seconds behind.
         """
         self.require_store()
-        await self._count()
+        await self._count(min(0.6 * timeout_s, _COUNT_WAIT_S))
         version = None if self.traffic.streaming else self.monitor.updates
         run = partial(self.lanes[lane].run, compute, timeout_s)
         answer: T = await self._answers((key, self._actions)).get(run, timeout_s, version)
@@ -61,7 +62,7 @@ class Backend:
         await self._counting.run(self.monitor.catch_up, timeout_s, rest=False)
         return await self.lanes[lane].run(compute, timeout_s)
 
-    async def _count(self) -> None:
+    async def _count(self, wait_s: float) -> None:
         """If counting fails or takes long, what is already counted is still worth showing."""
         traffic, count = self.traffic, partial(self._counting.run, self.monitor.catch_up, _KEPT_S, rest=False)
         if traffic.streaming:
@@ -71,9 +72,14 @@ class Backend:
         if self.store.embedded and self._counted.has(traffic.sends) and not may_hold_events(self.monitor.directory):
             return  # events have no other way in but a command, which counts its own
         task = self._counted.start(count, traffic.sends)
-        busy_s, deadline = traffic.busy_s, time.monotonic() + _COUNT_WAIT_S
+        busy_s, deadline = traffic.busy_s, time.monotonic() + wait_s
         while not task.done() and time.monotonic() < deadline and not traffic.overlap_since(busy_s):
             await asyncio.wait([task], timeout=0.05)
+
+    def drain(self, timeout_s: float) -> bool:
+        """Waits for reads that have outlived their requests. Returns whether all are over."""
+        work = [each for lane in (*self.lanes.values(), self._counting) for each in lane.work]
+        return not futures.wait(work, timeout_s).not_done
 
     def is_stalled(self, evaluated_at: float | None) -> bool:
         return self.clock() > max(evaluated_at or 0, self.started_at) + self.interval_s + _STALLED_S

@@ -10,8 +10,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from vloop_otel.model.errors import InputError, NotFoundError, StoreError
+from vloop_otel.model.errors import InputError, NotFoundError, StoreError, StoreUnavailableError
 from vloop_otel.monitor.server.receiver_wire import RETRY_AFTER_S, RefusalError, refuse
+from vloop_otel.monitor.store.engine import StoreDamagedError
 
 log = logging.getLogger("vloop_otel")
 
@@ -58,7 +59,10 @@ def explain(request: Request, error: Exception) -> tuple[int, str]:
             return 503, "The store is too slow to answer now. Try again, or ask for a shorter period."
         case StoreError():  # its own words stay in the log, since a driver's may hold an address or a query
             log.warning("%s cannot be answered: %s", request.scope["path"], error)
-            return 503, STORE_DOWN
+            if isinstance(error, StoreDamagedError):
+                return 503, "The store is damaged, so its figures would be wrong. Run `vloop rebuild` beside it."
+            unreachable = isinstance(error, StoreUnavailableError)
+            return 503, STORE_DOWN if unreachable else "The store refused the query. The server's log says why."
     return 500, "This request failed unexpectedly. The server's log has the details."
 
 

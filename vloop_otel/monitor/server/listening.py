@@ -9,7 +9,7 @@ import socket
 import threading
 
 import uvicorn
-from starlette.types import ASGIApp
+from fastapi import FastAPI
 
 from vloop_otel.model.errors import InputError, StoreUnavailableError
 from vloop_otel.monitor.server.monitor import Monitor
@@ -17,7 +17,7 @@ from vloop_otel.monitor.server.monitor import Monitor
 log = logging.getLogger("vloop_otel")
 
 FIRST_ROUND_S = 5  # requests queue this long for the first evaluation, so that the first scrape shows alerts
-DRAIN_S = 10  # at a stop: for requests under way, and then again for the round
+DRAIN_S = 10  # at a stop: for requests under way, and then again for the round and for reads
 
 
 def listen(host: str, port: int, token: str | None) -> socket.socket:
@@ -48,7 +48,7 @@ def local_url(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def run(app: ASGIApp, listener: socket.socket, monitor: Monitor, interval_s: float) -> None:
+def run(app: FastAPI, listener: socket.socket, monitor: Monitor, interval_s: float) -> None:
     """Returns after SIGINT or SIGTERM, once requests under way are answered and the store is closed."""
     config = uvicorn.Config(
         app,
@@ -73,9 +73,9 @@ def run(app: ASGIApp, listener: socket.socket, monitor: Monitor, interval_s: flo
     finally:
         monitor.stop()
         rounds.join(DRAIN_S)
-    if rounds.is_alive():
+    if rounds.is_alive() or not app.state.backend.drain(DRAIN_S):
         # Closing the embedded store under a running query would crash. The next start repeats the round.
-        log.warning("Stopped in the middle of a round. Nothing is lost.")
+        log.warning("Stopped in the middle of a round or a read. Nothing is lost.")
         os._exit(0)
     monitor.store.close()
     log.info("Stopped.")

@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from time import monotonic
-from typing import TypeVar
-
-from starlette.concurrency import run_in_threadpool
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -60,6 +59,8 @@ class Lane:
         self._places, self._share = asyncio.Semaphore(width), share
         self._traffic, self._evaluating = traffic, evaluating
         self._rested_at = 0.0
+        self._threads = ThreadPoolExecutor(width, "vloop-reader")
+        self.work: list[Future[Any]] = []  # holds all that is under way
 
     @property
     def rest_s(self) -> float:
@@ -73,8 +74,10 @@ class Lane:
                 await asyncio.sleep(min(self.rest_s, 0.1))
             waiting.reschedule(None)
             began, busy_s = monotonic(), self._traffic.busy_s
+            self.work = [each for each in self.work if not each.done()] + [self._threads.submit(compute)]
             try:
-                return await run_in_threadpool(compute)
+                result: T = await asyncio.wrap_future(self.work[-1])
+                return result
             finally:
                 ended, overlap_s = monotonic(), self._traffic.overlap_since(busy_s)
                 cost_s = (ended - began if self._evaluating() else overlap_s) / self._share
