@@ -20,6 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
+from urllib.error import HTTPError
 from urllib.parse import urljoin
 from urllib.request import Request
 
@@ -50,7 +51,12 @@ compare?loop=loop-0&baseline=v8&candidate=v9""".split()  # noqa: SIM905
 
 def get(url):
     """The body, and its size on the wire."""
-    with ingest.DIRECT.open(Request(url, headers={"accept-encoding": "gzip"})) as response:
+    try:
+        response = ingest.DIRECT.open(Request(url, headers={"accept-encoding": "gzip"}))
+    except HTTPError as error:
+        error.add_note(f"{url} answers {error.read()[:300]}")
+        raise
+    with response:
         sent = response.read()
         return gzip.decompress(sent) if response.headers["content-encoding"] == "gzip" else sent, len(sent)
 
