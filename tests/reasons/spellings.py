@@ -109,6 +109,13 @@ get(url, auth=('app', '§'))
 HTTPBasicAuth("app", "§")
 ALTER USER app WITH PASSWORD '§'
 API key: §
+send: b'GET / HTTP/1.1\r\nAuthorization: Token §\r\nX-Api-Key: §\r\n\r\n'
+"deploy" "--password" "§"
+'x-api-key' => array(0 => '§')
+<property name="password"><value>§</value></property>
+BILLING_CREDS=§
+password=a'§
+app:§@[::1]:5432
 """
 # In these, only a value that looks random is.
 DOUBTFUL = r"""
@@ -126,6 +133,9 @@ the password is §
 machine example.com login app password §
 ENV BILLING_KEY §
 API_KEY_STAGING=§
+BILLINGKEY=§
+jwt=§
+Bearer §
 https://§@localhost/repo.git
 """
 HARMLESS = r"""
@@ -137,6 +147,13 @@ Unexpected token: foo123bar
 invalid token: StringLiteral
 bad token: ';'
 unknown token: string_literal
+unknown token: x1y2z3
+invalid token: RParen
+bad token: SEMICOLON_2
+password = user.password
+secret = random.randint(1, 100)
+Missing required secret: DATABASE_URL
+test_password: assert 1 == 2
 Token { kind: Plus, token: "+" }
 No terminal matches, token: NEWLINE
 a.c:1:1: error: expected ';' before '}' token

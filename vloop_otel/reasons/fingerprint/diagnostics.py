@@ -14,13 +14,15 @@ _DIAGNOSTIC = pattern(
         (?: [^\s:(]{{1,300}}\.(?:{SOURCE_SUFFIX}|(?P<data>{DATA_SUFFIX})
             |\w{{1,8}}+(?=[:(][\d:,)-]++\ (?:error|warning)))
           | <\w++> )
-        (?: :\d++(?::\d++(?:-\d++)?)?(?::|\ -|(?=\ [A-Za-z])) | \(\d++(?:,\ ?\d++)?\)\ ?: | :\[\d++,\d++\]
+        (?: :\d++(?::\d++(?:-\d++)?)?+(?::|\ -|(?=\ [A-Za-z])) | \(\d++(?:,\ ?\d++)?\)\ ?: | :\[\d++,\d++\]
           | :\([^)\n]*+\): )
     | (?P<linter>
         \d++:\d++\ (?=\ *+(?:error|warning))                    # ESLint and others, under a file's name
       | \^[-^]*+(?=\ SC\d)                                      # ShellCheck
       | L:\ *+\d++\ \|\ P:\ *+\d++\ \|                          # SQLFluff
       )
+    | /[^:\n]{{1,300}}+:\d++:(?:\d++:)?(?=\ (?:fatal\ )?error:)   # a path with spaces
+    | (?:ld\.lld|rust-lld|mold):(?=\ error:) | (?=error\[E\d{{4}}\]:) | (?<=\ 1\n)(?=Error:\ )  # lld, rustc, gfortran
     | (?=.++\n\ *+(?:-->|┌─)\ )                                 # rustc and Ruff, above an arrow
     )\ *+(?P<message>\S.*)"""
 )

@@ -51,7 +51,8 @@ _BEFORE_NAME = pattern(
     r"|make target|not supported between)[:=]? ?[\[({]? ?|[\w\]]\[)$"
 )
 _AFTER_NAME = pattern(
-    rf"(?i)[\])}}]?:? (?:{NAME}\b|object\b|statement\b|undeclared|imported|has no|missing|required|invalid identifier"
+    rf"(?i), referenced from"
+    rf"|[\])}}]?:? (?:{NAME}\b|object\b|statement\b|undeclared|imported|has no|missing|required|invalid identifier"
     r"|(?:is|are|was|were) (?:an? )?(?:required|missing|mandatory|undefined|unexpected|assigned|declared|defined|never"
     r"|unused|ambiguous|deprecated|possibly|a dependency"
     r"|not (?:defined|declared|callable|a function|provided|set|allowed to be)))"

@@ -42,7 +42,7 @@ def without_secrets(text: str) -> str:
     if "-" in text:
         text = places.without_passwords_in_commands(text)
     lower = text.lower()
-    if "auth" in lower or "header" in lower or "bearer" in lower or "basic " in lower or "credential" in lower:
+    if "auth" in lower or "header" in lower or "bearer" in lower or "basic " in lower or "cred" in lower:
         text = named.without_values(places.without_credentials(text))
     elif (
         "key" in lower
@@ -55,6 +55,7 @@ def without_secrets(text: str) -> str:
         or "sid" in lower
         or "cookie" in lower
         or "_pat" in lower
+        or "jwt" in lower
         or "identified " in lower
     ):
         text = named.without_values(text)

@@ -16,17 +16,17 @@ _LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)
 
 _Q = r"""(?:\\{0,7}+["'`]|&quot;|%22)"""
 _NAME_AND_JOINT = pattern(
-    rf"""(?x)(?:pass|pw|secret|credential|key|token|auth|cookie|sig|sess|sid|_pat|identified)
+    rf"""(?x)(?:pass|pw|secret|cred|jwt|key|token|auth|cookie|sig|sess|sid|_pat|identified)
     (?P<end>[\w-]{{0,30}}+)(?:
       (?P<value>{_Q}?(?:,\s{{0,40}}+|\s{{1,40}}+){_Q}?value{_Q}?\ ?(?:=>|[:=])\ *+)         # name=... value=...
     | (?P<tag>(?:{_Q}|\ \w{{1,20}}+="[^"<>]{{0,100}}+")?>(?:<!\[cdata\[)?(?=[^<\n]{{1,2000}}+</)
-        | </key>\s{{0,40}}+<string>)
+        | </key>\s{{0,40}}+<string> | ">\s{{0,40}}+<value>(?=[^<\n]{{1,2000}}+</))
     | (?P<assign>
           :\ [&'\w\[\]\ ]{{1,20}}+=\ (?=b?["']) | \ string\ =[ ]
         | (?:\[\])?{_Q}?\]?\ {{0,40}}+(?:=>|[:?]?=(?![=~]))\ *+ | %3d
         | {_Q}\ (?:to|->)\  | \ ->\  | {_Q};s:\d{{1,4}}+: )
     | (?P<colon>{_Q}?\]?\ ?(?::(?!:)|%3a)[\ \t]*+(?:[|>]-?\n\ ++)?)
-    | (?P<comma>{_Q}?,\s{{0,40}}+)
+    | (?P<comma>{_Q}?,\s{{0,40}}+|"\ (?="))
     | (?P<space>(?:\ (?:by|is|was|provided:))?[\ \t]{{1,8}}+|\((?=["']))
     )"""
 )
@@ -35,14 +35,15 @@ _WORDS = pattern(r"[A-Z]?[a-z]++|[A-Z]++(?![a-z])")
 _SURE = pattern(
     r"""(?x)(?:pass(?:word|wd|phrase|code) | \ (?:pwd|pw|pat)
       | (?:db|user|admin|smtp|mail|root|redis|store|key|ssh)\ ?pass
-      | secret | credentials? | authorization | cookie | jsessionid | sessid
+      | secret | cred(?:entials?|s) | authorization | cookie | jsessionid | sessid
       | (?:api|access|private|account|secret|signing|encryption|license|routing|subscription)\ ?key
       | (?:master|app|auth|admin)\ ?key
       | (?:api|access|refresh|auth|bearer|id|session|security|private|bot|oauth|csrf|xsrf|github|vault|slack)\ ?token
       )(?:\ (?:value|confirm(?:ation)?|hash|base|data|b|prod(?:uction)?|old|new))?$"""
 )
 _DOUBTFUL = pattern(
-    r"(?:token|secrets|(?:api ?)keys|cookies|(?:^| )(?:auth|pass|pwd|pw|sid|sig|signature|session|sessionid)|\w key)$"
+    r"(?:token|secrets|(?:api ?)keys|cookies|(?:^| )(?:auth|jwt|pass|pwd|pw|sid|sig|signature|session|sessionid)"
+    r"|\w key)$"
     r"|(?:password|secret|api ?key|token) "
     r"(?!(?:id|name|type|file|path|ur[il]|endpoint|arn|ref|count|length|limit)$)\w++$"
 )
@@ -51,19 +52,21 @@ _NO_SECRET = pattern(
     r"|group|index|shard|dedup|project|s) key$|(?:page|next|continuation|eos|bos|pad|unk|stop|cancellation) token$"
 )
 _AFTER_PARSER = pattern(
-    r"(?i)(?:expect\w++|unrecogni[sz]ed|next|stray|start of|illegal|near|before|last|current|syntax error\W++\w++) $"
+    r"(?i)(?:expect\w++|unrecogni[sz]ed|next|stray|start of|illegal|near|before|last|current|unknown|found|at"
+    r"|syntax error\W++\w++) $"
 )
+_TEST = pattern(r"(?:^|\.)[tT]est")
 _IN_PAIR = pattern(r"""(?:[\[(]|[)\]}],\s*+)\s*+[(\[{]b?\\*+["']$|(?i:header|env|property|put|set|add)\(b?\\*+["']$""")
 # What stands around a value: a list, a prefix for bytes, or a wrapper such as Some(...).
 _WRAPPING = pattern(
     r"""\s{0,40}+string\(\d++\) |(?:\[\]string\{|\[\s{0,40}+(?=[\w"'\\<])"""
-    r"""|(?:Some|String|Secret\w*+|List|String::from)\()*+"""
+    r"""|array ?\(\s*+0 => |(?:Some|String|Secret\w*+|List|String::from)\()*+"""
     r"""(?:(?:[bru@]|br)(?=\\*+["']|<secret))?(?:%22)?"""
 )
-_BARE = r"""(?:[^\s"'&;<\\]++|\\++(?!["'n])|[&;](?![\w ]{1,30}=|\s|$|quot;)|<(?![/b]))++"""
+_BARE = r"""(?:[^\s"'&;<\\]++|\\++(?!["'nr])|(?<=\w)'(?=\w)|[&;](?![\w ]{1,30}=|\s|$|quot;)|<(?![/b]))++"""
 _VALUE = pattern(rf"{QUOTED}|\{{[^{{}}\n]{{1,100}}+\}}|{_BARE}")
-_PARAMETER = r"""[\w.-]++=(?:"[^"\n]*+"|[^\s"',;]*+)"""
-_HEADER_VALUE = pattern(rf"""{QUOTED}|(?:[A-Za-z][\w-]*+ )?(?:{_PARAMETER}|[^\s"',;]++)(?:[;,] ?{_PARAMETER})*+""")
+_PARAMETER = r"""[\w.-]++=(?:"[^"\n]*+"|[^\s"',;\\]*+)"""
+_HEADER_VALUE = pattern(rf"""{QUOTED}|(?:[A-Za-z][\w-]*+ )?(?:{_PARAMETER}|[^\s"',;\\]++)(?:[;,] ?{_PARAMETER})*+""")
 _TAG_VALUE = pattern(r"[^<\n]++")
 _CLOSED = pattern(r"[^<\n]++</secret>")  # an element, and not what was put in a secret's place
 # As in a validator's mapping from each field to its errors.
@@ -109,6 +112,8 @@ def _secret_after(match: re.Match[str], text: str) -> tuple[int, int] | None:
         return None
     if not quote and (is_code(value) or _STRUCTURE.match(value) or value.rstrip(",;)").lower() == name.lower()):
         return None
+    if joint == "assign" and match[0].endswith("="):
+        joint = "tight"  # as in a query or a variable, where no prose follows
     if not _gives_away(joint, sure, before, name, value, quoted=bool(quote)):
         return None
     header = name.lower().endswith(("authorization", "cookie")) and joint != "space"
@@ -120,20 +125,17 @@ def _secret_after(match: re.Match[str], text: str) -> tuple[int, int] | None:
 
 def _gives_away(joint: str | None, sure: bool, before: str, name: str, value: str, *, quoted: bool) -> bool:
     if name.startswith("-") and joint in ("comma", "space"):  # an option and its argument
-        if (
-            value.startswith("-")
-            or is_prose(value)
-            or value.split(" ")[0].strip("]<>").replace("_", "-") in name.upper()
-        ):
-            return False
-        return sure or looks_random(value)
+        in_usage = value.split(" ")[0].strip("]<>").replace("_", "-") in name.upper()  # [--token TOKEN]
+        return not (in_usage or value.startswith("-") or is_prose(value)) and (sure or looks_random(value))
     if joint == "comma":  # a pair, or merely a list of names
         if not quoted or _COMPLAINT.match(value) or _SURE.fullmatch(_words(value.split("'")[0].split('"')[0])):
             return False
         paired = sure and _IN_PAIR.search(before) and _ENDS_PAIR.match(value)
         return bool(paired) or looks_random(value[len(_matched(_SCHEME, value)) :])
-    if (not sure and _AFTER_PARSER.search(before)) or (name == "PWD" and value.startswith("/")):
+    if name == "PWD" and value.startswith("/"):
         return False
+    if (not sure and _AFTER_PARSER.search(before)) or (joint == "colon" and not quoted and _TEST.search(name)):
+        return looks_random(value, 16)
     if joint == "space":
         lower = name.lower()
         if quoted and (lower in ("password", "identified") or before.endswith(":")):
@@ -144,7 +146,7 @@ def _gives_away(joint: str | None, sure: bool, before: str, name: str, value: st
         return looks_random(value)
     if quoted:
         return joint != "colon" or not _COMPLAINT.match(value)
-    return not is_prose(value)
+    return joint == "tight" or not is_prose(value)
 
 
 @lru_cache(maxsize=512)
@@ -155,7 +157,11 @@ def _is_sure(name: str, mark: str, joint: str) -> bool | None:
         return True
     if mark in ("?", "&") and tight and words in ("key", "sig", "signature", "auth"):
         return True
-    if (name == "PASS" and not tight) or _NO_SECRET.search(words) or not (_DOUBTFUL.search(words) or name == "--key"):
+    if (
+        (name == "PASS" and not tight)
+        or _NO_SECRET.search(words)
+        or not (_DOUBTFUL.search(words) or name == "--key" or name.endswith("KEY"))
+    ):
         return None
     variable = name.isupper() and "_" in name
     header = name.lower().startswith("x-")

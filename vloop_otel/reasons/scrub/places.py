@@ -3,16 +3,17 @@
 import re
 
 from vloop_otel.reasons.patterns import pattern
-from vloop_otel.reasons.scrub.values import QUOTED, SECRET, is_placeholder, looks_random
+from vloop_otel.reasons.scrub.values import QUOTED, SECRET, is_placeholder, is_prose, looks_random
 
 # A password may hold a slash, but a port followed by a path is none.
 _IN_URL = pattern(r"""(://[^\s/:'"]{0,200}+:)(?:(?!\d++[/?])[^\s@'"]{0,200}+@)(?:[^\s/@'"]{0,200}+@){0,4}""")
 _AS_USER = pattern(r"(://)([\w.~%-]{12,200}+)(?=@|:x-oauth-basic@|:@)")
 _HOST = (
-    r"(?:(?:tcp|unix)?\(|/|(?!sha\d)[\w.-]{1,200}+(?::\d{2,5}\b|/\w)|localhost\b|\d++(?:\.\d++){3}|[a-z]++(?![\w.@:-]))"
+    r"(?:(?:tcp|unix)?\(|\[[\da-f]*+:|/|(?!sha\d)[\w.-]{1,200}+(?::\d{2,5}\b|/\w)"
+    r"|localhost\b|\d++(?:\.\d++){3}|[a-z]++(?![\w.@:-]))"
 )
 _IN_DSN = pattern(
-    rf"""(?<![\w.-])((?!mailto:|npm:)[\w.-]{{1,60}}+:(?!\\?/\\?/|\d++[/?]))(?:[^\s@'"<]{{1,100}}+@){{1,3}}(?={_HOST})"""
+    rf"""(?<![\w.-])((?!mailto:|npm:|\d)[\w.-]{{1,60}}+:(?!\\?/\\?/|\d++[/?]))(?:[^\s@'"<]{{1,100}}+@){{1,3}}(?={_HOST})"""
 )
 _IN_ORACLE = pattern(r"((?:jdbc:oracle:\w++:|sqlplus (?:-\w )?)\w{1,60}+/)[^\s@]{1,100}+@")
 
@@ -33,7 +34,9 @@ _OPTIONS = [
     )
 ]
 
-_SCHEME = pattern(r"(?i)\b(bearer(?: ++|%20)|(?-i:Basic) ++)((?=[a-z]*+[\d._~+/=-][\w=]|[a-z]{20})[\w.~+/=-]{6,}+)")
+_SCHEME = pattern(
+    r"(?i)\b(bearer(?: ++|%20)|(?-i:Basic) ++)((?=[a-z]*+[\d._~+/=-][\w=]|[a-z]{20}|[a-z]{6,}+\d)[\w.~+/=-]{6,}+)"
+)
 _USER_AND_PASSWORD = pattern(
     r"""(?i)((?:auth|authentication|credentials?)(?:\\?["']?(?: ?=>? ?|: ?))?"""
     rf"""[(\[]b?(?:"[^"\n]{{0,100}}+"|'[^'\n]{{0,100}}+'), ?b?){QUOTED}(?=[)\]]|\.to)"""
@@ -72,4 +75,5 @@ def _user(match: re.Match[str]) -> str:
 
 
 def _rest(match: re.Match[str]) -> str:
-    return match[0] if is_placeholder(match[0][len(match[1]) :]) else match[1] + SECRET
+    value = match[0][len(match[1]) :]
+    return match[0] if is_placeholder(value) or (value.isalpha() and is_prose(value)) else match[1] + SECRET

@@ -15,7 +15,8 @@ OPENING: Final = pattern(r"""\\*+["'`]++|&quot;""")
 
 _WORD = pattern(r"[\w.~+/=!@#$%^*|:-]++")
 _NAME = pattern(
-    r"[A-Za-z]{1,15}+\d{0,3}(?:(?:[_./-]|::)[A-Za-z]{1,15}+\d{0,2})++|(?:[A-Z]?[a-z]{2,14}+)++|[A-Z]++\d{0,3}"
+    r"[A-Za-z]{1,15}+\d{0,3}(?:(?:[_./-]|::)(?:[A-Za-z]{1,15}+\d{0,2}|\d))++"
+    r"|[A-Z]{0,2}(?:[A-Z]?[a-z]{2,14}+)++|[A-Z]++\d{0,3}"
 )
 _PLACEHOLDER = pattern(
     r"""(?x)<(?:secret|value|n|path|email)> | \$(?:\{|\(|[A-Z_]++\b) | \{\{ | %[sv(] | [*.]{3}
@@ -27,14 +28,16 @@ _PROSE = pattern(
       |missing|too|expect(?:ed|s)|this|the|an?|value|ensure|please|passwords?|at|too_\w++|blank|empty|needs
       |m(?:in|ax)(?:imum|_?length)?|incorrect|wrong|unknown|unable|failed|error|expired|permission|option
       |argument|flag|and|or|to|for|in|with|when|str(?:ing)?|bytes|int|number|bool(?:ean)?
-      |any|yes|Optional|SecretStr)
+      |any|yes|Optional|SecretStr|extra|contains|denied)
       (?=[.,;:)]*+(?:[\s"'\\\[<|]|$))
-    | &(?:'\w++\ |mut\ )?(?:str|[A-Z\[]) | \*?[A-Z]\w*+(?:<(?!/)|::) | [^\w\s]{1,3}(?:\s|$) )"""
+    | [A-Z]++(?:_[A-Z]++)++\b | &(?:'\w++\ |mut\ )?(?:str|[A-Z\[]) | \*?[A-Z]\w*+(?:<(?!/)|::)
+    | [^\w\s]{1,3}(?:\s|$) )"""
 )
 # An expression in a quoted line of source.
 _CODE = pattern(
     r"""(?x)(?:new|await)[ ]
     | [&*$]?[A-Za-z_]++(?:(?:\.|::|->)[A-Za-z_]++)*+!?(?:\((?:[)"'&]|[a-z_.]++[,)])|\[(?:["']|\w\]))
+    | [a-z_]++\.[A-Za-z_]++\( | [a-z_]++\.[a-z_]*?(?:password|secret|token|key)\b
     | (?:self|this|os|process|settings|config|args|request|req)(?:\.[A-Za-z_]++)++(?!\d)"""
 )
 
