@@ -135,7 +135,8 @@ def test_the_inner_wrappers_load_nothing_heavy(tmp_path, inside):
     loaded = {line.rpartition("|")[2].strip() for line in result.err.decode().splitlines()}
     assert "vloop_otel.shell.step" in loaded
     packages = {name.removeprefix("vloop_otel.").partition(".")[0] for name in loaded}
-    assert not packages & {"opentelemetry", "pydantic", "typer", "orjson", "runtime", "reasons", "monitor"}
+    assert not packages & {"opentelemetry", "pydantic", "typer", "orjson", "runtime", "monitor"}
+    assert {name for name in loaded if ".reasons." in name} == {f"vloop_otel.reasons.{n}" for n in ("text", "patterns")}
 
 
 def test_too_few_descriptors_leave_the_command_to_run_bare(tmp_path, inside):
