@@ -99,7 +99,7 @@ _VALUES = {
     "given_cause": f"arrayMap(v -> if(v = {NONE}, '', {decoded('v')}), [${{cause:sqlstring}}])",
     # A link may hold a fingerprint of earlier rules.
     "picked_cause": """arrayConcat(given_cause,
-    (SELECT groupArray(fingerprint) FROM $db.causes WHERE has(given_cause, former) AND fingerprint != ''))""",
+    (SELECT groupArray(fingerprint) FROM $db.causes FINAL WHERE has(given_cause, former) AND fingerprint != ''))""",
     "chosen_key": decoded("${attribute:sqlstring}"),
     EXACT: f"if({HAS_ATTRIBUTE}, {typed('exact')}, '')",
     # ClickHouse drops the branch of `if` that a constant rules out, so `attributes` is read only once it matters.
