@@ -1,5 +1,6 @@
 """The dashboards and Grafana's rules on empty stores, odd names, replays and alerts."""
 
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -8,6 +9,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 from tests.monitor.deploy.viewer import ODD, Viewer
 from tests.monitor.store.histories import START, Run, retried
 from tests.support.stores import empty
+from vloop_otel.monitor.alerts.silence import Silence
 from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.monitor.store.write import write_events
 
@@ -186,6 +188,16 @@ def test_a_rule_fires_once_for_an_incident_until_its_last_page_resolves_and_then
 
     alert(store, "follow", "RejectionSurge", loop=ODD, incident="lead", resolved=True)
     assert fired() == {"SlowConvergence": [ODD], "RepeatedRejection (ticket)": ["loop"]}
+
+
+def test_a_silenced_incident_fires_no_rule_but_still_shows(store, viewer, grafana_rules):
+    alert(store, "lead", loop=ODD)
+    evaluated(store)
+    for ends_at, instances, state in ((time.time() - 1, 1, "page"), (time.time() + 600, 0, "silenced")):
+        Silence(loop=ODD, reason="known", length="1h", starts_at=START, ends_at=ends_at).save(store)
+        assert len(viewer.instances(grafana_rules["AttemptsDrift"])) == instances
+        assert [(row["State"], row["alert_key"]) for row in viewer.rows("fleet", "Firing alerts")] == [(state, "lead")]
+    assert viewer.value("fleet", "Pages firing") == 1
 
 
 def test_the_rule_for_a_dead_evaluator_fires_after_five_minutes(store, viewer, grafana_rules):
