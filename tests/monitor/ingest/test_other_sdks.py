@@ -137,8 +137,9 @@ def test_the_feed_trusts_only_our_own_shipper_to_have_scrubbed(empty_store, scop
     empty_store.execute(f"ALTER TABLE otel.otel_logs ADD COLUMN ScopeName String DEFAULT '{scope}'")
     install(empty_store, feed_for(empty_store, "otel.otel_logs"))
     empty_store.execute(
-        "INSERT INTO otel.otel_logs (Timestamp, LogAttributes) SELECT now64(9), {given:Map(String, String)}",
-        given={f"vloop.{name}": str(value) for name, value in check(1, content=SECRET).items()},
+        "INSERT INTO otel.otel_logs (Timestamp, LogAttributes) SELECT now64(9), "
+        "JSONExtract({given:String}, 'Map(String, String)')",
+        given=json.dumps({f"vloop.{name}": str(value) for name, value in check(1, content=SECRET).items()}),
     )
     assert len(stored(empty_store)) == 1 - set_aside
     take_inbox(empty_store)
