@@ -7,7 +7,6 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 
 demo: $(VENV)/.product
 	@$(BIN)/vloop demo
-	@echo "To get the vloop command in this shell: . $(BIN)/activate"
 
 test: ONLY := -m "not system"
 test test-all: $(VENV)/.tools

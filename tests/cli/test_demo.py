@@ -1,5 +1,11 @@
 import re
+import shutil
+import subprocess
+import sys
 import time
+
+import httpx
+import pytest
 
 from tests.support.commands import vloop
 from vloop_otel.demo import COLUMN_RENAME, PROMPT_CHANGE, TENANT, TENANT_TRIGGER
@@ -17,7 +23,7 @@ def test_the_demo_says_what_is_simulated_and_shows_alerts_before_figures(played_
     means = dict(re.findall(r"^ +(production|staging) +[\d,]+ +([\d.]+)", result.stdout, re.MULTILINE))
     assert float(means["staging"]) > 1.3 * float(means["production"])
     assert result.stdout.rindex("PAGE") < result.stdout.index("Top reasons")
-    assert "Try next" in result.stderr
+    assert re.search(r"in the console:\n  \S*vloop demo --serve\n\Z", result.stderr)
     assert (folder / "report.html").exists()
 
 
@@ -44,3 +50,21 @@ def test_the_demo_leaves_a_folder_that_is_not_its_own_alone(tmp_path):
     (tmp_path / "store").mkdir()
     assert "--dir" in vloop(tmp_path, "demo", "--dir", ".", code=2).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["store"]
+
+
+@pytest.mark.system
+def test_the_demo_opens_its_incident_in_the_console_however_much_later(played_demo, tmp_path):
+    shutil.copytree(played_demo[0], tmp_path / "vloop-demo", symlinks=True)
+    program = "import time; now = time.time; time.time = lambda: now() + 9e5; from vloop_otel.cli import main; main()"
+    command = [sys.executable, "-c", program, "demo", "--serve", "--port", "0"]
+
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            incident, console = (server.stderr.readline().split()[-1] for _ in range(2))
+            pages = [httpx.get(address, timeout=60).raise_for_status().text for address in (incident, console)]
+        finally:
+            server.kill()
+
+    assert "total_cents" in pages[0]
+    assert "<title>3 pages firing ·" in pages[1]
+    assert "no runs for" not in pages[1]

@@ -176,7 +176,7 @@ def serve(
     alertmanager: AlertmanagerOption = None,
     interval: Annotated[str, typer.Option(metavar="TIME", help="Between two evaluations: 30s, 5m.")] = "1m",
 ) -> None:
-    """Receive events over OTLP, evaluate alerts, page, and show the report and /metrics."""
+    """Receive events over OTLP, evaluate alerts, page, and show the console and /metrics."""
     from vloop_otel.monitor.server.listening import listen, local_url, run
     from vloop_otel.monitor.settings import load_settings
 
@@ -198,7 +198,7 @@ def serve(
         if notifiers := [notifier.name for notifier in monitor.pager.notifiers]:
             log.info("Notifying %s. `vloop test-page` tries them.", ", ".join(notifiers))
         else:
-            log.warning("No notifier is set, so alerts show only in the report and /metrics. Add one to vloop.toml.")
+            log.warning("No notifier is set, so alerts show only in the console and /metrics. Add one to vloop.toml.")
         names = [host, urlsplit(settings.public_url or url).hostname or host]
         app = create_app(monitor, token=token, ingest_token=ingest_token, names=names, interval_s=interval_s)
         run(app, listener, monitor, interval_s)

@@ -51,6 +51,8 @@ def render(
         given.setdefault("console_url", settings.public_url)
     tables = [(None, settings.alerts), *settings.loops.items()]
     disabled = {loop: table.disabled for loop, table in tables if "disabled" in table.model_fields_set}
+    if settings.trace_url:
+        given.setdefault("trace_url", settings.trace_url)
     try:
         options = RenderOptions(**given, disabled=disabled)
     except ValidationError as error:

@@ -112,6 +112,7 @@ def run(directory: Path, end: float, days: float, environment: str) -> None:
         environment=environment,
         clock=lambda: app.now,
         prices=model.PRICES,
+        content="full",  # so that the console can show how one candidate differs from the last
     )
     faults = {PROMPT_CHANGE: app.shorten_prompt, TENANT_TRIGGER: app.add_trigger, COLUMN_RENAME: app.rename_column}
     for number in itertools.count(1):

@@ -1,12 +1,13 @@
 """Every question is asked of the selected runs alone."""
 
+from vloop_otel.monitor.console.content import gather
+
 from tests.monitor.analysis.runs import many, new_run
 from tests.monitor.store.histories import START
 from vloop_otel.monitor.analysis.advice import build_advice
 from vloop_otel.monitor.analysis.compare import build_comparison
 from vloop_otel.monitor.analysis.compare.sides import resolve
 from vloop_otel.monitor.analysis.report import build_report
-from vloop_otel.monitor.console.content import gather
 from vloop_otel.monitor.store import figures
 from vloop_otel.monitor.store.queries import totals
 from vloop_otel.monitor.store.queries.advice import Scope

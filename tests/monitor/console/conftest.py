@@ -1,4 +1,4 @@
-"""Headless Chromium, which opens only files that the tests wrote."""
+"""Headless Chromium, which opens only files that the tests wrote and servers that they started."""
 
 import os
 
@@ -32,8 +32,11 @@ class Browser:
         self.opened += 1
         path = self.folder / f"{self.opened}.html"
         path.write_text(html, encoding="utf-8")
+        self.visit(path.as_uri() + fragment)
+
+    def visit(self, address):
         self.emulate()
-        self.driver.get(path.as_uri() + fragment)
+        self.driver.get(address)
         self.settle()
 
     def emulate(self, width=1280, scheme="light"):
@@ -54,11 +57,14 @@ class Browser:
         script = f"return [...document.querySelectorAll(arguments[0])].map((node) => {expression})"
         return self.driver.execute_script(script, selector)
 
+    def overflow(self):
+        return self.value("document.documentElement.scrollWidth - document.documentElement.clientWidth")
+
     def find(self, selector):
         return self.driver.find_element("css selector", selector)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def _chromium(tmp_path_factory):
     browser = Browser(tmp_path_factory.mktemp("chromium"))
     yield browser
@@ -67,7 +73,8 @@ def _chromium(tmp_path_factory):
 
 @pytest.fixture
 def browser(_chromium):
-    """Fails a test whose page logs anything. A request would, since the page's security policy refuses all."""
+    """Fails a test whose page logs anything, as it would a script's error or a breach of its security policy."""
     yield _chromium
-    assert _chromium.driver.get_log("browser") == []
-    assert _chromium.value("performance.getEntriesByType('resource').length") == 0
+    logged = _chromium.driver.get_log("browser")
+    _chromium.driver.get("about:blank")  # so that it stops asking for updates
+    assert logged == []

@@ -106,7 +106,7 @@ def test_the_report_takes_a_loop_and_refuses_a_bad_time(site):
     page = site.client.get("/", params={"loop": LOOP, "since": "24h"})
     assert (page.status_code, "no table" in page.text, LOOP in page.text) == (200, True, False)
     refused = site.client.get("/", params={"since": "<b>"})
-    assert (refused.status_code, refused.headers["content-type"]) == (400, "text/plain; charset=utf-8")
+    assert (refused.status_code, "&lt;b&gt;" in refused.text, "<b>" in refused.text) == (400, True, False)
 
 
 def test_every_alert_has_a_runbook_to_link_to(site):

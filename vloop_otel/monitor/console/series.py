@@ -1,10 +1,9 @@
-"""Figures over time, read from the rollups for all loops at once."""
+"""Figures over time, read from the rollups for any number of loops at once."""
 
 import math
 from dataclasses import dataclass
 
 from vloop_otel.model.units import DAY, HOUR, MINUTE
-from vloop_otel.monitor.analysis.report import LoopReport
 from vloop_otel.monitor.store import Store, figures
 from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.queries import by_loop, totals
@@ -12,77 +11,91 @@ from vloop_otel.monitor.store.queries.loops import top_reasons
 from vloop_otel.monitor.store.selection import Selection
 
 STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY, 365 * DAY)
-MOST_POINTS, FEWEST_POINTS, RUNS_A_POINT = 200, 24, 10
-REASONS_SHOWN, REASON_BARS = 6, 36
-VERSIONS_MARKED = 3
+MOST_POINTS, FEWEST_POINTS, RUNS_A_POINT = 180, 26, 8
+REASON_BARS = 36
 NEW_RUNS = 5
 
+# What a table says of a loop, or of a segment of one.
+SUMMARY = {
+    "runs": figures.RUNS,
+    "mean_attempts": figures.MEAN_ATTEMPTS,
+    "first_pass_rate": figures.FIRST_PASS,
+    "acceptance_rate": figures.ACCEPTANCE,
+    "stuck_runs": figures.STUCK_RUNS,
+    "usd_per_accepted": figures.USD_PER_ACCEPTED,
+}
 _POINT = {
     "runs": figures.RUNS,
     "attempts": figures.MEAN_ATTEMPTS,
     "baseline": figures.BASELINE,
+    "accepted": figures.ACCEPTANCE,
+    "first_pass": figures.FIRST_PASS,
+    "stuck": figures.STUCK_SHARE,
     **{name: figures.per_run(name) for name in ("generate_s", "verify_s")},
     **{name: figures.usd_per_run(name) for name in ("generate_usd", "verify_usd")},
+    "versions": "groupUniqArray(20)(toString(version))",
 }
 
 
 @dataclass(frozen=True)
 class Window:
-    """The stretch of a loop's history that its charts show."""
+    """The stretch of time that a loop's charts show."""
 
-    start: int
-    end: int
-    step: int
-    onset: float | None  # of its newest firing alert
+    times: range  # the start of each step
+    onset: float | None = None  # of the newest incident that is open
 
     @classmethod
-    def of(cls, loop: LoopReport, onsets: list[float]) -> "Window":
-        first, last = int(loop.first_at or 0), int(loop.last_at or 0) + MINUTE
-        # Months of calm would squeeze an incident into the last few pixels.
-        start = max(first, int(last - max(7 * DAY, 5 * (last - min(onsets))))) if onsets else first
-        points = min(max(loop.runs * (last - start) / (last - first) / RUNS_A_POINT, FEWEST_POINTS), MOST_POINTS)
-        step = next(step for step in STEPS if (last - start) / step <= points or step == STEPS[-1])
-        return cls(start // step * step, last, step, max(onsets, default=None))
+    def of(cls, start: float, end: float, runs: float, most: int = MOST_POINTS, onset: float | None = None) -> "Window":
+        """Steps are as short as they can be while each holds a few runs."""
+        points = min(max(runs / RUNS_A_POINT, FEWEST_POINTS), most)
+        step = next((step for step in STEPS if (end - start) / step <= points), STEPS[-1])
+        first = int(start) // step * step
+        return cls(range(first, max(math.ceil(end / step) * step, first + step), step), onset)
+
+    @property
+    def bars(self) -> range:
+        return self.times[:: math.ceil(len(self.times) / REASON_BARS)]
 
 
 @dataclass(frozen=True)
 class History:
-    points: dict[str, list[float | None]]  # columns, with `time` in epoch seconds
-    versions: list[tuple[int, str]]
-    causes: list[Row]
+    window: Window
+    points: dict[str, list[float | None]]  # a value for each step
+    versions: dict[str, int]  # when each appeared, of those that were not there from the start
 
 
 def histories(store: Store, selection: Selection, windows: dict[str, Window]) -> dict[str, History]:
-    steps = {loop: (window.start, window.step) for loop, window in windows.items()}
-    points = by_loop(totals(store, selection, _POINT, by=("loop", "time"), steps=steps))
-    versions = by_loop(totals(store, selection, {"first": figures.FIRST_AT}, by=("loop", "version"), rank=["first"]))
-    bars = {loop: range(window.start, window.end, _bar_width(window)) for loop, window in windows.items()}
+    steps = {loop: (window.times.start, window.times.step) for loop, window in windows.items()}
+    rows = by_loop(totals(store, selection, _POINT, by=("loop", "time"), steps=steps))
+    return {loop: _history(window, rows[loop]) for loop, window in windows.items()}
+
+
+def trends(store: Store, selection: Selection, windows: dict[str, Window]) -> dict[str, list[float | None]]:
+    """Mean attempts alone."""
+    steps = {loop: (window.times.start, window.times.step) for loop, window in windows.items()}
+    rows = totals(store, selection, {"mean": figures.MEAN_ATTEMPTS}, by=("loop", "time"), steps=steps)
+    means = {(row["loop"], row["time"]): row["mean"] for row in rows}
+    return {loop: [means.get((loop, time)) for time in window.times] for loop, window in windows.items()}
+
+
+def causes(store: Store, selection: Selection, windows: dict[str, Window], most: int) -> dict[str, list[Row]]:
+    """Rows of `top_reasons`. One is `new` if it is in several runs, and was first seen in the last quarter."""
     onsets = {loop: int(window.onset or 0) for loop, window in windows.items()}
-    causes = by_loop(top_reasons(store, selection, bars, onsets, REASONS_SHOWN))
-    return {
-        loop: History(
-            {name: [_rounded(row[name]) for row in points[loop]] for name in ("time", *_POINT)},
-            [
-                (row["first"], row["version"])
-                for row in versions[loop]
-                if row["version"] and row["first"] >= window.start + window.step
-            ][:VERSIONS_MARKED],
-            [_cause(row, window, bars[loop]) for row in causes[loop]],
-        )
-        for loop, window in windows.items()
-    }
+    rows = by_loop(top_reasons(store, selection, {loop: each.bars for loop, each in windows.items()}, onsets, most))
+    for loop, found in rows.items():
+        bars, began = windows[loop].bars, min(row["first"] for row in found)
+        for row in found:
+            counts = dict(zip(*row["bars"], strict=True))
+            late = row["first"] > bars.stop - (bars.stop - max(bars.start, began)) / 4
+            row["new"] = late and row["runs"] >= NEW_RUNS and bars.stop - began >= 8 * bars.step
+            row["bars"] = [counts.get(time, 0) for time in bars]
+    return rows
 
 
-def _cause(row: Row, window: Window, bars: range) -> Row:
-    """A row of `top_reasons`. It is `new` if first seen in the last quarter of the window, and in several runs."""
-    counts = dict(zip(*row["bars"], strict=True))
-    new = row["first"] > window.end - (window.end - window.start) / 4 and row["runs"] >= NEW_RUNS and len(bars) >= 8
-    return row | {"new": new, "bars": [counts.get(time, 0) for time in bars]}
-
-
-def _bar_width(window: Window) -> int:
-    return math.ceil((window.end - window.start) / window.step / REASON_BARS) * window.step
-
-
-def _rounded(value: float | None) -> float | None:
-    return float(f"{value:.4g}") if isinstance(value, float) else value
+def _history(window: Window, rows: list[Row]) -> History:
+    appeared: dict[str, int] = {}
+    for row in rows:
+        appeared = dict.fromkeys(row["versions"], row["time"]) | appeared
+    at = {row["time"]: row for row in rows}
+    points = {name: [at.get(time, {}).get(name) for time in window.times] for name in _POINT if name != "versions"}
+    return History(window, points, {name: time for name, time in appeared.items() if name and time > rows[0]["time"]})

@@ -11,7 +11,7 @@ NOTIFICATIONS_FAILING = AlertKind(
     "`vloop serve` has alerts that it cannot deliver.",
     (
         "`vloop doctor` and the server's log: they give the notifier's answer.",
-        "The alerts on the server's report page.",
+        "The incidents in the server's console.",
     ),
     (
         "Handle the open alerts first: nobody else has been notified of them.",

@@ -5,7 +5,16 @@ import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import DAY
@@ -25,6 +34,12 @@ def _days(value: object) -> int | None:
 
 
 Days = Annotated[int | None, BeforeValidator(_days)]
+
+
+def _with_trace_id(url: str) -> str:
+    if "{trace_id}" not in url:
+        raise ValueError("must have {trace_id} where the id of a trace goes")
+    return url
 
 
 class Retention(BaseModel):
@@ -48,6 +63,7 @@ class Settings(BaseModel):
     abandon_after_s: Seconds = Field(default=3600, alias="abandon_after")
     public_url: WebAddress | None = None
     runbook_url: WebAddress | None = None
+    trace_url: Annotated[WebAddress, AfterValidator(_with_trace_id)] | None = None
     alerts: AlertOptions = AlertOptions()
     loops: dict[str, AlertOptions] = {}
     retention: Retention = Retention()

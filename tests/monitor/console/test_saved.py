@@ -1,10 +1,11 @@
-"""The report page as a browser shows it."""
+"""The file of `report --html`, as a browser shows it."""
 
 import shlex
 from urllib.parse import quote
 
 import pytest
 
+from tests.monitor.console.pages import MARKUP
 from tests.monitor.store.histories import START, Run, retried
 from vloop_otel.monitor.alerts import state
 from vloop_otel.monitor.alerts.alert import Alert
@@ -19,7 +20,6 @@ from vloop_otel.monitor.store.write import write_events
 pytestmark = pytest.mark.system
 
 HOUR, DAY = 3600, 86400
-MARKUP = """</script><script>window.ran = 1</script><img src=x onerror="window.ran = 1">'&amp; {{ 7 * 7 }} 100%"""
 
 
 def fill(store, runs, now):
@@ -32,8 +32,9 @@ def alert(loop, since, **fields):
     return Alert(loop=loop, since=since, fired_at=since + 600, **fields)
 
 
-def overflow(browser):
-    return browser.value("document.documentElement.scrollWidth - document.documentElement.clientWidth")
+def readings(browser):
+    series = browser.each(".chart", "JSON.parse(node.dataset.readings).series")[0]
+    return {name: [0 if text == "-" else float(text.replace(",", "")) for text in texts] for name, texts in series}
 
 
 @pytest.fixture(scope="module")
@@ -42,40 +43,35 @@ def demo(demo_folder):
         return render_page(store), build_report(store).loops[0], state.firing(store)
 
 
-def test_the_demo_leads_with_its_alerts_and_charts_the_change_against_the_baseline(browser, demo):
+def test_the_demo_leads_with_its_incidents_and_charts_the_change_against_the_baseline(browser, demo):
     page, figures, alerts = demo
 
     browser.open(page)
 
     leaders = sorted((alert for alert in alerts if alert.leads), key=lambda alert: (alert.severity, -alert.fired_at))
-    assert browser.each(".incident .about b") == [alert.name for alert in leaders]
-    assert leaders[0].explanation.splitlines()[0] in browser.find(".incident").text
+    assert browser.each(".incident .row > b") == [alert.name for alert in leaders]
+    assert "total_cents" in browser.find(".shifts samp").text
     assert browser.find(".incident").rect["y"] < browser.find(".loop").rect["y"]
-    assert browser.each(".chart", "node.querySelectorAll('path.js-line').length >= 2") == [True] * 3
-    drawn = dict(browser.value("document.querySelector('.chart').data.map((trace) => [trace.name, trace.y])"))
+    drawn = readings(browser)
     assert sum(drawn["runs"]) == figures.runs
     total = sum(runs * mean for runs, mean in zip(drawn["runs"], drawn["observed"], strict=True))
-    assert total == pytest.approx(figures.attempts, rel=0.001)
+    assert total == pytest.approx(figures.attempts, rel=0.005)
     assert drawn["observed"][-1] > 1.3 * drawn["baseline"][-1]
-    assert {"AttemptsDrift", "prompt-v2"} <= set(browser.each(".annotation-text"))
+    assert {"AttemptsDrift", "prompt-v2"} <= set(browser.each(".mark text"))
     assert "total_cents" in browser.each(".reasons .new samp")[0]
     assert "the same again" in browser.find(".examples").text
     assert "max_attempts" in browser.find(".advice").text
 
 
-def test_the_page_follows_a_dark_theme_and_fits_a_phone(browser, demo):
-    def inks():
-        text = browser.each("h1", "getComputedStyle(node).color")[0]
-        return text, browser.each(".chart .js-line", "node.style.stroke")[-1]
-
+def test_the_file_says_that_it_is_a_snapshot_and_has_nothing_that_needs_a_server(browser, demo):
     browser.open(demo[0])
-    light = inks()
 
+    assert "A snapshot of" in browser.find("header").text
+    assert browser.each("a, button, form", "node.getAttribute('href')") == ["#view"]
+    assert browser.value("performance.getEntriesByType('resource').length") == 0
+    assert len(demo[0]) < 200_000
     browser.emulate(width=360, scheme="dark")
-
-    assert all(before != after for before, after in zip(light, inks(), strict=True))
-    assert overflow(browser) == 0
-    assert all(250 < width <= 360 for width in browser.each(".chart .main-svg", "node.clientWidth"))
+    assert browser.overflow() == 0
 
 
 def test_users_text_stays_text_everywhere(browser, store):
@@ -90,27 +86,23 @@ def test_users_text_stays_text_everywhere(browser, store):
     browser.open(render_page(store, now=START + DAY))
     browser.emulate(width=360)
 
-    for selector in ("h3", ".about a", ".headline", ".explanation li", ".reasons samp", ".examples samp", ".stage th"):
+    for selector in ("h3", ".headline", ".explanation li", ".reasons samp", ".examples samp", ".stages td"):
         assert MARKUP in browser.each(selector), selector
-    assert ["vloop", "accept", MARKUP] in map(shlex.split, browser.each(".runbook code"))
-    assert "<b>1" in browser.each(".annotation-text")
-    assert (browser.value("window.ran"), browser.each("img"), overflow(browser)) == (None, [], 0)
-    browser.each(".loop", "node.open = false")
-    browser.find(".about a").click()
-    assert browser.each(".loop", "node.open") == [True]
+    assert any(MARKUP in shlex.split(command) for command in browser.each(".runbook code"))
+    assert "<b>1" in browser.each(".mark text")
+    assert (browser.value("window.ran"), browser.each("img"), browser.overflow()) == (None, [], 0)
 
 
-def test_an_empty_store_says_how_to_begin_and_carries_no_script(browser, store):
+def test_an_empty_store_says_how_to_begin(browser, store):
     page = render_page(store)
 
     browser.open(page)
 
     assert "vloop.configure()" in browser.find(".empty").text
-    assert "<script" not in page
     assert "No run fits" in render_page(store, Selection("absent"))
 
 
-def test_of_200_loops_the_alerting_one_is_drawn_at_once_and_any_other_when_asked_for(browser, store):
+def test_of_200_loops_the_alerting_one_is_open_at_once_and_any_other_when_asked_for(browser, store):
     fill(
         store,
         (retried(str(k), "a", loop=f"team/{n}", at=START + k * HOUR) for n in range(200) for k in range(3)),
@@ -120,22 +112,22 @@ def test_of_200_loops_the_alerting_one_is_drawn_at_once_and_any_other_when_asked
     state.save(store, [alert("team/150", START + HOUR), alert("team/7", START, severity="ticket"), old])
     page = render_page(store, now=START + DAY)
 
-    def drawn():
+    def opened():
         browser.settle()
-        return browser.each(".loop:has(.main-svg)", "node.dataset.name")
+        return browser.each(".loop[open]", "node.dataset.name")
 
     browser.open(page)
-    assert browser.each("h1") == ["1 page and 1 ticket firing"]
+    assert browser.each("h1") == ["1 page firing, 1 ticket open"]
     assert browser.each(".incident .badge") == ["page", "ticket", "resolved"]
-    assert (len(browser.each("h3")), browser.each("h3")[:2], drawn()) == (200, ["team/150", "team/7"], ["team/150"])
+    assert (len(names := browser.each("h3.dot")), names[:2], opened()) == (200, ["team/150", "team/7"], ["team/150"])
 
     browser.find("#filter").send_keys("TEAM/42")
-    assert browser.each(".loop:not([hidden]) h3") == ["team/42"]
+    assert browser.each(".loop:not([hidden]) h3.dot") == ["team/42"]
     browser.find(".loop:not([hidden]) summary").click()
-    assert drawn() == ["team/150", "team/42"]
+    assert opened() == ["team/150", "team/42"]
 
     browser.open(page, f"#loop-{quote('team/99', safe='')}")
-    assert drawn() == ["team/150", "team/99"]
+    assert opened() == ["team/150", "team/99"]
 
 
 def test_loops_with_next_to_nothing_in_them_still_show(browser, any_store):
@@ -150,9 +142,7 @@ def test_loops_with_next_to_nothing_in_them_still_show(browser, any_store):
     browser.settle()
 
     assert browser.each("h1") == ["Alerts have not been evaluated"]
-    assert browser.each(
-        ".loop", "[node.dataset.name, node.querySelectorAll('.tall .scatterlayer .point').length > 0]"
-    ) == [
+    assert browser.each(".loop", "[node.dataset.name, node.querySelectorAll('.tall .dots').length > 0]") == [
         ["thinned", True],
         ["lone", True],
         ["idle", True],
@@ -169,5 +159,5 @@ def test_a_long_history_does_not_squeeze_a_fresh_incident_out_of_sight(browser, 
 
     browser.open(render_page(store, now=now))
 
-    assert browser.value("document.querySelector('.chart').data[0].y.reduce((a, b) => a + b)") == 48
-    assert browser.each(".annotation-text") == ["AttemptsDrift"]
+    assert sum(readings(browser)["runs"]) == 48
+    assert browser.each(".mark text") == ["AttemptsDrift"]

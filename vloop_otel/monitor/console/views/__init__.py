@@ -1,0 +1,1 @@
+"""Each view takes a `Visit` and gives a page."""
