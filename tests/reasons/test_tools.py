@@ -1,10 +1,10 @@
 """The cause in the output of compilers and test runners, alone and inside a harness."""
 
-import shutil
 import subprocess
 
 import pytest
 
+from tests.support.needs import program
 from vloop_otel.reasons.fingerprint import fingerprint
 
 # One error with § for the name to fix, and a warning, as each tool prints them.
@@ -150,11 +150,11 @@ def test_a_log_that_is_cut_before_its_failure_says_so():
 
 @pytest.mark.system
 def test_real_gcc_under_make_with_and_without_colour(tmp_path):
-    assert shutil.which("gcc"), "this test needs gcc and make"
+    gcc = program("gcc")
     found = set()
     for colour, rest in (("never", ""), ("always", "int unused; price = 2;")):
         (tmp_path / "a.c").write_text("int main(void) {" + "\n" * len(rest) + f"total = 1;\n{rest} }}")
-        (tmp_path / "Makefile").write_text(f"all:\n\tgcc -Wall -fdiagnostics-color={colour} -c a.c\n")
-        done = subprocess.run(["make"], cwd=tmp_path, capture_output=True, text=True, check=False)
+        (tmp_path / "Makefile").write_text(f"all:\n\t{gcc} -Wall -fdiagnostics-color={colour} -c a.c\n")
+        done = subprocess.run([program("make")], cwd=tmp_path, capture_output=True, text=True, check=False)
         found.add(fingerprint(done.stdout + done.stderr).template)
     assert found == {"'total' undeclared (first use in this function)"}
