@@ -87,8 +87,9 @@ def test_longer_sort_keys_keep_old_rows_and_tell_environments_apart(tmp_path):
             migrate(store)
         store.insert("runs_1h", [{"loop": "sql", "runs": 2, "environment": "ci"}])
         store.insert("runs_1h", [{"loop": "sql", "runs": 4, "attributes": '{"tenant":"acme"}'}])
+        store.insert("runs_1h", [{"loop": "sql", "runs": 8, "unfinished": True}])
         store.execute("OPTIMIZE TABLE runs_1h FINAL")
-        assert store.value("SELECT sum(runs) FROM runs_1h") == 7
+        assert store.value("SELECT sum(runs) FROM runs_1h") == 15
 
 
 @pytest.mark.parametrize("environment", ["", "production"])

@@ -55,5 +55,13 @@ def migrate(store: Store) -> None:
 
 
 def _run(store: Store, statements: list[str]) -> None:
-    for statement in on_cluster(statements, store.cluster) if store.cluster else statements:
-        store.execute(statement)
+    for statement in statements:
+        if not _has_longer_key(store, statement):
+            for each in on_cluster([statement], store.cluster) if store.cluster else [statement]:
+                store.execute(each)
+
+
+def _has_longer_key(store: Store, statement: str) -> bool:
+    """Whether this lengthens a sort key and has run before. Again, it would undo what a later migration added."""
+    found = re.fullmatch(r"ALTER TABLE (\w+)\s.*MODIFY ORDER BY \(.*\b(\w+)\)", statement, re.DOTALL)
+    return found is not None and found[2] in {row["name"] for row in store.rows(f"DESCRIBE {found[1]}")}
