@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from genai_prices import Usage
+from genai_prices import Usage, decompose, validation  # noqa: F401  (imported now, while no process can fork)
 from genai_prices.data import providers
 from genai_prices.data_snapshot import find_provider_by_id
 from genai_prices.data_units import unit_data
@@ -20,6 +20,7 @@ from vloop_otel.model.billing import BEDROCK_ID, UNITS, Call, UnpricedError
 from vloop_otel.model.interrupts import suppress
 
 _IMITATED = ("openai", "anthropic", "google", "aws")  # others answer in the shapes of these
+_CACHED_BY_MODALITY = [f"cache_{kind}_read_tokens" for kind in ("text", "audio", "image", "video")]
 _UNITS: dict[str, Any] = unit_data
 # The runtime's name, or Ollama's tag. A hosted model of the same name says nothing of the cost of one's own machine.
 _SELF_HOSTED = re.compile(r"^(ollama|(hosted_)?vllm|lm_?studio|llama[._]?cpp)|:(latest|[\d.x]+b\b.*)$", re.I)
@@ -77,8 +78,8 @@ class Listing(NamedTuple):
         for field, unit in UNITS.items():
             if field in call:
                 units[unit] = max(call[field], units.get(unit, 0))  # type: ignore[literal-required]
-        if "cache_text_read_tokens" in units:  # what such a breakdown leaves out is zero
-            units = {f"cache_{kind}_read_tokens": 0 for kind in ("audio", "image", "video")} | units
+        if not units.keys().isdisjoint(_CACHED_BY_MODALITY):  # what such a breakdown leaves out is zero
+            units = dict.fromkeys(_CACHED_BY_MODALITY, 0) | units
         return units | call.get("tools", {})
 
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import UserDict
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -83,6 +84,46 @@ PRICED = {
             },
         },
         listed("gemini-2.5-flash-image", output_image_tokens=190),
+    ),
+    "a realtime session's audio, partly cached": (
+        {
+            "type": "response.done",
+            "model": "gpt-realtime",
+            "response": message(
+                None,
+                input_token_details={
+                    "audio_tokens": 900,
+                    "cached_tokens": 300,
+                    "cached_tokens_details": {"audio_tokens": 300},
+                },
+                output_token_details={"audio_tokens": 150},
+            ),
+        },
+        listed(
+            "gpt-realtime",
+            input_audio_tokens=900,
+            output_audio_tokens=150,
+            cache_read_tokens=300,
+            cache_audio_read_tokens=300,
+            cache_image_read_tokens=0,
+        ),
+    ),
+    "an interaction with Gemini": (
+        {
+            "model": "gemini-2.0-flash",
+            "usage": {
+                "total_input_tokens": 1000,
+                "total_output_tokens": 50,
+                "total_thought_tokens": 150,
+                "grounding_tool_count": [{"type": "google_search", "count": 3}],
+                "input_tokens_by_modality": [{"modality": "audio", "tokens": 900}],
+            },
+        },
+        listed("gemini-2.0-flash", input_audio_tokens=900, web_searches=1),
+    ),
+    "the body of Llama on Bedrock": (
+        {"model": "us.meta.llama3-3-70b-instruct-v1:0", "prompt_token_count": 1000, "generation_token_count": 200},
+        listed("meta.llama3-3-70b-instruct-v1:0", provider="aws"),
     ),
     "a long context": (message(read=250_000), listed(SONNET, 250_000)),
     "two calls that are long only together": (
@@ -197,7 +238,10 @@ def test_a_declared_model_can_name_its_host(seen):
 
 
 def test_a_provider_that_only_the_price_list_knows_needs_no_code_of_ours(seen):
-    mappings = [UsageExtractorMapping("heard", "input_tokens"), UsageExtractorMapping("said", "output_tokens")]
+    mappings = [
+        UsageExtractorMapping("tokens_heard", "input_tokens"),
+        UsageExtractorMapping("tokens_said", "output_tokens"),
+    ]
     model = ModelInfo(
         "acme-1", ClauseEquals("acme-1"), prices=ModelPrice(input_mtok=Decimal(1), output_mtok=Decimal(5))
     )
@@ -205,7 +249,7 @@ def test_a_provider_that_only_the_price_list_knows_needs_no_code_of_ours(seen):
     providers.append(Provider("acme", "Acme", "", model_match=model.match, extractors=extractors, models=[model]))
     try:
         with vloop.run("sql") as run:
-            write({"model": "acme-1", "usage": {"heard": 1000, "said": 200}})
+            write({"model": "acme-1", "usage": {"tokens_heard": 1000, "tokens_said": 200}})
         assert (spent(seen), run.usd) == ((1000, 200, 0.002), 0.002)
     finally:
         providers.pop()
@@ -297,6 +341,45 @@ def test_a_body_that_is_read_by_a_property_is_left_alone(seen):
     with vloop.run("sql"):
         write(Download())
     assert only(seen.runs).input_tokens is None
+
+
+def test_data_that_only_looks_like_a_response_is_not_one(seen):
+    class Archive(UserDict):
+        def __getitem__(self, key):
+            pytest.fail("it was loaded")
+
+    with vloop.run("sql"):
+        vloop.generate(lambda: {"model": "Civic", "usage": {"km": 90, "cost": 5}}, model="gpt-5")()
+        vloop.verify(lambda: Archive(big=1), verdict=lambda _: True)()
+    assert (only(events(seen, "generate"))["model"], only(seen.runs).usd) == ("gpt-5", None)
+
+
+def test_usage_is_read_from_slots_and_properties(seen):
+    class Counts:
+        __slots__ = ()
+        prompt_tokens, completion_tokens = property(lambda _: 1000), property(lambda _: 200)
+
+    class Response:
+        model, usage = "gpt-5", property(lambda _: Counts())
+
+    with vloop.run("sql"):
+        write(Response())
+    assert listed("gpt-5") == spent(seen)
+
+
+def test_two_instrumentations_may_disagree_on_the_input_of_one_call(seen, tracing):
+    @vloop.generate
+    def call():
+        both = [
+            tracing.get_tracer(str(read)).start_span("chat", attributes=gen_ai("gpt-5", read)) for read in (1000, 4)
+        ]
+        for each in both:
+            each.end()
+        return chat("gpt-5")
+
+    with vloop.run("sql"):
+        call()
+    assert listed("gpt-5") == spent(seen)
 
 
 def span(tracing, maker="instrumentation", **attributes):

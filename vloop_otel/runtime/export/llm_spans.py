@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from opentelemetry.context import Context
@@ -39,7 +39,7 @@ _ATTRIBUTES = {
     "output_audio_tokens": ("gen_ai.usage.audio.output_tokens", "llm.token_count.completion_details.audio"),
     "output_image_tokens": ("gen_ai.usage.image.output_tokens",),
     "reasoning_output_tokens": ("gen_ai.usage.reasoning.output_tokens", "llm.token_count.completion_details.reasoning"),
-    "cost": ("gen_ai.usage.cost", "llm.cost.total"),
+    "cost": ("llm.cost.total",),
     "service_tier": (
         "openai.response.service_tier",
         "gen_ai.openai.response.service_tier",
@@ -57,6 +57,23 @@ class _Open:
     spend: Spend
     parent: "_Open | None"
     covered: bool = False  # a span beneath it has reported these tokens
+
+
+class _Call(NamedTuple):
+    maker: object
+    response: object
+    read: int | None
+    wrote: int | None
+    start: int
+    end: int
+
+    def repeats(self, earlier: "_Call") -> bool:
+        """Whether two instrumentations side by side report one call. They may differ on the cached input."""
+        if self.wrote != earlier.wrote:
+            return False
+        if self.response and earlier.response:
+            return self.response == earlier.response
+        return self.maker != earlier.maker and (self.read == earlier.read or self.start < earlier.end)
 
 
 class _Reader(SpanProcessor):
@@ -87,8 +104,9 @@ class _Reader(SpanProcessor):
                 above.covered, above = True, above.parent
             spend, (part,) = entry.spend, reading.events()
             maker = span.instrumentation_scope and span.instrumentation_scope.name
-            call = maker, attributes.get("gen_ai.response.id"), part.get("input_tokens"), part.get("output_tokens")
-            if any(_is_same(call, earlier) for earlier in spend.span_calls):
+            tokens = part.get("input_tokens"), part.get("output_tokens")
+            call = _Call(maker, attributes.get("gen_ai.response.id"), *tokens, span.start_time or 0, span.end_time or 0)
+            if any(map(call.repeats, spend.span_calls)):
                 return
             spend.span_calls = (*spend.span_calls[-_MOST_CALLS:], call)
             if len(spend.spans) < _MOST_CALLS:
@@ -97,16 +115,13 @@ class _Reader(SpanProcessor):
                 add(spend.spans, part)
 
 
-def _is_same(call: tuple[object, ...], other: tuple[object, ...]) -> bool:
-    """Whether two instrumentations side by side report one call. Each is its maker, id, input and output."""
-    if call[1] and other[1]:
-        return (call[1], call[3]) == (other[1], other[3])
-    return call[0] != other[0] and call[2:] == other[2:]
-
-
 def _read(attributes: Mapping[str, Any]) -> Reading | None:
     found = {name: attributes[key] for name, keys in _ATTRIBUTES.items() for key in keys[::-1] if key in attributes}
     model, provider = found.pop("model", None), found.pop("provider", None)
+    if "anthropic.usage.compaction.input_tokens" in attributes:  # billed, but not split into cached and fresh
+        found["tools"] = {"compaction": 1}
+    if not found.get("cost", True):  # as an instrumentation says of a model that it has no price for
+        del found["cost"]
     if BEDROCK_ID.match(asked := str(attributes.get("gen_ai.request.model"))):  # whose region decides the price
         model = asked
     return Reading(None, counts, model, provider) if is_counted(counts := copied(found)) else None

@@ -239,7 +239,8 @@ class _ListPrices:
 
     def _count(self) -> None:
         if not self._loaded:
-            pricing.load_list()
+            with contained("a metric could not be updated"):
+                pricing.load_list()
             self._loaded = True
         with suppress(IndexError):  # another thread took the last
             while self._waiting:

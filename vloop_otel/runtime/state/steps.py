@@ -23,6 +23,9 @@ from vloop_otel.runtime.usage.responses import may_hold_usage
 from vloop_otel.runtime.usage.spend import Spend, add, amount, has_tokens, usage_in
 
 _MEASURED = {"span_id", "duration_s", "model", "provider", "usd", "billing", *TOKEN_FIELDS}
+_REQUESTS = frozenset(
+    {"messages", "message", "prompt", "file"}
+)  # beside one of these, `model` is the one that is called
 
 
 class Step(Scope[Recording]):
@@ -49,9 +52,7 @@ class Step(Scope[Recording]):
         ):
             event["model"] = model
         if kwargs:
-            self._asked = kwargs.get("modelId") or (
-                ("messages" in kwargs or "message" in kwargs) and kwargs.get("model")
-            )
+            self._asked = kwargs.get("modelId" if _REQUESTS.isdisjoint(kwargs) or "modelId" in kwargs else "model")
         telemetry = recording.telemetry
         started = self._started = telemetry.now()
         if options.took is not NOTHING:
@@ -150,7 +151,7 @@ class Step(Scope[Recording]):
             elif may_hold_usage(result) and not self.echoes(result):
                 self.spend().result(result, batch=bool(options.candidates), is_given=self.echoes)
             if isinstance(error, Exception) and (options.usage is None or callable(options.usage)):
-                self.spend().failure(error)
+                self.spend().failure(error, self.echoes)
             if callable(usd):
                 usd = None if result is NOTHING else amount(ask("usd", usd, result))
         fixed = None if usd is None or callable(usd) else float(usd)

@@ -6,6 +6,7 @@ passed on as `billing`, for genai-prices to read on another thread.
 
 from collections.abc import Mapping
 from enum import Enum
+from itertools import islice
 from typing import Any
 
 from vloop_otel.model.billing import Call, billing
@@ -17,16 +18,18 @@ Counts = dict[str, Any]
 # A number counts at the first of its paths that has one.
 _INPUT = (
     *("prompt_tokens", "input_tokens", "prompt_token_count", "promptTokenCount", "inputTokens"),
-    *("inputTokenCount", "prompt_eval_count"),
+    *("inputTokenCount", "prompt_eval_count", "total_input_tokens"),
 )
 _OUTPUT = (
     *("completion_tokens", "output_tokens", "candidates_token_count", "candidatesTokenCount", "outputTokens"),
-    *("outputTokenCount", "eval_count"),
+    *("outputTokenCount", "eval_count", "total_output_tokens", "generation_token_count"),
+    *("response_token_count", "responseTokenCount"),
 )
 _TOTAL = ("total_tokens", "total_token_count", "totalTokenCount", "totalTokens")
 _CACHED = (
     *("prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens"),  # OpenAI
-    *("cached_content_token_count", "cachedContentTokenCount"),  # Gemini
+    "input_token_details.cached_tokens",
+    *("cached_content_token_count", "cachedContentTokenCount", "total_cached_tokens"),  # Gemini
     *(f"input_token_details.{tier}cache_read" for tier in ("", "flex_", "priority_")),  # LangChain
     *("cache_read_tokens", "cached_tokens", "cached_input_tokens", "prompt_cache_hit_tokens"),
 )
@@ -42,8 +45,8 @@ _WRITTEN_BESIDE = (
     *("cacheWriteInputTokens", "cacheWriteInputTokenCount"),
 )
 # Gemini bills these and reports them apart.
-_TOOL_INPUT = ("tool_use_prompt_token_count", "toolUsePromptTokenCount")
-_THOUGHTS = ("thoughts_token_count", "thoughtsTokenCount")
+_TOOL_INPUT = ("tool_use_prompt_token_count", "toolUsePromptTokenCount", "total_tool_use_tokens")
+_THOUGHTS = ("thoughts_token_count", "thoughtsTokenCount", "total_thought_tokens")
 _REASONING = (
     *("completion_tokens_details.reasoning_tokens", "output_tokens_details.reasoning_tokens"),
     *("output_token_details.reasoning", "output_tokens_details.thinking_tokens", "reasoning_output_tokens"),
@@ -60,6 +63,13 @@ _PARTS = {
     "input_token_details.ephemeral_1h_input_tokens": "cache_write_1h_tokens",
     "cache_creation.ephemeral_1h_input_tokens": "cache_write_1h_tokens",
     "prompt_tokens_details.cache_creation_token_details.ephemeral_1h_input_tokens": "cache_write_1h_tokens",
+}
+_BY_MODALITY = {  # Gemini's interactions and live sessions
+    "input_tokens_by_modality": "input_{}_tokens",
+    "cached_tokens_by_modality": "cache_{}_read_tokens",
+    **dict.fromkeys(
+        ("output_tokens_by_modality", "response_tokens_details", "responseTokensDetails"), "output_{}_tokens"
+    ),
 }
 _TOOLS = {
     "server_tool_use.web_search_requests": "web_searches",
@@ -92,8 +102,12 @@ _LONGEST_BILLING = 8000
 
 def fields_of(value: Any) -> Mapping[str, Any]:
     """What an object or a mapping holds, without running any property: one might read a body that is the user's."""
-    if isinstance(value, (dict, Mapping)):
-        return value if type(value) is dict else {key: value[key] for key in value}
+    if type(value) is dict:
+        return value
+    if value is None:
+        return {}
+    if isinstance(value, Mapping):
+        return {key: value[key] for key in islice(value, _MOST_COPIED)}
     own = getattr(value, "__dict__", None) or {}
     if hasattr(type(value), "__pydantic_fields__") and (value.__pydantic_extra__ or value.__pydantic_private__):
         return own | (value.__pydantic_extra__ or {}) | (value.__pydantic_private__ or {})
@@ -163,6 +177,10 @@ def event_fields(counts: Counts, unpriced: str = "") -> Event:
         if tools := counts.get("tools", {}) | {_TOOLS[key]: flat[key] for key in rest if key in _TOOLS}:
             call["tools"] = tools
         call["usage"] = counts | {_PARTS[key]: flat[key] for key in rest if key in _PARTS}
+        for key in _BY_MODALITY.keys() & rest:
+            for each in flat[key]:
+                unit = _BY_MODALITY[key].format(each.get("modality", "").lower())
+                call["usage"][unit] = _first(each, ("tokens", "token_count", "tokenCount")) or 0
         # A total has settled whether reasoning is a part of the output, which an extractor can only assume.
         if "total_tokens" in flat and "completion_tokens_details.reasoning_tokens" in flat:
             call["usage"]["completion_tokens_details"] = counts["completion_tokens_details"] | {"reasoning_tokens": 0}
@@ -194,7 +212,7 @@ def _first(flat: Counts, paths: tuple[str, ...]) -> int | None:
 
 def _is_text(value: object) -> bool:
     """Gemini lists its tokens by modality, even if there is only text."""
-    return type(value) is list and all(each.get("modality") == "TEXT" for each in value)
+    return type(value) is list and all(each.get("modality") in ("TEXT", "text") for each in value)
 
 
 def _tokens(flat: Counts) -> Event:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from functools import lru_cache
 from inspect import getattr_static
 from traceback import walk_tb
+from types import FunctionType
 from typing import Any, Literal
 
 import orjson
@@ -57,8 +58,10 @@ _BEDROCK_HEADERS = {
         "cache-write-input": "cacheWriteInputTokens",
     }.items()
 }
-_OLLAMA = ("prompt_eval_count", "eval_count")
-_ANY_SIGN = frozenset({*_USAGE, *_OLLAMA, _BEDROCK_METRICS, "billed_units", "ResponseMetadata", "_hidden_params"})
+_LOOSE = ("prompt_eval_count", "eval_count", "generation_token_count")  # Ollama, and Llama on Bedrock
+_ANY_SIGN = frozenset({*_USAGE, *_LOOSE, _BEDROCK_METRICS, "billed_units", "ResponseMetadata", "_hidden_params"})
+_ANY_NAME = frozenset({*_ANY_SIGN, *_HOLDERS, "bytes", "_content"})
+_MAY_BE_BILLED = re.compile("token|seconds|characters|usd", re.I)  # in a usage whose shape only the price list knows
 # What LangChain keeps only in its copy of the provider's own usage.
 _LEFT_OUT = ("cost", "cost_details", "is_byok", "cost_in_usd_ticks", "server_tool_use", "cache_creation")
 _TIERS = ("service_tier", "speed", "inference_geo")
@@ -93,7 +96,7 @@ class Reading:
         calls = [(self.model, counts)]
         if self.unbilled:
             return [self._named(self.model, event_fields(counts) | {"usd": 0.0})]
-        if not is_counted(counts) and not (self.model and event_fields(counts).keys() == {"billing"}):
+        if not is_counted(counts) and not (self.model and self._is_foreign()):
             return []
         if each_request := counts.pop("request_usage_entries", None):  # the OpenAI Agents SDK's sum
             if len(each_request) == counts.get("requests"):
@@ -106,6 +109,9 @@ class Reading:
             elif each.get("type") == "fallback_message":
                 unpriced = "another model took over part of the call"
         return [self._named(model, event_fields(each, unpriced)) for model, each in calls]
+
+    def _is_foreign(self) -> bool:
+        return any(map(_MAY_BE_BILLED.search, self.counts)) and event_fields(self.counts).keys() == {"billing"}
 
     def _named(self, model: str | None, event: Event) -> Event:
         if model:
@@ -126,8 +132,10 @@ def read(value: object, depth: int = 3) -> Reading | None:
     """What a response or a chunk says, or something that holds one. No stream or body is consumed."""
     if isinstance(value, PLAIN):
         return None
-    held = _held(value)
-    if not _ANY_SIGN.isdisjoint(held) and (reading := _response(value, held)) is not None:
+    held = held_by(value)
+    if (names := held.keys()).isdisjoint(_ANY_NAME):
+        return None
+    if not names.isdisjoint(_ANY_SIGN) and (reading := _response(value, held)) is not None:
         return reading
     if (body := json_body(held)) is not None:
         if (reading := read(body, 2)) is not None:
@@ -178,20 +186,29 @@ def json_body(held: Mapping[str, Any]) -> Any:
     return None
 
 
-def _held(value: object) -> Mapping[str, Any]:
-    held = fields_of(value)
+def held_by(value: object) -> Mapping[str, Any]:
+    """The fields of what may be a response, with its usage even if that is a property."""
+    if type(value) is dict:
+        return value
     kind: type = type(value)
-    if kind is dict or (hasattr(kind, "__pydantic_fields__") and not _computes_usage(kind)):
-        return held
+    if _has_plain_fields(kind):
+        return fields_of(value) if hasattr(value, "__pydantic_extra__") else value.__dict__
+    if isinstance(value, Mapping):  # which may load each value that it is asked for
+        found = {name: value[name] for name in _ANY_NAME if name in value}
+        return found and {**fields_of(value), **found}
     asked = {name: found for name in _ASKED_FOR if (found := getattr(value, name, None)) is not None}
     if not asked.keys().isdisjoint(_USAGE):
         asked |= {name: getattr(value, name, None) for name in (*_MODEL, *_ID)}
-    return {**held, **asked}
+    return {**fields_of(value), **asked}
 
 
 @lru_cache(maxsize=512)
-def _computes_usage(kind: type) -> bool:
-    return any(isinstance(getattr_static(kind, name, None), property) for name in _ASKED_FOR)
+def _has_plain_fields(kind: type) -> bool:
+    """Whether `fields_of` gives all that `getattr` would, which is slow to miss."""
+    catches_all = hasattr(kind, "__getattr__") or isinstance(kind.__getattribute__, FunctionType)
+    if issubclass(kind, Mapping | type) or (catches_all and not hasattr(kind, "__pydantic_fields__")):
+        return False
+    return bool(kind.__dictoffset__) and not any(getattr_static(kind, name, None) for name in _ASKED_FOR)
 
 
 def _any(held: Mapping[str, Any], names: tuple[str, ...]) -> Any:
@@ -213,7 +230,8 @@ def _response(response: object, held: Mapping[str, Any]) -> Reading | None:
     if usage is None:
         usage = hidden.get("usage")
     if usage is None:
-        usage = {name: held[name] for name in _OLLAMA if held.get(name) is not None}
+        usage = {name: held[name] for name in _LOOSE if held.get(name) is not None}
+        usage |= {"prompt_token_count": held.get("prompt_token_count")} if usage else {}
         usage |= {name: int(headers[key]) for key, name in _BEDROCK_HEADERS.items() if key in headers}
         if not usage and not about:
             return None
@@ -240,7 +258,7 @@ def _response(response: object, held: Mapping[str, Any]) -> Reading | None:
     if type(usd := held.get("total_cost_usd")) in (int, float):  # Claude Code, whose `usage` has only the main model
         by_model = fields_of(_any(held, ("modelUsage", "model_usage"))).items()
         counts |= {"cost": usd, "by_model": [copied(each) | {"model": name} for name, each in by_model]}
-    if tools := _tools(held, reading.model or ""):
+    if tools := _tools(held, reading.model or "", counts.pop("grounding_tool_count", [])):
         reading.counts["tools"] = tools
     return reading if reading.counts or about else None
 
@@ -270,9 +288,9 @@ def _seller(response: object, held: Mapping[str, Any], hidden: Mapping[str, Any]
     return by_id or _text(hidden, ("custom_llm_provider",))
 
 
-def _tools(held: Mapping[str, Any], model: str) -> dict[str, int]:
-    """The provider's own tools, where only the output shows that they ran."""
-    tools: dict[str, int] = {}
+def _tools(held: Mapping[str, Any], model: str, listed: list[Counts]) -> dict[str, int]:
+    """The provider's own tools, as Gemini's interactions list them, or where only the output shows that they ran."""
+    tools = {each.get("type", "").replace("google_search", "web_searches"): each.get("count", 0) for each in listed}
     if type(output := held.get("output")) is list:  # OpenAI, which does not bill the opening of a page that it found
         for item in map(fields_of, output):
             tool = _TOOL_CALLS.get(str(item.get("type")))
@@ -286,7 +304,9 @@ def _tools(held: Mapping[str, Any], model: str) -> dict[str, int]:
         for candidate in map(fields_of, candidates):
             grounding = fields_of(_any(candidate, ("grounding_metadata", "groundingMetadata")))
             if queries := set(filter(None, _any(grounding, ("web_search_queries", "webSearchQueries")) or ())):
-                tools["web_searches"] = 1 if "gemini-2" in model else len(queries)  # by the prompt until Gemini 3
+                tools["web_searches"] = len(queries)
+    if "gemini-2" in model and tools.get("web_searches"):  # billed by the prompt until Gemini 3
+        tools["web_searches"] = 1
     if model.startswith("gpt-") and "-search-" in model:  # these search at every call
         tools.setdefault("web_searches", 1)
     return tools

@@ -85,7 +85,7 @@ class Spend:
         self.stated: list[Event] = []
         self.read: list[Event] = []
         self.spans: list[Event] = []
-        self.span_calls: tuple[tuple[object, ...], ...] = ()  # the latest, to know one that is reported twice
+        self.span_calls: tuple[Any, ...] = ()  # the latest, to know one that is reported twice
         self.trusts_spans = True
         self.tokens_inside = False  # a step inside this one has recorded some
         self.counted: deque[object] | None = None  # responses that a step inside this one has paid for
@@ -106,10 +106,12 @@ class Spend:
             elif self._take(reading, item):
                 self.read += reading.events()
 
-    def failure(self, error: BaseException) -> None:
+    def failure(self, error: BaseException, is_given: Callable[[object], bool]) -> None:
         """Read an exception: a call is billed even if its answer cannot be parsed."""
         reading = read_failure(error) if self._stream is None else None
-        if reading is not None and id(reading.source) not in _paid and self._take(reading, None):
+        if reading is None or id(reading.source) in _paid or is_given(reading.source):
+            return
+        if self._take(reading, None):
             self.read += reading.events()
 
     def chunk(self, chunk: object) -> None:

@@ -9,7 +9,7 @@ from types import AsyncGeneratorType, GeneratorType, MethodType
 from typing import Any
 
 from vloop_otel.runtime.context import Scope, Switch
-from vloop_otel.runtime.faults import contained
+from vloop_otel.runtime.faults import contain
 from vloop_otel.runtime.sentinel import NOTHING
 from vloop_otel.runtime.wrapping.bodies import follow_body
 from vloop_otel.runtime.wrapping.generators import continuing
@@ -21,7 +21,6 @@ _SDKS = re.compile(
     r"|opentelemetry\.instrumentation)(\.|$)"
 )
 _NAMES = re.compile("Stream|APIResponse$|ResponseContextManager$")
-_following = contained("a stream could not be followed", "Report its tokens with vloop.usage().")
 
 
 def tap(scope: Scope[Any], result: Any) -> bool:
@@ -29,16 +28,14 @@ def tap(scope: Scope[Any], result: Any) -> bool:
 
     It may also be boto3's answer that holds one, a context manager that opens one, or a raw response not yet read.
     """
-    with _following:
-        if type(result) is dict:
-            if "ResponseMetadata" not in result:
-                return False
-            stream = result.get("stream") or result.get("body")
-            if not _tap(scope, stream):
-                return False
+    try:
+        if type(result) is not dict:
+            return _tap(scope, result)
+        if "ResponseMetadata" in result and _tap(scope, result.get("stream") or result.get("body")):
             scope.yielded(result)  # for its headers
             return True
-        return _tap(scope, result)
+    except Exception as error:
+        contain("a stream could not be followed", error, "Report its tokens with vloop.usage().")
     return False
 
 
