@@ -216,3 +216,14 @@ def test_a_release_and_a_rollback_are_marked_and_a_canary_only_once(viewer):
         (69, "shop: version canary"),
         (20, "shop: version v2"),
     ]
+
+
+@history(
+    [Run("up").generate(model="cheap", usd=1.0).reject("x").generate(model="dear", usd=9.0).accept().end("accepted")]
+)
+def test_spend_goes_to_the_model_that_was_paid(viewer):
+    for shown in (viewer, viewer.picking("model", "cheap")):
+        rows = shown.rows("cost", "Spend by the model that was paid")
+        assert [(row["Model"], row["Spend"]) for row in rows] == [("dear", 9), ("cheap", 1)]
+    drawn = viewer.rows("cost", "Spend by model over time")
+    assert {row["series"]: row["Value"] for row in drawn if row["Value"]} == {"dear": 9, "cheap": 1}

@@ -12,6 +12,7 @@ from genai_prices.data import providers
 from genai_prices.types import ClauseEquals, ModelInfo, ModelPrice, Provider, UsageExtractor, UsageExtractorMapping
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.output_parsers import JsonOutputParser
+from prometheus_client import CollectorRegistry
 
 import vloop_otel as vloop
 from tests.runtime.usage.answers import SONNET, listed
@@ -423,6 +424,16 @@ def test_each_call_counts_once_among_two_instrumentations_and_the_response(seen,
     with vloop.run("sql"):
         plan_and_write()
     assert both(listed("gpt-5"), both(*[listed("gpt-5-mini", 50)] * 2)) == spent(seen)
+
+
+def test_the_cost_metric_goes_by_the_model_that_was_paid(seen):
+    vloop.configure(registry=(registry := CollectorRegistry()))
+    with vloop.run("sql"):
+        write([chat("gpt-5", id="a", service_tier="flex"), chat("own", id="b", cost=0.25)])
+    vloop.flush(60)
+    names = ("gpt-5", "own")
+    paid = [registry.get_sample_value("vloop_model_cost_usd_total", {"loop": "sql", "model": each}) for each in names]
+    assert paid == pytest.approx([listed("gpt-5", context={"service_tier": "flex"})[2], 0.25])
 
 
 KILLED = """

@@ -158,7 +158,8 @@ def _as_paid(groups: dict[str, Figures], rows: list[Row]) -> dict[str, Figures]:
 
 def _trends(store: Store, selection: Selection, whole: dict[str, Figures]) -> dict[str, list[float | None]]:
     units = (DAY, HOUR) if sum(total.runs for total in whole.values()) > _MANY_RUNS else ()
-    times, means = {}, {}
+    times = {}
+    means: dict[tuple[str, int], float | None] = {}
     steps: defaultdict[int, dict[str, tuple[int, int]]] = defaultdict(dict)
     for loop, total in whole.items():
         if total.runs:

@@ -194,8 +194,8 @@ def held_by(value: object) -> Mapping[str, Any]:
     if _has_plain_fields(kind):
         return fields_of(value) if hasattr(value, "__pydantic_extra__") else value.__dict__
     if isinstance(value, Mapping):  # which may load each value that it is asked for
-        found = {name: value[name] for name in _ANY_NAME if name in value}
-        return found and {**fields_of(value), **found}
+        known = {name: value[name] for name in _ANY_NAME if name in value}
+        return known and {**fields_of(value), **known}
     asked = {name: found for name in _ASKED_FOR if (found := getattr(value, name, None)) is not None}
     if not asked.keys().isdisjoint(_USAGE):
         asked |= {name: getattr(value, name, None) for name in (*_MODEL, *_ID)}
@@ -208,7 +208,7 @@ def _has_plain_fields(kind: type) -> bool:
     catches_all = hasattr(kind, "__getattr__") or isinstance(kind.__getattribute__, FunctionType)
     if issubclass(kind, Mapping | type) or (catches_all and not hasattr(kind, "__pydantic_fields__")):
         return False
-    return bool(kind.__dictoffset__) and not any(getattr_static(kind, name, None) for name in _ASKED_FOR)
+    return bool(kind.__dictoffset__) and not any(getattr_static(kind, name, None) for name in (*_ASKED_FOR, *_MODEL))
 
 
 def _any(held: Mapping[str, Any], names: tuple[str, ...]) -> Any:

@@ -40,7 +40,7 @@ def tap(scope: Scope[Any], result: Any) -> bool:
 
 
 def _tap(scope: Scope[Any], stream: Any) -> bool:
-    kind: type = stream.__class__
+    kind: Any = stream.__class__
     if not _is_known(kind):
         return False
     while stream.__class__ is not type(stream):  # an instrumentation's proxy, which reads from the real one
