@@ -12,6 +12,7 @@ from tests.monitor.store.histories import Run, retried
 from tests.support.commands import vloop
 from tests.support.paging import pager
 from vloop_otel.client import ApiError, Client
+from vloop_otel.model.attributes import encode
 from vloop_otel.monitor.server.monitor import Monitor
 from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.store import open_store
@@ -46,7 +47,7 @@ OTHERS = {
 def history(now):
     for n in range(120):
         reasons = ["no table"] * (n % 2 * 3)
-        about = {"variant": "new" if n % 2 else "old", "attributes": json.dumps({"tenant": "ab"[n % 3 > 0]})}
+        about = {"variant": "new" if n % 2 else "old", "attributes": encode({"tenant": "ab"[n % 3 > 0]})}
         yield from retried(RUN if n == 1 else f"run-{n}", *reasons, loop=LOOP, at=now - 9000 + n * 60, **about)
     for n in range(60):
         yield from Run(f"down-{n}", loop="down", at=now - 900 + n * 10).generate().end("error", error="Timeout")
