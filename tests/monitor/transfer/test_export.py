@@ -123,7 +123,11 @@ def test_the_import_format_gives_an_empty_store_the_same_report(recorded, store,
     assert outcomes == {"accepted", "exhausted", "escalated", "unverified", "error", "abandoned"}
     assert before["staged"].stuck_runs == 1
     assert load(store, recorded["folder"] / name).labels == 1
-    assert rounded(figures(store)) == rounded(before)
+    after = figures(store)
+    # A row has one model, which takes the attempt's spend that named none.
+    paid = [sum(row["usd"] or 0 for row in each["staged"].models) for each in (before, after)]
+    assert paid[0] == pytest.approx(paid[1])
+    assert rounded(after | {"staged": replace(after["staged"], models=before["staged"].models)}) == rounded(before)
     assert load(store, recorded["folder"] / name).attempts == 0
 
 

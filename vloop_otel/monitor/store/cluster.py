@@ -40,8 +40,9 @@ def _spread(statement: str, cluster: str) -> list[str]:
     if alter := _ALTER.fullmatch(statement):
         name, change = alter.groups()
         local = [f"ALTER TABLE {name}_local {everywhere}{change}"]
-        # A Distributed table has no index and no sort key.
-        return local if " INDEX " in change else [*local, f"ALTER TABLE {name} {everywhere}{_SORT_KEY.sub('', change)}"]
+        # A Distributed table has no index, no sort key and no rows of its own.
+        is_local = " INDEX " in change or " MATERIALIZE " in change
+        return local if is_local else [*local, f"ALTER TABLE {name} {everywhere}{_SORT_KEY.sub('', change)}"]
     return [statement]
 
 

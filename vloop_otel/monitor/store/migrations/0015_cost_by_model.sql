@@ -22,6 +22,13 @@ ALTER TABLE runs_$every_grain
     ADD COLUMN IF NOT EXISTS priced_generate_usd Nullable(Float64) DEFAULT if(unpriced_steps = 0, generate_usd, NULL),
     ADD COLUMN IF NOT EXISTS priced_verify_usd Nullable(Float64) DEFAULT if(unpriced_steps = 0, verify_usd, NULL);
 
+-- ClickHouse 25.8 fails on some filters while it has to compute a default as it reads.
+ALTER TABLE runs MATERIALIZE COLUMN by_model SETTINGS mutations_sync = 2;
+ALTER TABLE runs_$every_grain
+    MATERIALIZE COLUMN by_model, MATERIALIZE COLUMN priced_runs,
+    MATERIALIZE COLUMN priced_generate_usd, MATERIALIZE COLUMN priced_verify_usd
+SETTINGS mutations_sync = 2;
+
 -- Where that default is wrong and the events are still there, the runs are derived again.
 INSERT INTO marks (id, open, first, last, loops, events, made_at)
 SELECT generateUUIDv4(), 1, toUnixTimestamp(min(started_at)), toUnixTimestamp(max(started_at)),
