@@ -23,7 +23,7 @@ LaneName = Literal["quick", "slow", "bulk", "scrape"]
 
 # How many reads at a time, and their share of the time while senders or an evaluation are at work.
 # Slow reads go through single runs, as advice does. Bulk reads can take minutes. Neither holds up a quick one.
-_LANES: dict[LaneName, tuple[int, float]] = {"quick": (2, 0.3), "slow": (1, 0.1), "bulk": (1, 0.5), "scrape": (1, 1)}
+_LANES: dict[LaneName, tuple[int, float]] = {"quick": (2, 0.2), "slow": (1, 0.1), "bulk": (1, 0.5), "scrape": (1, 1)}
 _COUNTING_SHARE = 0.1
 _COUNT_WAIT_S = 10
 _KEPT_S = 10  # at most, for an answer

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _PAUSE_S = 2  # without a send, which ends a stream
-_BURST_S = 3  # of a lane's share, saved up while it is idle
+_BURST_S = 1  # of a lane's share, saved up while it is idle
 _LONGEST_REST_S = 15
 
 
