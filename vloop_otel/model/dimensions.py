@@ -1,8 +1,8 @@
 """What runs can be grouped and filtered by, besides their loop.
 
 A dimension's name is at once its event field, its column in the store and in import and export files, and its
-variable in the dashboards. To add one: declare it here and on `Event`, add its column in a migration, and set it in
-the runtime.
+variable in the dashboards. To add one: declare it here and on `Event`, add its column in a migration (to the
+daily rollups too), and set it in the runtime.
 """
 
 from typing import Final, Literal, NamedTuple
