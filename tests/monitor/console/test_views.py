@@ -52,7 +52,7 @@ def support():
         tenant = {"tenant": "acme" if n % 3 == 0 else "globex"}
         where = {"environment": "production", "version": f"v{1 + late}"}
         yield having(tenant, retried(f"s{n}", *reasons, loop="support", at=at, **where))
-    yield retried("staged", loop="support", at=NOW - HOUR, environment="staging", version="v1")
+    yield retried("staged", loop="support", at=NOW - HOUR, environment="staging", version="draft")
     yield Run("open", loop="support", at=NOW - 60, environment="production").generate(usd=3.5).reject("always").events
 
 
@@ -162,6 +162,7 @@ def test_a_loop_gives_advice_and_sets_its_two_versions_side_by_side(client):
     assert "v2 is worse than v1" in compared.text("#verdict")
     assert compared.each(".shifts samp")[0] == "fresh"
     assert compared.follow("#sides .chip", "tenant").each("#figures tbody td")[:2] == ["60", "120"]
+    assert Page(client, "/loops/support?view=compare&b=v2").each("#figures th")[:2] == ["v1", "v2"]
     assert "not two to compare" in Page(client, "/loops/nightly?view=compare").text()
 
 

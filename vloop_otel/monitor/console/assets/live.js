@@ -68,6 +68,7 @@ async function refresh() {
     const script = (root) => root.querySelector("script").getAttribute("src");
     if (script(page) !== script(document) && !document.querySelector("[data-edited]")) return location.reload();
     const focused = document.activeElement;
+    for (const note of all("noscript", page)) note.remove(); // a parsed page runs no script, and so would show it
     localize(page);
     for (const id of ["pulse", "view"]) morph(document.getElementById(id), page.getElementById(id));
     if (focused !== document.activeElement) focused?.focus({ preventScroll: true });

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from vloop_otel.model.attributes import OTHER
@@ -21,25 +22,25 @@ if TYPE_CHECKING:
 
 VALUES_OFFERED, REASONS_READ, REASONS_SHOWN = 200, 1000, 12
 TESTED_RUNS = 20_000  # of each side, the latest: the test reads the runs themselves
+_VALUE = {"first": figures.FIRST_AT, "environments": "groupUniqArray(toString(environment))"}
 
 
 def side_by_side(visit: Visit, selection: Selection) -> dict[str, Any]:
     store = visit.store
-    offered = {
-        key: [
-            row["value"] for row in sorted(rows, key=lambda row: (row["first"], row["runs"])) if row["value"] != OTHER
-        ]
-        for key, rows in segments(store, selection, {"first": figures.FIRST_AT}, VALUES_OFFERED).items()
-    }
-    offered = {key: named for key, values in offered.items() if len(named := [*filter(None, values)]) > 1}
+    found = segments(store, selection, _VALUE, VALUES_OFFERED)
+    named = {key: [row for row in rows if row["value"] not in ("", OTHER)] for key, rows in found.items()}
+    offered = {key: sorted(rows, key=itemgetter("first", "runs")) for key, rows in named.items() if len(rows) > 1}
     by = visit.text("by") or next(
         (key for key in ("version", "variant", "model", *offered) if key in offered), "version"
     )
     require_names(store, Selection(selection.loop), by)
     require_exact(store, selection, by)
-    values = offered.get(by, [])
+    places = {row["value"]: set(row["environments"]) for row in offered.get(by, ())}
+    values = list(places)
     b = visit.text("b") or next((value for value in reversed(values) if value != visit.text("a")), None)
-    a = visit.text("a") or next((value for value in reversed(values) if value != b), None)
+    # The one before it in the same environment: what staging tries is no baseline for production.
+    others = sorted((one for one in values if one != b), key=lambda one: bool(places[one] & places.get(b, set())))
+    a = visit.text("a") or next(reversed(others), None)
     shown: dict[str, Any] = {"keys": list(offered), "by": by, "values": values, "a": a, "b": b, "sides": []}
     if a is None or b is None or a == b:
         return shown
