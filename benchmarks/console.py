@@ -40,7 +40,7 @@ SHARED_S = 10  # the longest for which the server keeps an answer
 
 VIEWS = """/ /?since=30d /?environment=staging /loops/loop-0 /loops/loop-0?since=30d /loops/loop-0?where=tenant=tenant-3
 /loops/loop-0?view=advice /loops/loop-0?view=compare /runs /runs?sort=cost /runs?loop=loop-0&stuck=true /runs/{run}
-/incidents /incidents/{incident}""".split()  # noqa: SIM905
+/loops/loop-0?view=segments /loops/loop-0?since=7d /incidents /incidents/{incident}""".split()  # noqa: SIM905
 READS = """report report?since=24h report?loop=loop-0 report?loop=loop-0&by=tenant report?by=tenant
 report?where=tenant=tenant-3 report?where=user={user} alerts alerts?environment=staging runs runs?cursor={cursor}
 runs?limit=1000 runs?sort=cost runs?sort=attempts runs?outcome=running runs?outcome=error runs?stuck=true

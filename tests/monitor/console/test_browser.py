@@ -266,7 +266,7 @@ def test_anchors_of_the_first_release_lead_to_their_pages(browser, site):
 
 def test_every_view_fits_a_phone_and_follows_a_dark_theme(browser, site):
     odd, incident = quote(LONG, safe=""), urlsplit(link_in(page_for(site, "AcceptanceDrop"))).path
-    loops = (f"/loops/text-to-sql{query}" for query in ("", "?view=advice", "?view=compare"))
+    loops = (f"/loops/text-to-sql{query}" for query in ("", "?view=segments", "?view=advice", "?view=compare"))
     too_wide = {}
     for view in ("/", *loops, f"/loops/{odd}", "/runs", f"/runs/{odd}", "/incidents", incident, "/runbooks"):
         browser.visit(site.url + view)
@@ -276,6 +276,9 @@ def test_every_view_fits_a_phone_and_follows_a_dark_theme(browser, site):
 
         assert browser.each("h1", "getComputedStyle(node).color") != light
         assert browser.value("window.ran") is None
-        widths = browser.each("html, .card", "[node.id || node.innerText.slice(0, 20), node.scrollWidth - node.clientWidth]")
+        widths = browser.each(
+            "html, .card:not(details:not([open]) > *)",
+            "[node.id || node.innerText.slice(0, 20), node.scrollWidth - node.clientWidth]",
+        )
         too_wide |= {(view[:30], name): over for name, over in widths if over}
     assert too_wide == {}

@@ -15,6 +15,7 @@ from vloop_otel.model.errors import StoreUnavailableError
 from vloop_otel.monitor.alerts import state
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.analysis.report import build_report
+from vloop_otel.monitor.console.series import Window, histories
 from vloop_otel.monitor.server.monitor import Monitor
 from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.store.selection import Selection
@@ -136,9 +137,10 @@ def test_every_count_of_a_loop_leads_to_just_so_many_runs(client):
     lists = [Page(client, address).runs() for address in page.addresses(".tiles dd a")]
     assert [len(lists[0]), len(lists[4])] == [int(runs), int(stuck)] != [0, 0]
     assert [f"{len(listed) / int(runs):.1%}" for listed in lists[2:4]] == [first_pass, accepted]
-    for counts in (".reasons td:nth-child(4) a", ".reasons td:nth-child(5) a", ".segments td:nth-child(3) a"):
-        found = [len(Page(client, address).runs()) for address in page.addresses(counts)]
-        assert found == [*map(int, page.each(counts))] != []
+    segments = page.follow("#tabs a", "Segments")
+    for table, counts in ((page, ".reasons td:nth-child(n+4) a"), (segments, ".segments td:nth-child(3) a")):
+        found = [len(Page(client, address).runs()) for address in table.addresses(counts)]
+        assert found == [*map(int, table.each(counts))] != []
 
 
 def test_a_loops_chart_adds_up_and_marks_its_incident_and_version(client):
@@ -149,7 +151,20 @@ def test_a_loops_chart_adds_up_and_marks_its_incident_and_version(client):
     assert [mean == "-" for mean in series["observed"]] == [runs == "0" for runs in series["runs"]]
     assert {"AttemptsDrift", "v2"} <= set(page.each(".tall .mark text"))
     assert page.each(".reasons samp") == ["fresh", "always"]
-    assert page.follow(".segments .name", "acme").each(".tiles dd")[0] == "60"
+    assert page.follow("#tabs a", "Segments").follow(".segments .name", "acme").each(".tiles dd")[0] == "60"
+
+
+def test_a_long_period_of_many_runs_is_drawn_by_the_day():
+    assert Window.of(0, 7 * DAY, 10**6).times.step == HOUR
+    assert Window.of(0, 30 * DAY, 10**6).times.step == DAY > Window.of(0, 30 * DAY, 10**4).times.step
+
+
+def test_a_daily_chart_adds_up(monitor):
+    window = Window(range(START // DAY * DAY, NOW, DAY), daily=True)
+
+    points = histories(monitor.store, Selection("support"), {"support": window})["support"].points
+
+    assert (sum(points["runs"]), set(points["baseline"])) == (181, {None})
 
 
 def test_a_loop_gives_advice_and_sets_its_two_versions_side_by_side(client):
@@ -254,7 +269,12 @@ def test_any_name_stays_text_and_has_a_working_link(client, name):
 
     loop = Page(client, listing.addresses(".loops th .name")[listing.soup.select(".loops th .name").index(link)])
     runs = loop.follow("#tabs a", "Runs")
-    pages = [loop, loop.follow(".segments .name"), loop.follow("#tabs a", "Compare"), runs]
+    pages = [
+        loop,
+        loop.follow("#tabs a", "Segments").follow(".segments .name"),
+        loop.follow("#tabs a", "Compare"),
+        runs,
+    ]
     pages += [Page(client, address) for address in runs.addresses(".runs .name")]
 
     assert loop.soup.h1.text == name

@@ -108,7 +108,10 @@ def firing_alerts(store: Store, selection: Selection, now: float, disabled: Coll
     return concerning(store, selection, alerts, now)
 
 
-def build_report(store: Store, selection: Selection | None = None, by: str | None = None) -> Report:
+def build_report(
+    store: Store, selection: Selection | None = None, by: str | None = None, *, brief: bool = False
+) -> Report:
+    """A `brief` one has no reasons and no trend."""
     selection = selection or Selection()
     require_exact(store, selection, by)
     whole = {loop: values[""] for loop, values in _figures(store, selection).items()}
@@ -116,10 +119,12 @@ def build_report(store: Store, selection: Selection | None = None, by: str | Non
     reasons, groups, stages, trends, models = together(
         lambda: by_loop(
             totals(store, selection, figures.REASON, of="reasons", by=keys, rank=["count"], most=MOST_LISTED)
+            if not brief
+            else ()
         ),
         lambda: {} if by is None else _figures(store, selection, by),
         lambda: by_loop(totals(store, selection, _STAGE, of="stages", by=("loop", "stage"), rank=["checks"])),
-        lambda: _trends(store, selection, whole),
+        lambda: {} if brief else _trends(store, selection, whole),
         lambda: by_loop(spend_by_model(store, selection)),
         worthwhile=sum(total.runs for total in whole.values()) > _MANY_RUNS,
     )

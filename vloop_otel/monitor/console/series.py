@@ -13,6 +13,7 @@ from vloop_otel.monitor.store.selection import Selection
 STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY, 365 * DAY)
 MOST_POINTS, FEWEST_POINTS, RUNS_A_POINT = 180, 26, 8
 REASON_BARS = 36
+MANY_RUNS = 100_000  # beyond which a long chart is drawn by the day
 NEW_RUNS = 5
 
 # What a table says of a loop, or of a segment of one.
@@ -43,14 +44,17 @@ class Window:
 
     times: range  # the start of each step
     onset: float | None = None  # of the newest incident that is open
+    daily: bool = False  # it is read from the daily rollups, which have no baseline
 
     @classmethod
     def of(cls, start: float, end: float, runs: float, most: int = MOST_POINTS, onset: float | None = None) -> "Window":
         """Steps are as short as they can be while each holds a few runs."""
         points = min(max(runs / RUNS_A_POINT, FEWEST_POINTS), most)
         step = next((step for step in STEPS if (end - start) / step <= points), STEPS[-1])
+        daily = runs > MANY_RUNS and step > HOUR and end - start > 6 * DAY
+        step = max(step, DAY) if daily else step
         first = int(start) // step * step
-        return cls(range(first, max(math.ceil(end / step) * step, first + step), step), onset)
+        return cls(range(first, max(math.ceil(end / step) * step, first + step), step), onset, daily)
 
     @property
     def bars(self) -> range:
@@ -66,7 +70,9 @@ class History:
 
 def histories(store: Store, selection: Selection, windows: dict[str, Window]) -> dict[str, History]:
     steps = {loop: (window.times.start, window.times.step) for loop, window in windows.items()}
-    rows = by_loop(totals(store, selection, _POINT, by=("loop", "time"), steps=steps))
+    daily = all(window.daily for window in windows.values())
+    asked = _POINT | {"baseline": "CAST(NULL, 'Nullable(Float64)')"} if daily else _POINT
+    rows = by_loop(totals(store, selection, asked, by=("loop", "time"), steps=steps))
     return {loop: _history(window, rows[loop]) for loop, window in windows.items()}
 
 

@@ -96,7 +96,7 @@ class Visit:
 
     def last_ended(self, selection: Selection) -> tuple[dict[str, int], list[str]]:
         """When each selected loop last ended a run in the selected environment, and all of their environments."""
-        places = {place: at for place, at in last_runs(self.store).items() if selection.loop in (None, place[0])}
+        places = last_runs(self.store, selection.loop)
         ordered = sorted((at, loop) for (loop, own), at in places.items() if selection.environment in (None, own))
         return {loop: at for at, loop in ordered}, sorted({own for _, own in places if own})
 

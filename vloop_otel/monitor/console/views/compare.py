@@ -12,7 +12,7 @@ from vloop_otel.monitor.console.series import SUMMARY
 from vloop_otel.monitor.console.visit import Visit
 from vloop_otel.monitor.store import figures
 from vloop_otel.monitor.store.engine import Row
-from vloop_otel.monitor.store.queries import totals
+from vloop_otel.monitor.store.queries import together, totals
 from vloop_otel.monitor.store.queries.keys import require_exact, require_names
 from vloop_otel.monitor.store.queries.segments import segments
 from vloop_otel.monitor.store.selection import Selection
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from vloop_otel.monitor.analysis.compare import Comparison
 
 VALUES_OFFERED, REASONS_READ, REASONS_SHOWN = 200, 1000, 12
-TESTED_RUNS = 20_000  # of each side, the latest: the test reads the runs themselves
+TESTED_RUNS = 10_000  # of each side, the latest: the test reads the runs themselves
 _VALUE = {"first": figures.FIRST_AT, "environments": "groupUniqArray(toString(environment))"}
 
 
@@ -50,7 +50,8 @@ def side_by_side(visit: Visit, selection: Selection) -> dict[str, Any]:
     sides = [row | {"selection": part} for part in parts for row in totals(store, part, SUMMARY)]
     if len(sides) < 2:
         return shown
-    return shown | {"sides": sides, "reasons": _reasons(visit, sides), "tested": _tested(visit, selection, by, sides)}
+    tested, reasons = together(lambda: _tested(visit, selection, by, sides), lambda: _reasons(visit, sides))
+    return shown | {"sides": sides, "reasons": reasons, "tested": tested}
 
 
 def _reasons(visit: Visit, sides: list[Row]) -> list[Row]:

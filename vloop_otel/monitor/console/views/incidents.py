@@ -20,6 +20,7 @@ from vloop_otel.monitor.console.views.runs import asked_runs
 from vloop_otel.monitor.console.visit import SELECTING, Visit
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
+from vloop_otel.monitor.store.queries import together
 from vloop_otel.monitor.store.queries.segments import segments
 from vloop_otel.monitor.store.selection import Selection, parse_selection
 
@@ -76,10 +77,14 @@ def incident_view(visit: Visit, key: str) -> str:
         one for one in list_incidents(visit.store, visit.now, place, limit=OTHERS_SHOWN)[0] if one.id != incident.id
     ]
     expected_runs = report.figures_after["runs"] * (end - start) / max(end - alert.since, 1)
-    history = histories(visit.store, around, {alert.loop: Window.of(start, end, expected_runs)})[alert.loop]
     meanwhile = [one for one in others if one.leader.since >= start]
     listing = replace(visit, links=replace(visit.links, path="/runs", query=tuple(report.runs)))
     behind = parse_selection(visit.now, alert.loop, *map(listing.text, SELECTING[:3]), listing.links.values("where"))
+    history, places, runs = together(
+        lambda: histories(visit.store, around, {alert.loop: Window.of(start, end, expected_runs)})[alert.loop],
+        lambda: _places(visit.store, report, place),
+        lambda: asked_runs(listing, behind, RUNS_SHOWN)[2].runs,
+    )
     return visit.show(
         "incident.html",
         report=report,
@@ -90,8 +95,8 @@ def incident_view(visit: Visit, key: str) -> str:
         others=others,
         accepted=accepted(visit.store, [incident, *others]),
         chart=charts(history, [incident, *meanwhile], visit.links)[_CHARTS.get(alert.name, "outcomes")],
-        places=_places(visit.store, report, place),
-        runs=asked_runs(listing, behind, RUNS_SHOWN)[2].runs,
+        places=places,
+        runs=runs,
         behind=visit.links.to("runs", **{name: listing.links.values(name) for name, _ in report.runs}),
     )
 

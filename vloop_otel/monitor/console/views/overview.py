@@ -14,11 +14,12 @@ from vloop_otel.monitor.console.views.loop import loop_view
 from vloop_otel.monitor.console.visit import SELECTING, Visit
 from vloop_otel.monitor.store import figures
 from vloop_otel.monitor.store.engine import Row
-from vloop_otel.monitor.store.queries import totals
+from vloop_otel.monitor.store.queries import together, totals
 from vloop_otel.monitor.store.queries.loops import lost_events, running
 
 LOOPS_A_PAGE = 50
 RESOLVED_SHOWN = 3
+TREND_POINTS = 31
 
 _LINE = SUMMARY | {"usd": figures.PRICED_SPEND}
 _BLANK = dict.fromkeys(_LINE) | {"runs": 0, "running": 0, "running_usd": None}
@@ -34,13 +35,18 @@ def overview(visit: Visit) -> str:
     asked = visit.selection()
     last, environments = visit.last_ended(asked)
     selection = visit.recent(asked, "24h", max(last.values(), default=None))
-    incidents = open_incidents(store, selection, visit.now, visit.settings.alerts.disabled)
+    ended, unfinished, incidents, (resolved, _) = together(
+        lambda: totals(store, selection, _LINE),
+        lambda: running(store, selection),
+        lambda: open_incidents(store, selection, visit.now, visit.settings.alerts.disabled),
+        lambda: list_incidents(store, visit.now, selection, "resolved", RESOLVED_SHOWN),
+    )
     severities = {each.leader.loop: each.state for each in reversed(incidents)}
     statuses = state.statuses(store, selection.environment)
 
     lines: defaultdict[str, Row] = defaultdict(_BLANK.copy)
     whole = last if selection.matching.keys() <= {"environment"} else {}  # a loop that has fallen silent stays listed
-    for row in (*({"loop": name} for name in whole), *totals(store, selection, _LINE), *running(store, selection)):
+    for row in (*({"loop": name} for name in whole), *ended, *unfinished):
         name = row["loop"]
         lines[name] |= row | {"last_at": last.get(name), "state": severities.get(name) or statuses.get(name, "")}
     sought = (visit.text("q") or "").strip().casefold()
@@ -51,8 +57,8 @@ def overview(visit: Visit) -> str:
     end = min(selection.until or visit.now, visit.now)
     if (start := selection.since) is None:
         start, end = visit.extent(selection)
-    windows = {line["loop"]: Window.of(start, end, 0, most=31) for line in shown if line["runs"]}
-    resolved, _ = list_incidents(store, visit.now, selection, "resolved", RESOLVED_SHOWN)
+    window = Window.of(start, end, sum(row["runs"] for row in ended), most=TREND_POINTS)
+    windows = {line["loop"]: window for line in shown if line["runs"]}
     return visit.show(
         "overview.html",
         selection=selection,

@@ -61,9 +61,9 @@ def named_environments(store: Store, loop: str) -> bool:
     )
 
 
-def last_runs(store: Store) -> dict[Place, int]:
+def last_runs(store: Store, loop: str | None = None) -> dict[Place, int]:
     """The minute in which the latest run ended."""
-    rows = totals(store, Selection(), {"at_last": LAST_AT}, by=("loop", "environment"))
+    rows = totals(store, Selection(loop), {"at_last": LAST_AT}, by=("loop", "environment"))
     return {(row["loop"], row["environment"]): row["at_last"] for row in rows}
 
 
