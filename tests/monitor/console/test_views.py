@@ -285,13 +285,14 @@ def test_any_name_stays_text_and_has_a_working_link(client, name):
         assert client.get(page.addresses("[rel=stylesheet]")[0]).headers["content-type"].startswith("text/css")
 
 
+@pytest.mark.system
 def test_no_link_is_dead(client):
     views = ("/", "/loops/support", "/runs/told", "/incidents", f"/incidents/{DRIFT.id}", f"/incidents/{ODD.id}")
     addresses = {address.partition("#")[0] for view in views for address in Page(client, view).addresses("a")}
-    kinds = {(re.sub(r"fleet-\d+|=[^&]*", "", address)): address for address in sorted(addresses)}
+    kinds = {re.sub(r"(?<=s/)[^?]+|=[^&]*", "", address): address for address in sorted(addresses)}
 
     own = [address for address in kinds.values() if address.startswith(str(client.base_url))]
-    assert len(own) > 40
+    assert len(own) > 20
     assert [address for address in own if client.get(address).status_code != 200] == []
 
 

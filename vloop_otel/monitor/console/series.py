@@ -101,7 +101,7 @@ def causes(store: Store, selection: Selection, windows: dict[str, Window], most:
 def _history(window: Window, rows: list[Row]) -> History:
     appeared: dict[str, int] = {}
     for row in rows:
-        appeared = dict.fromkeys(row["versions"], row["time"]) | appeared
+        appeared = dict.fromkeys(row["versions"], int(row["time"])) | appeared
     at = {row["time"]: row for row in rows}
     points = {name: [at.get(time, {}).get(name) for time in window.times] for name in _POINT if name != "versions"}
     return History(window, points, {name: time for name, time in appeared.items() if name and time > rows[0]["time"]})

@@ -1,6 +1,5 @@
 """`/runs` and `/runs/ID`."""
 
-from itertools import pairwise
 from typing import Any, get_args
 from urllib.parse import quote
 
@@ -63,7 +62,7 @@ def run_view(visit: Visit, run_id: str) -> str:
     steps = [step for attempt in attempts for step in attempt["steps"]]
     start = min([run["started_at"], *(step["at"] - (step["duration_s"] or 0) for step in steps)])
     end = max([run["started_at"] + (run["duration_s"] or 0), *(step["at"] for step in steps)])
-    pairs = list(pairwise([None, *attempts]))[first : first + ATTEMPTS_A_PAGE]
+    pairs = list(zip([None, *attempts], attempts, strict=False))[first : first + ATTEMPTS_A_PAGE]
     address = visit.settings.trace_url
     return visit.show(
         "run.html",
