@@ -138,7 +138,7 @@ def test_every_count_of_a_loop_leads_to_just_so_many_runs(client):
     assert [len(lists[0]), len(lists[4])] == [int(runs), int(stuck)] != [0, 0]
     assert [f"{len(listed) / int(runs):.1%}" for listed in lists[2:4]] == [first_pass, accepted]
     segments = page.follow("#tabs a", "Segments")
-    for table, counts in ((page, ".reasons td:nth-child(n+4) a"), (segments, ".segments td:nth-child(3) a")):
+    for table, counts in ((page, ".reasons td:nth-child(n+4) a"), (segments, ".segments td:nth-child(2) a")):
         found = [len(Page(client, address).runs()) for address in table.addresses(counts)]
         assert found == [*map(int, table.each(counts))] != []
 
