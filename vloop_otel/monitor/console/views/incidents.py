@@ -17,7 +17,7 @@ from vloop_otel.monitor.analysis.incident import IncidentReport, build_incident
 from vloop_otel.monitor.console.charts import Kind, charts
 from vloop_otel.monitor.console.series import SUMMARY, Window, histories
 from vloop_otel.monitor.console.views.runs import asked_runs
-from vloop_otel.monitor.console.visit import SELECTING, Visit
+from vloop_otel.monitor.console.visit import Visit
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.queries import together
@@ -79,7 +79,8 @@ def incident_view(visit: Visit, key: str) -> str:
     expected_runs = report.figures_after["runs"] * (end - start) / max(end - alert.since, 1)
     meanwhile = [one for one in others if one.leader.since >= start]
     listing = replace(visit, links=replace(visit.links, path="/runs", query=tuple(report.runs)))
-    behind = parse_selection(visit.now, alert.loop, *map(listing.text, SELECTING[:3]), listing.links.values("where"))
+    since, until, environment = map(listing.text, ("since", "until", "environment"))
+    behind = parse_selection(visit.now, alert.loop, since, until, environment, listing.links.values("where"))
     history, places, runs = together(
         lambda: histories(visit.store, around, {alert.loop: Window.of(start, end, expected_runs)})[alert.loop],
         lambda: _places(visit.store, report, place),
