@@ -19,8 +19,8 @@ _STALE_S = 600
 _TIMEOUT_S = 5
 _START = "Start `vloop serve` or the Collector there, or correct VLOOP_ENDPOINT. Events wait in the journal meanwhile."
 _FIXES = {
-    401: "Set VLOOP_TOKEN and VLOOP_ENDPOINT, or correct OTEL_EXPORTER_OTLP_HEADERS.",
-    403: "Set the same VLOOP_TOKEN here and on the server, or correct OTEL_EXPORTER_OTLP_HEADERS.",
+    401: "Set VLOOP_TOKEN or VLOOP_INGEST_TOKEN, with VLOOP_ENDPOINT, or correct OTEL_EXPORTER_OTLP_HEADERS.",
+    403: "Set VLOOP_TOKEN or VLOOP_INGEST_TOKEN as on the server, or correct OTEL_EXPORTER_OTLP_HEADERS.",
     404: "Give the receiver's base URL, such as http://localhost:4318. A Collector needs a logs pipeline.",
     503: "Its store is down or it is overloaded: run `vloop doctor` there. Events wait in the journal meanwhile.",
 }

@@ -30,7 +30,7 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
     if not (token or ipaddress.ip_address(address[0]).is_loopback):
         raise InputError(
             f"Listening on {host} lets other machines in, so it needs a token. Set VLOOP_TOKEN to a long random "
-            "string (openssl rand -hex 32), here and wherever events are sent from."
+            "string (openssl rand -hex 32), and VLOOP_INGEST_TOKEN to another, which applications then send with."
         )
     try:
         return socket.create_server(address, family=family, backlog=2048, dualstack_ipv6=address[0] == "::")
