@@ -1,4 +1,3 @@
-import json
 import os
 import threading
 
@@ -13,7 +12,7 @@ def inside(tmp_path):
     receiver = Receiver(str(tmp_path))
     reader = threading.Thread(target=lambda: list(receiver.messages()))
     reader.start()
-    yield {VARIABLE: json.dumps([receiver.path, 30.0, {}, 0])}
+    yield receiver.address(30.0, {}).variables()
     receiver.stop()
     reader.join()
     receiver.close()

@@ -125,6 +125,21 @@ def test_after_the_loop_has_ended_a_wrapper_only_runs_its_command(tmp_path):
     assert [run.checks for run in runs(tmp_path)] == [[]]
 
 
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("mv temp shared; mkdir temp; vloop verify -- echo ran; rmdir temp; mv shared temp", b"is not shared with it"),
+        ("rm temp/*; vloop verify -- echo ran", b"was removed"),
+    ],
+    ids=["a temporary folder of its own", "a cleared temporary folder"],
+)
+def test_a_check_that_cannot_reach_its_loop_runs_and_that_is_said(tmp_path, script, said):
+    (tmp_path / "temp").mkdir()
+    run = loop(tmp_path, script, env={"TMPDIR": tmp_path / "temp"})
+    assert (run.code, run.out, run.checks, run.err.count(b"\n")) == (0, b"ran\n", [], 1)
+    assert said in run.err
+
+
 def test_it_ships_before_it_exits_and_leaves_nothing_behind(tmp_path):
     (tmp_path / "temp").mkdir()
     with MockServer() as server:

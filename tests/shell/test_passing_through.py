@@ -10,7 +10,6 @@ import sys
 import pytest
 
 from tests.support.shell import finished, sh, started
-from tests.support.waiting import wait_until
 
 COUNTS_SIGNALS = """
 import signal, sys
@@ -120,14 +119,13 @@ def test_a_background_child_neither_holds_the_wrapper_nor_loses_its_output(tmp_p
         assert process.communicate(b"later\n") == (b"first\nlater\n", b"")
 
 
-def test_the_command_outlives_a_killed_wrapper(tmp_path, inside):
-    script = "echo first; read word; echo $word; touch done"
-    with started(tmp_path, "vloop", "verify", "--", "sh", "-c", script, env=inside) as process:
+@pytest.mark.parametrize("wrapper", ["verify", "generate"])
+def test_killing_the_wrapper_alone_kills_the_command_and_not_its_children(tmp_path, inside, wrapper):
+    script = "exec 3<&0; (read word <&3; echo $word) & echo first; exec sleep 600"
+    with started(tmp_path, "vloop", wrapper, "--", "sh", "-c", script, env=inside) as process:
         assert process.stdout.readline() == b"first\n"
         process.kill()
-        process.wait()
-        assert process.communicate(b"later\n") == (b"later\n", b"")
-        wait_until((tmp_path / "done").exists)
+        assert process.communicate(b"later\n", timeout=30) == (b"later\n", b"")
 
 
 def test_the_inner_wrappers_load_nothing_heavy(tmp_path, inside):

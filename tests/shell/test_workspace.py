@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.commands import vloop_json
-from tests.support.shell import GIT, loop, sh
+from tests.support.shell import GIT, loop, runs, sh
 from vloop_otel.shell.workspace import Workspace
 
 FILES = """
@@ -151,6 +151,7 @@ def test_the_variables_of_a_git_hook_do_not_redirect_it(tmp_path, monkeypatch):
 
 
 CHECK = "check() { vloop verify --stage tests -- sh -c 'date +%N >report.xml; cat src/a.py; grep -q good src/a.py'; };"
+TEED = "(date +%N; check; date +%N) 2>&1 | tee out.txt"  # as make writes before and after a recipe
 
 
 @pytest.mark.system
@@ -166,6 +167,9 @@ CHECK = "check() { vloop verify --stage tests -- sh -c 'date +%N >report.xml; ca
         ("vloop verify -- sh -c 'kill -9 $PPID'; echo good >src/a.py; check", "accepted", 1, "1+"),
         ("vloop generate -- sh -c 'echo 1 >x; vloop verify -- true; echo 2 >x'", "unverified", 2, "1+"),
         ("check; true", "exhausted", 0, ""),
+        (f"{TEED}; echo good >src/a.py; {TEED}; {TEED}", "accepted", 1, "1+ 1+"),
+        ("(echo good >src/a.py; check; echo done) | cat | tee agent.txt", "accepted", 1, "1+"),
+        ("vloop generate -- echo good | tee src/a.py; check; echo 3 | tee src/b.py", "unverified", 2, "1+"),
     ],
 )
 def test_an_agent_whose_only_wrapper_is_its_check(tmp_path, story, outcome, attempts, verdicts):
@@ -175,6 +179,14 @@ def test_an_agent_whose_only_wrapper_is_its_check(tmp_path, story, outcome, atte
     seen = " ".join(f"{attempt}{'+' if verdict == 'accepted' else '-'}" for attempt, verdict in run.verdicts)
     assert (run.outcome, run.attempts, seen) == (outcome, attempts, verdicts)
     assert ".vloop" not in sh(tmp_path / "work", "git status --short; git ls-files")
+
+
+@pytest.mark.system
+def test_the_loops_own_output_through_tee_is_no_change(tmp_path):
+    sh(tmp_path, PLACES["repository"])
+    story = "echo 1 >x; vloop verify -- true; echo done; until grep -q done agent.txt; do sleep 0.01; done"
+    sh(tmp_path / "work", f"vloop loop fix --workspace . -- sh -c '{story}' | tee agent.txt")
+    assert [(run.outcome, run.attempts) for run in runs(tmp_path / "work")] == [("accepted", 1)]
 
 
 @pytest.mark.system

@@ -28,13 +28,14 @@ class Address(NamedTuple):
     pipe: str
     patience_s: float  # for the loop to take one message in
     carrier: dict[str, str]  # of the run
+    folder: str  # tells the pipe's folder from another at the same path
     step: int = 0  # the wrapper that this process runs inside; 0 is the loop's own command
 
     @classmethod
     def from_environment(cls) -> "Address | None":
         match _loads(os.environ.get(VARIABLE, "")):
-            case [str(pipe), float(patience_s), dict(carrier), int(step), *_]:
-                return cls(pipe, patience_s, carrier, step)
+            case [str(pipe), float(patience_s), dict(carrier), str(folder), int(step), *_]:
+                return cls(pipe, patience_s, carrier, folder, step)
         return None
 
     def variables(self) -> dict[str, str]:
@@ -47,6 +48,8 @@ class Address(NamedTuple):
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ENXIO):
                 say(f"this command is not recorded, since {self.pipe} cannot be written: {error.strerror}")
+            elif error.errno == errno.ENOENT and _folder_of(self.pipe) != self.folder:
+                say(f"this command is not recorded, since {self.pipe} is not shared with it. Set the loop's TMPDIR.")
             return None
 
 
@@ -109,6 +112,9 @@ class Receiver:
         os.mkfifo(self.path, 0o600)
         self._pipe = os.open(self.path, os.O_RDWR)  # as a writer too, so it never reads an end
 
+    def address(self, patience_s: float, carrier: dict[str, str]) -> Address:
+        return Address(self.path, patience_s, carrier, _folder_of(self.path))
+
     def messages(self) -> Iterator[tuple[int, Message]]:
         """Each with its sender's id, until `stop`."""
         begun: dict[bytes, list[bytes]] = {}
@@ -131,9 +137,18 @@ class Receiver:
         os.write(self._pipe, b"stop\n")
 
     def close(self) -> None:
-        with suppress(OSError):  # the command may have cleared the temporary folder
+        try:
             os.unlink(self.path)
+        except OSError:  # the command has cleared the temporary folder
+            say(f"no command was recorded after {self.path} was removed. Give the loop another TMPDIR.")
         os.close(self._pipe)
+
+
+def _folder_of(pipe: str) -> str:
+    with suppress(OSError):
+        found = os.stat(os.path.dirname(pipe))
+        return f"{found.st_dev}:{found.st_ino}"
+    return ""
 
 
 def _loads(text: str | bytes) -> object:

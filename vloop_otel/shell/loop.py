@@ -73,7 +73,7 @@ def _record(
         recorder = Recorder(recording, receiver, workspace, given.model or model_in(command), log_files())
         listener = threading.Thread(target=recorder.listen, name="vloop-loop", daemon=True)
         listener.start()
-        address = Address(receiver.path, _WORKSPACE_PATIENCE_S if workspace else _PATIENCE_S, run.carrier())
+        address = receiver.address(_WORKSPACE_PATIENCE_S if workspace else _PATIENCE_S, run.carrier())
         own = address.connect()
 
     def report(text: str) -> None:
@@ -84,7 +84,8 @@ def _record(
 
     reports = Reports(report)
     watchers = {1: reports.add} if not os.isatty(1) or _reports_on_a_terminal(command) else {}
-    ending = process.run(command, given_environment() | address.variables(), watchers)
+    # Not bound: an agent's whole session must not be lost with its monitor.
+    ending = process.run(command, given_environment() | address.variables(), watchers, bound=False)
     reports.close()
     receiver.stop()
     listener.join()

@@ -33,11 +33,14 @@ class Ending(NamedTuple):
     interrupted_by: int = 0  # a signal that asked it to end, whatever it made of that
 
 
-def run(command: list[str], environment: Mapping[str, str], watchers: Mapping[int, Watcher]) -> Ending:
-    """`watchers` see what it writes to these descriptors. Signals stay caught afterwards, until `release_signals`."""
+def run(command: list[str], environment: Mapping[str, str], watchers: Mapping[int, Watcher], *, bound: bool) -> Ending:
+    """`watchers` see what it writes to these descriptors. If it is `bound`, a SIGKILL of this process kills it too.
+
+    Signals stay caught afterwards, until `release_signals`.
+    """
     with preparing():
         child = _Child(watchers)
-    return child.run(command, environment)
+    return child.run(command, environment, bound)
 
 
 @contextmanager
@@ -79,7 +82,7 @@ class _Child:
         self._interrupted_by = 0
         self._standby = _Standby(self._taps)
 
-    def run(self, command: list[str], environment: Mapping[str, str]) -> Ending:
+    def run(self, command: list[str], environment: Mapping[str, str], bound: bool) -> Ending:
         taps = self._taps
         ends = {number: tap.inlet for tap in taps for number in tap.numbers}
 
@@ -95,12 +98,14 @@ class _Child:
         except OSError as error:
             self._standby.dismiss()
             return Ending(refusal(command, error), time.monotonic() - began, type(error).__name__)
+        self._standby.bind(child.pid if bound else 0)
         # The taps' threads inherit this mask. They must never be stopped for writing to a terminal.
         signal.pthread_sigmask(signal.SIG_SETMASK, _STOPPING)
         for tap in taps:
             tap.start(self._standby.close, self._wake)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         code = child.returncode = self._wait(child.pid)
+        self._standby.bind(0)
         ending = Ending(code, time.monotonic() - began, "", self._interrupted_by)
         self._drain(hurried=bool(code and self._interrupted_by))
         for error_text in {tap.write_error for tap in taps} - {""}:  # the command would have met it itself
@@ -190,6 +195,10 @@ class _Standby:
     def close(self, target: int) -> None:
         with suppress(OSError):
             self._socket.send(bytes([standby.CLOSE + target]))
+
+    def bind(self, pid: int) -> None:
+        with suppress(OSError):
+            self._socket.send(bytes([standby.BIND]) + pid.to_bytes(4))
 
     def dismiss(self) -> None:
         if self._process is not None:

@@ -18,7 +18,7 @@ from vloop_otel.runtime.state.steps import Step
 from vloop_otel.runtime.wrapping.run import GENERATE, SPEND, VERIFY, Run
 from vloop_otel.shell.agents import Meter
 from vloop_otel.shell.channel import Message, Receiver
-from vloop_otel.shell.workspace import File, Workspace
+from vloop_otel.shell.workspace import File, Workspace, teed_files
 
 _MOST_ECHOES = 10_000
 
@@ -41,7 +41,7 @@ class Recorder:
     ) -> None:
         self._recording, self._receiver, self._workspace = recording, receiver, workspace
         self._run = Run(recording, started=True)
-        self._own = _Command(Meter(model), logs)
+        self._own = _Command(Meter(model), logs + teed_files() if workspace else logs)
         self._running: dict[int, _Command] = {}
         self._busy_until = time.monotonic()  # the end of the latest step. The time since is the agent's.
 
@@ -66,7 +66,8 @@ class Recorder:
         model = _name(message["model"] or message["named_model"])
         if "stage" in message:
             pays = message["kind"] == "judge" or message["model"] is not None
-            command = _Command(Meter(model if pays else None), list(map(tuple, message["logs"])), True, pays)
+            logs = [*map(tuple, message["logs"]), *(teed_files() if self._workspace else ())]
+            command = _Command(Meter(model if pays else None), logs, True, pays)
             self._look(*command.logs)
             name, gate = _name(message["stage"]) or "verify", not message["advisory"]
             kinds, options = VERIFY, StepOptions(phase="verify", name=name, kind=message["kind"], gate=gate)

@@ -1,7 +1,8 @@
 """A small process beside each wrapper, in the same process group and with every signal blocked.
 
 It tells the wrapper whether a signal went to the whole group, in which case the command has it already. And if the
-wrapper is gone while the command or its background child still writes, it goes on copying that output.
+wrapper is gone while the command or its background child still writes, it goes on copying that output. It also
+passes on SIGKILL, which the wrapper cannot.
 It runs as a script, whose arguments are pairs of descriptors to copy from and to. Its input is a socket.
 """
 
@@ -11,6 +12,7 @@ import signal
 import sys
 
 CLOSE = 128  # a request is a signal's number, or this plus a descriptor to copy to no longer
+BIND = 127  # before four bytes: the process to kill if the wrapper is killed, or 0
 
 
 def write_all(descriptor: int, data: bytes) -> None:
@@ -23,14 +25,21 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def _answer(sources: dict[int, int]) -> None:
-    while request := os.read(0, 1):
-        if request[0] >= CLOSE:
-            os.close(sources.pop(request[0] - CLOSE))
-        elif request[0] in signal.sigpending():
-            signal.sigwait(request)
-            os.write(0, b"y")
-        else:
-            os.write(0, b"n")
+    bound = 0
+    try:
+        while request := os.read(0, 1):
+            if request[0] >= CLOSE:
+                os.close(sources.pop(request[0] - CLOSE))
+            elif request[0] == BIND:
+                bound = int.from_bytes(os.read(0, 4))
+            elif request[0] in signal.sigpending():
+                signal.sigwait(request)
+                os.write(0, b"y")
+            else:
+                os.write(0, b"n")
+    finally:
+        if bound:
+            os.kill(bound, signal.SIGKILL)
 
 
 def _copy(sources: dict[int, int]) -> None:

@@ -36,8 +36,8 @@ def run_step(sender: Sender, options: Message, command: list[str]) -> NoReturn:
     }
     sender.send(begin, wait=True)
     environment = given_environment() | sender.address._replace(step=sender.id).variables()
-    try:
-        ending = process.run(command, environment, {1: watch, 2: errors.add} if checking else {1: watch})
+    try:  # bound, since a caller's timeout often kills this process alone
+        ending = process.run(command, environment, {1: watch, 2: errors.add} if checking else {1: watch}, bound=True)
     except process.NotStartedError:
         become(command)
     reports.close()

@@ -1,5 +1,6 @@
 """The state of the work in a folder: its files, less what checks and logs have written."""
 
+import glob
 import hashlib
 import os
 import shutil
@@ -59,6 +60,17 @@ class Workspace:
             os.makedirs(self._scratch, 0o700, exist_ok=True)
             self._folder = Folder(self._root, self._scratch, self._skipped)
             return self._folder.state()
+
+
+def teed_files() -> list[File]:
+    """Those that a running `tee` writes, as in `make test | tee test.log`. Only Linux tells."""
+    files = []
+    for name in glob.iglob("/proc/[0-9]*/"):
+        with suppress(OSError), open(name + "comm", "rb", buffering=0) as program:
+            if program.read() == b"tee\n":
+                held = (os.stat(f"{name}fd/{number}") for number in os.listdir(name + "fd") if int(number) > 2)
+                files += [(each.st_dev, each.st_ino) for each in held]
+    return files
 
 
 def _file(path: bytes) -> File | None:
