@@ -141,7 +141,9 @@ def test_the_reason_is_the_cause_whatever_the_feedback_and_quotes_no_output(stra
         agent_for(response_format=strategy).invoke(ask(model.task('{"age": "MARKER"}', GOOD)))
     assert [each["reason"] for each in rejections(only(seen))] == [
         "1 validation error for Person\nage\n  Input should be a valid integer, unable to parse string as an integer"
+        " [type=int_parsing]"
     ]
+    assert rejections(only(seen))[0]["template"].startswith("age: ")  # or every field would be one cause
     assert "MARKER" not in json.dumps(seen.events)
 
 

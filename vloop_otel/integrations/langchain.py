@@ -21,7 +21,7 @@ _NO_ROLES = Roles(frozenset(), frozenset(), None)
 # What LangChain puts around a validation error, and where pydantic quotes the output in it.
 _NOISE = re.compile(
     r"\AError: |Failed to parse (structured output for tool '[^']*'|data to \w+): |\.?\n Please fix your mistakes\.\Z"
-    r"| \[type=\w+, input_value=.*?, input_type=\w+\]|\n +For further information visit \S+",
+    r"|, input_value=.*?, input_type=\w+(?=\])|\n +For further information visit \S+",
     re.DOTALL,
 )
 
