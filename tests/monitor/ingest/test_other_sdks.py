@@ -84,6 +84,12 @@ def test_causes_secrets_and_prices_come_out_as_from_the_decorators(send, empty_s
     assert SECRET not in repr(stored(empty_store))
 
 
+def test_a_task_and_an_error_are_scrubbed_too(send, empty_store):
+    send(small("start", task=f"rotate {SECRET}"), small("end", 1, error=f"401 for {SECRET}"))
+    start, end = stored(empty_store)
+    assert (start["task"], end["error"]) == ("rotate <secret>", "401 for <secret>")
+
+
 def test_a_run_is_put_together_from_events_that_come_apart_late_and_twice(send, empty_store):
     events = [
         small("start"),

@@ -12,14 +12,14 @@ import orjson
 from vloop_otel.model.attributes import stored_value
 from vloop_otel.model.events import EVENT_VERSION, MEASURES, RETURNING, Event
 from vloop_otel.model.pricing import price
-from vloop_otel.model.validation import MAX_TEXT, REQUIRED
+from vloop_otel.model.validation import LONGEST, MAX_TEXT, REQUIRED
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.queries.imports import stored_starts
 from vloop_otel.reasons.deferred import add_fingerprint
 from vloop_otel.reasons.describe import describe
 from vloop_otel.reasons.scrub import scrub, scrub_attribute
 
-_TEXTS: Final = ("reason", "template", "context", "content")
+_TEXTS: Final = ("reason", "template", "context", "content", "task", "error")
 _SCRUB_MARGIN: Final = 8_000  # past the cut, so that a secret that straddles it is still recognised
 
 
@@ -79,7 +79,7 @@ def _clean(event: Event) -> None:
             event.setdefault("reason", "")
             add_fingerprint(event)
     for name in texts:
-        fields[name] = scrub(fields[name][: MAX_TEXT + _SCRUB_MARGIN])[:MAX_TEXT]
+        fields[name] = scrub(fields[name][: MAX_TEXT + _SCRUB_MARGIN])[: LONGEST[name]]
     if event.get("attributes"):
         event["attributes"] = _scrubbed_attributes(event["attributes"])
 
