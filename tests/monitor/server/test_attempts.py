@@ -114,6 +114,14 @@ def test_rows_in_any_order_twice_and_at_once_give_the_figures_of_one_import(site
     assert site.store.value("SELECT count() FROM labels FINAL WHERE correct") == 1
 
 
+def test_the_last_attempts_attributes_count_whichever_comes_last(site):
+    for attempt in 2, 1:
+        site.clock.now += 1
+        site.post(row("a", attempt, attempt == 2, vloop_attributes={"tier": f"t{attempt}"}))
+    site.runs()
+    assert site.store.value("SELECT attributes FROM runs FINAL") == '{"tier":"t2"}'
+
+
 def test_a_verdict_replaces_its_unchecked_attempt_whichever_comes_first(site):
     for run_id, order in ("a", 1), ("b", -1):
         for one in [step(run_id, attempt=1, vloop_outcome="running"), row(run_id, cost_usd=1)][::order]:

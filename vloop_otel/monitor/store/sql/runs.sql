@@ -37,7 +37,9 @@ attempt_events AS
         if($attempt_in_range, attempt, 0) AS number,
         least(max(ts), fromUnixTimestamp64Nano($max_time)) AS last_at,
         $dimensions_of_attempt,
-        maxIf((ts, kind = 'end', attempt, attributes), attributes != '') AS a_attributes,
+        -- Rows may have no times and arrive in any order, so their attempt says which is the latest.
+        maxIf((toUnixTimestamp64Nano(ts) * (process != 'import'), kind = 'end', attempt, ts, attributes), attributes != '')
+            AS a_attributes,
         max(max_attempts) AS a_max_attempts,
         max(task) AS a_task,
         argMinIf(trace_id, ts, trace_id != '') AS a_trace_id,
@@ -139,7 +141,7 @@ run_attempts AS
         max(a_ended_at) AS end_at,
         argMaxIf(a_outcome, a_ended_at, a_outcome != '') AS declared,
         $dimensions_of_run,
-        ifNull(nullIf(tupleElement(max(a_attributes), 4), '{}'), '') AS attributes,
+        ifNull(nullIf(tupleElement(max(a_attributes), 5), '{}'), '') AS attributes,
         max(a_max_attempts) AS max_attempts,
         argMinIf(a_task, number, a_task != '') AS task,
         argMinIf(a_trace_id, number, a_trace_id != '') AS trace_id,
