@@ -41,7 +41,8 @@ class Recorder:
     ) -> None:
         self._recording, self._receiver, self._workspace = recording, receiver, workspace
         self._run = Run(recording, started=True)
-        self._own = _Command(Meter(model), logs + teed_files() if workspace else logs)
+        self._own = _Command(Meter(model), logs)
+        self._teed = set(teed_files() if workspace else ())  # among them any that takes the loop's own output
         self._running: dict[int, _Command] = {}
         self._busy_until = time.monotonic()  # the end of the latest step. The time since is the agent's.
 
@@ -122,6 +123,9 @@ class Recorder:
             return
         running = [self._own, *self._running.values()]
         logs += tuple(log for command in running for log in command.logs)
+        if self._teed:  # once closed, a file may hand its inode on to a source file
+            self._teed &= set(teed_files())
+            logs += tuple(self._teed)
         took = None if self._running else time.monotonic() - self._busy_until  # a step has a duration of its own
         if self._workspace.look(after_check=any(command.checks for command in running), logs=logs):
             model = _name((by or self._own).meter.model)
