@@ -48,6 +48,22 @@ def spent(seen):
 
 REASONING = {"completion_tokens_details": {"reasoning_tokens": 150}}
 PRICED = {
+    "an output that only the total shows": (
+        {"model": "gpt-5", "usage": {"prompt_tokens": 1000, "total_tokens": 1200}},
+        listed("gpt-5"),
+    ),
+    "an input that only the total shows": (
+        {"model": "gpt-5", "usage": {"completion_tokens": 200, "total_tokens": 1200}},
+        listed("gpt-5"),
+    ),
+    "a list of responses without ids": (
+        [chat("gpt-5", 500, 100) | {"object": "chat.completion"} for _ in range(2)],
+        listed("gpt-5"),
+    ),
+    "a message of LangChain's with only the provider's usage": (
+        AIMessage("x", response_metadata={"model_name": "gpt-5", "token_usage": chat("gpt-5")["usage"]}),
+        listed("gpt-5"),
+    ),
     "reasoning within the completion, from a maker that usually leaves it out": (
         chat("grok-3-mini", total_tokens=1200, num_sources_used=0, queue_time=0.1, **REASONING),
         listed("grok-3-mini"),
@@ -204,6 +220,12 @@ def test_a_part_without_a_rate_leaves_the_step_unpriced_and_says_so(why, seen):
     assert (spent(seen), run.usd, only(events(seen, "generate"))["unpriced"]) == ((1000, 200, None), None, why)
 
 
+def test_an_input_that_was_not_counted_is_not_free(seen):
+    with vloop.run("sql"):
+        write({"model": "gpt-5", "usage": {"completion_tokens": 200}})
+    assert (only(seen.runs).usd, only(events(seen, "generate"))["unpriced"]) == (None, "its input was not counted")
+
+
 ARN = "arn:aws:bedrock:us-east-1:123456789012:"
 
 
@@ -266,6 +288,8 @@ STREAMS = {
     "shares that the program has added up": [chunk(1000, 50), chunk(1000, 120), chunk(1000, 200)],
     "shares of two calls": [chunk(500, 50), chunk(0, 50), chunk(500, 50, "b"), chunk(0, 50, "b")],
     "shares in OpenAI's shape": [chat("gpt-5", 1000, 50), chat("gpt-5", 0, 50), chat("gpt-5", 0, 100)],
+    "shares that leave the input out": [chat("gpt-5", 1000, 100), {"usage": {"completion_tokens": 100}}],
+    "running totals that leave it out": [chat("gpt-5", 1000, 100), {"usage": {"completion_tokens": 200}}],
     "running totals": [chat("gpt-5", wrote=wrote, id="a") for wrote in (50, 120, 200)],
     "two calls without ids": [{"metadata": converse(500, 100)} for _ in range(2)],
     "a last total whose input is zero": [
@@ -409,6 +433,19 @@ def test_cache_writes_are_read_from_each_kind_of_span(attributes, seen, tracing)
     with vloop.run("sql"):
         vloop.generate(lambda: span(tracing, **attributes))()
     assert listed(SONNET, cache_write_tokens=500) == spent(seen)
+
+
+def test_a_span_that_leaves_out_cached_tokens_does_not_hide_the_steps_other_calls(seen, tracing):
+    @vloop.generate
+    def plan_and_write():
+        for read, wrote in ((5000, 600), (10, 200)):
+            tokens = {"gen_ai.usage.input_tokens": read, "gen_ai.usage.output_tokens": wrote}
+            span(tracing, **{"gen_ai.request.model": SONNET}, **tokens)
+        return message(read=10, cache_read_input_tokens=990)
+
+    with vloop.run("sql"):
+        plan_and_write()
+    assert both(listed(SONNET, 5000, 600), listed(SONNET, cache_read_tokens=990)) == spent(seen)
 
 
 def test_each_call_counts_once_among_two_instrumentations_and_the_response(seen, tracing):

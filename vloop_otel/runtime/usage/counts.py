@@ -170,6 +170,8 @@ def event_fields(counts: Counts, unpriced: str = "") -> Event:
     """The token fields, and `billing` if the price depends on more. Under `tools` are those that the output shows."""
     flat = _flat(counts)
     tokens = _tokens(flat)
+    if not unpriced and "input_tokens" not in tokens and tokens.get("output_tokens") and "eval_count" not in flat:
+        unpriced = "its input was not counted"  # whereas Ollama leaves out a prompt that it had in its cache
     call: Call = {"unpriced": unpriced} if unpriced else {}
     if context := _context(flat):
         call["context"] = context
@@ -223,14 +225,16 @@ def _tokens(flat: Counts) -> Event:
     cached, written = cached or _first(flat, _CACHED) or 0, written or _first(flat, _WRITTEN) or by_lifetime
     if thoughts := _first(flat, _THOUGHTS):
         wrote = (wrote or 0) + thoughts
+    total = _first(flat, _TOTAL)
+    if read is None and wrote is not None and total is not None and total > wrote:
+        read, beside = total - wrote, 0
     if read is not None:
         read += beside + (_first(flat, _TOOL_INPUT) or 0)
-        total = _first(flat, _TOTAL)
         missing = (total or 0) - read - (wrote or 0)
         if read < cached + written or 0 < missing == cached + written:  # a gateway passed on Anthropic's own count
             read, missing = read + cached + written, missing - cached - written
-        if missing > 0 and wrote is not None and not flat.get("prompt_audio_seconds"):
-            wrote += missing  # reasoning, which xAI and Gemini's OpenAI endpoint leave out of the completion
+        if missing > 0 and not flat.get("prompt_audio_seconds"):
+            wrote = (wrote or 0) + missing  # such as reasoning, which xAI leaves out of the completion
         elif wrote is not None and (reasoning := _first(flat, _REASONING) or 0) > wrote:
             wrote += reasoning
     tokens: Any = {"input_tokens": read, "output_tokens": wrote, "cached_tokens": cached or None}

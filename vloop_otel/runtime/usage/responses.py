@@ -228,7 +228,7 @@ def _response(response: object, held: Mapping[str, Any]) -> Reading | None:
     headers = fields_of(fields_of(held["ResponseMetadata"]).get("HTTPHeaders")) if "ResponseMetadata" in held else {}
     usage = _any(held, (_BEDROCK_METRICS, *_USAGE, "billed_units"))
     if usage is None:
-        usage = hidden.get("usage")
+        usage = about.get("token_usage") or None if type(about) is dict else hidden.get("usage")
     if usage is None:
         usage = {name: held[name] for name in _LOOSE if held.get(name) is not None}
         usage |= {"prompt_token_count": held.get("prompt_token_count")} if usage else {}
@@ -247,6 +247,8 @@ def _response(response: object, held: Mapping[str, Any]) -> Reading | None:
         reading.part = "whole"
     elif held.get("type") == "message_delta":
         reading.part = "last"
+    elif reading.id is None and _text(held, ("object", "type")) in ("chat.completion", "response", "message"):
+        reading.part = "whole"
     reading.unbilled = hidden.get("cache_hit") is True
     if type(about) is dict:
         _from_langchain(reading, held, about)

@@ -204,7 +204,10 @@ def _is_share(stream: Reading, new: Reading) -> bool:
     before, now = input_of(stream.counts), input_of(new.counts)
     if new.part == "share":
         return not now or now != before
-    return new.part == "totals" and now == 0 and bool(before)
+    if new.part != "totals" or now or not before:
+        return False
+    # If the input is merely left out, a running total shows in that it grows.
+    return now == 0 or 0 < new.counts.get("completion_tokens", 0) <= stream.counts.get("completion_tokens", 0)
 
 
 def _with_unread(responses: list[Event], spans: list[Event]) -> list[Event]:
@@ -213,9 +216,10 @@ def _with_unread(responses: list[Event], spans: list[Event]) -> list[Event]:
         return spans
     unread = spans.copy()
     for response in responses:
-        size = response.get("input_tokens"), response.get("output_tokens")
-        same = next((each for each in unread if (each.get("input_tokens"), each.get("output_tokens")) == size), None)
-        if same is None:
+        # Some instrumentations leave the cached tokens out of the input, so that only breaks a tie.
+        alike = [each for each in unread if each.get("output_tokens") == response.get("output_tokens")]
+        if not alike:
             return responses
-        unread.remove(same)
+        same = (each for each in alike if each.get("input_tokens") == response.get("input_tokens"))
+        unread.remove(next(same, alike[-1]))
     return responses + unread
