@@ -116,6 +116,14 @@ send: b'GET / HTTP/1.1\r\nAuthorization: Token §\r\nX-Api-Key: §\r\n\r\n'
 BILLING_CREDS=§
 password=a'§
 app:§@[::1]:5432
+password <- "§"
+password = Just "§"
+password: Optional("§")
+AWS_KEY=§
+SMS_KEY: §
+environ({'HOME': '/root', 'MAPS_KEY': '§'})
+twine upload -u __token__ -p §
+unzip -P § a.zip
 """
 # In these, only a value that looks random is.
 DOUBTFUL = r"""
@@ -139,6 +147,17 @@ Bearer §
 https://§@localhost/repo.git
 """
 HARMLESS = r"""
+pass=3 fail=2
+ENTER_KEY=13
+Lexeme(token=IDENT)
+GITHUB_SHA=9f8a7b6c5d4e3f2a1b0c
+x-request-id: 9f8a7b6c5d4e3f2a1b0c
+token expired, request id 9f8a7b6c5d4e3f2a1b0c
+git log -p 9fceb02d0ae598e95dc970b74767f19372d61af8
+pytest -k test_sha256_roundtrip_v2 -p xdist
+auth failed in TestCheckoutFlow2024Regression
+no token in /tmp/a8f3k2m9x1q7z4/out.txt
+MASK=0xFFFF0000FFFF0000
 error: unknown start of token: \
 error: unknown start of token: \u{2212}
 push(Token::Plus);
@@ -206,6 +225,25 @@ Vec<Token>, Option<Password> is not Copy
 test_auth.py:12: AssertionError
 src/token.rs:4:5
 FAILED tests/test_a.py::test_password - assert 1 == 2
+"""
+# And in these, only one that is long as well.
+UNTOLD = r"""
+STRIPE_SK=§ ./pay
+MAILGUN=§ ./send
+{"Env":["PATH=/bin","PAYMENTS_LIVE=§"]}
+x-honeycomb-team: §
+['deploy', '-p', '§']
+deploy -t §
+smbclient -U app%§ //host/share
+smtp.login('app', '§')
+[{<<"x-api-key">>,<<"§">>}]
+{&#39;password&#39;: &#39;§&#39;}
+| password | § |
+cookies={'app': '§'}
+api_keys=['§', '§']
+<input name="password" type="text" value="§">
+https://example.com/callback?code=§
+postgres://app:it's§@db/shop
 """
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.reasons.spellings import DOUBTFUL, HARMLESS, SURE, messages
+from tests.reasons.spellings import DOUBTFUL, HARMLESS, SURE, UNTOLD, messages
 from vloop_otel.model.attributes import decode, encode
 from vloop_otel.reasons.describe import describe
 from vloop_otel.reasons.scrub import scrub, scrub_attribute
@@ -85,6 +85,14 @@ def test_a_secret_reaches_no_field_in_any_notation(message):
         assert scrub(fields["reason"]) == fields["reason"]
         causes.add(fields["fingerprint"])
     assert len(causes) == 1
+
+
+@pytest.mark.parametrize("message", [*messages(UNTOLD), "api_key\n  Too short [type=short, input_value='§']"])
+def test_a_long_random_word_goes_where_only_its_neighbours_tell(message):
+    for secret in (RANDOM[0], RANDOM[2], "Zq8v" + "T2mXp4Lw9RbK"):
+        fields = describe(message.replace("§", secret))
+        assert secret[-5:] not in str(fields)
+        assert scrub(fields["reason"]) == fields["reason"]
 
 
 @pytest.mark.parametrize("key", ["api_key", "db.password", "X-Api-Key", "token", "BILLING_KEY", "stripeKey"])

@@ -11,7 +11,7 @@ thread far more. `benchmarks/scrubbing.py` compares them.
 from functools import lru_cache
 
 from vloop_otel.reasons.patterns import pattern
-from vloop_otel.reasons.scrub import named, places, shapes
+from vloop_otel.reasons.scrub import named, nearby, places, shapes
 from vloop_otel.reasons.scrub.values import SECRET
 
 __all__ = ["scrub", "scrub_attribute", "without_secrets"]
@@ -59,4 +59,4 @@ def without_secrets(text: str) -> str:
         or "identified " in lower
     ):
         text = named.without_values(text)
-    return shapes.without_keys(text)
+    return nearby.without_random_words(shapes.without_keys(text))

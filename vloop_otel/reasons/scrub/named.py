@@ -9,7 +9,16 @@ from functools import lru_cache
 from string import ascii_lowercase, ascii_uppercase
 
 from vloop_otel.reasons.patterns import pattern
-from vloop_otel.reasons.scrub.values import OPENING, QUOTED, SECRET, is_code, is_placeholder, is_prose, looks_random
+from vloop_otel.reasons.scrub.values import (
+    OPENING,
+    QUOTED,
+    SECRET,
+    is_code,
+    is_placeholder,
+    is_prose,
+    looks_random,
+    words_in,
+)
 
 _PEEK = 100  # how much of a value is read to judge it, which keeps time linear
 _LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)
@@ -24,14 +33,13 @@ _NAME_AND_JOINT = pattern(
     | (?P<assign>
           :\ [&'\w\[\]\ ]{{1,20}}+=\ (?=b?["']) | \ string\ =[ ]
         | (?:\[\])?{_Q}?\]?\ {{0,40}}+(?:=>|[:?]?=(?![=~]))\ *+ | %3d
-        | {_Q}\ (?:to|->)\  | \ ->\  | {_Q};s:\d{{1,4}}+: )
+        | {_Q}\ (?:to|->)\  | \ (?:->|<-)\  | {_Q};s:\d{{1,4}}+: )
     | (?P<colon>{_Q}?\]?\ ?(?::(?!:)|%3a)[\ \t]*+(?:[|>]-?\n\ ++)?)
     | (?P<comma>{_Q}?,\s{{0,40}}+|"\ (?="))
     | (?P<space>(?:\ (?:by|is|was|provided:))?[\ \t]{{1,8}}+|\((?=["']))
     )"""
 )
 _START = pattern(r"(?i) (?:ipa|ssecca|terces|etavirp)\b|[\w.-]*+")  # of a name, read backwards: "API key" is one
-_WORDS = pattern(r"[A-Z]?[a-z]++|[A-Z]++(?![a-z])")
 _SURE = pattern(
     r"""(?x)(?:pass(?:word|wd|phrase|code) | \ (?:pwd|pw|pat)
       | (?:db|user|admin|smtp|mail|root|redis|store|key|ssh)\ ?pass
@@ -49,7 +57,8 @@ _DOUBTFUL = pattern(
 )
 _NO_SECRET = pattern(
     r"(?:primary|foreign|sort|partition|cache|public|unique|idempotency|object|row|hash|range|duplicate|lookup|issue"
-    r"|group|index|shard|dedup|project|s) key$|(?:page|next|continuation|eos|bos|pad|unk|stop|cancellation) token$"
+    r"|group|index|shard|dedup|project|\bs) key$"
+    r"|(?:page|next|continuation|eos|bos|pad|unk|stop|cancellation) token$"
 )
 _AFTER_PARSER = pattern(
     r"(?i)(?:expect\w++|unrecogni[sz]ed|next|stray|start of|illegal|near|before|last|current|unknown|found|at"
@@ -60,7 +69,7 @@ _IN_PAIR = pattern(r"""(?:[\[(]|[)\]}],\s*+)\s*+[(\[{]b?\\*+["']$|(?i:header|env
 # What stands around a value: a list, a prefix for bytes, or a wrapper such as Some(...).
 _WRAPPING = pattern(
     r"""\s{0,40}+string\(\d++\) |(?:\[\]string\{|\[\s{0,40}+(?=[\w"'\\<])"""
-    r"""|array ?\(\s*+0 => |(?:Some|String|Secret\w*+|List|String::from)\()*+"""
+    r"""|array ?\(\s*+0 => |(?:Some|Optional|String|Secret\w*+|List|String::from)\(|(?:Just|Some) (?=["<]))*+"""
     r"""(?:(?:[bru@]|br)(?=\\*+["']|<secret))?(?:%22)?"""
 )
 _BARE = r"""(?:[^\s"'&;<\\]++|\\++(?!["'nr])|(?<=\w)'(?=\w)|[&;](?![\w ]{1,30}=|\s|$|quot;)|<(?![/b]))++"""
@@ -76,6 +85,9 @@ _COMPLAINT = pattern(
 )
 _SCHEME = pattern(r"[A-Za-z]++ (?=\S)")
 _ENDS_PAIR = pattern(r"""[^"'\n]*+["']\s*+[)\]}]""")
+# A count, or a kind of token as a lexer names it.
+_SMALL_NUMBER = pattern(r"\d{1,3}+(?=[\s,;)]|$)")
+_KIND = pattern(r"(?:[A-Z][A-Za-z]++\.)?[A-Z_]{2,15}+(?=[\s,;)]|$)")
 _STRUCTURE = pattern(r"""[\[{(](?:[\s"'\\\[{(\]})]|$|\w++[:=(])""")
 
 
@@ -112,6 +124,10 @@ def _secret_after(match: re.Match[str], text: str) -> tuple[int, int] | None:
         return None
     if not quote and (is_code(value) or _STRUCTURE.match(value) or value.rstrip(",;)").lower() == name.lower()):
         return None
+    if not quote and name.lower().endswith(("pass", "key", "token")) and _SMALL_NUMBER.match(value):
+        return None
+    if not quote and name == "token" and before[-1:] not in ("?", "&", "-") and _KIND.match(value):
+        return None
     if joint == "assign" and match[0].endswith("="):
         joint = "tight"  # as in a query or a variable, where no prose follows
     if not _gives_away(joint, sure, before, name, value, quoted=bool(quote)):
@@ -128,7 +144,7 @@ def _gives_away(joint: str | None, sure: bool, before: str, name: str, value: st
         in_usage = value.split(" ")[0].strip("]<>").replace("_", "-") in name.upper()  # [--token TOKEN]
         return not (in_usage or value.startswith("-") or is_prose(value)) and (sure or looks_random(value))
     if joint == "comma":  # a pair, or merely a list of names
-        if not quoted or _COMPLAINT.match(value) or _SURE.fullmatch(_words(value.split("'")[0].split('"')[0])):
+        if not quoted or _COMPLAINT.match(value) or _SURE.fullmatch(words_in(value.split("'")[0].split('"')[0])):
             return False
         paired = sure and _IN_PAIR.search(before) and _ENDS_PAIR.match(value)
         return bool(paired) or looks_random(value[len(_matched(_SCHEME, value)) :])
@@ -152,7 +168,7 @@ def _gives_away(joint: str | None, sure: bool, before: str, name: str, value: st
 @lru_cache(maxsize=512)
 def _is_sure(name: str, mark: str, joint: str) -> bool | None:
     """None if it names no secret at all. `mark` is the character before it."""
-    words, tight = _words(name), joint in ("=", "%3d")
+    words, tight = words_in(name), joint in ("=", "%3d")
     if _SURE.search(words) or words == "identified":
         return True
     if mark in ("?", "&") and tight and words in ("key", "sig", "signature", "auth"):
@@ -168,10 +184,6 @@ def _is_sure(name: str, mark: str, joint: str) -> bool | None:
     if words.endswith(("token", "pass", "pwd")):
         return tight or variable or header or name.startswith("-") or words == "pwd"
     return (variable and words.endswith("key") and joint.strip() != "") or header
-
-
-def _words(name: str) -> str:
-    return " ".join(_WORDS.findall(name)).lower()
 
 
 def _matched(regex: re.Pattern[str], text: str, at: int = 0) -> str:

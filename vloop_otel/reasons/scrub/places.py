@@ -26,8 +26,8 @@ _OPTIONS = [
     pattern(rf"""(?x)(\b(?:{programs})\b[^\n|;]{{0,200}}?[\s"']-{option})(?!-){_ARGUMENT}""")
     for programs, option in (
         (r"mysql\w{0,5}|mariadb|7z", r"p(?![\s\"'],?\ )"),
-        (r"sshpass|login|mongo\w{0,7}", rf"p{_GAP}?"),
-        (r"sqlcmd|bcp|mosquitto_\w{3}", f"P{_GAP}"),
+        (r"sshpass|login|twine|mongo\w{0,7}", rf"p{_GAP}?"),
+        (r"sqlcmd|bcp|(?:un)?zip|ipmitool|mosquitto_\w{3}", f"P{_GAP}"),
         ("redis-cli", f"a{_GAP}"),
         ("ldap[a-z]{3,6}", f"w{_GAP}"),
         ("curl", f"b{_GAP}"),

@@ -14,6 +14,7 @@ QUOTED: Final = (
 OPENING: Final = pattern(r"""\\*+["'`]++|&quot;""")
 
 _WORD = pattern(r"[\w.~+/=!@#$%^*|:-]++")
+_WORDS = pattern(r"[A-Z]?[a-z]++|[A-Z]++(?![a-z])")
 _NAME = pattern(
     r"[A-Za-z]{1,15}+\d{0,3}(?:(?:[_./-]|::)(?:[A-Za-z]{1,15}+\d{0,2}|\d))++"
     r"|[A-Z]{0,2}(?:[A-Z]?[a-z]{2,14}+)++|[A-Z]++\d{0,3}"
@@ -40,6 +41,11 @@ _CODE = pattern(
     | [a-z_]++\.[A-Za-z_]++\( | [a-z_]++\.[a-z_]*?(?:password|secret|token|key)\b
     | (?:self|this|os|process|settings|config|args|request|req)(?:\.[A-Za-z_]++)++(?!\d)"""
 )
+
+
+def words_in(name: str) -> str:
+    """In lower case and with spaces, however the name joins them."""
+    return " ".join(_WORDS.findall(name)).lower()
 
 
 def is_placeholder(value: str) -> bool:
