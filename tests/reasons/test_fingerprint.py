@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator
 
 from benchmarks.fingerprints import CORPUS, pairwise_scores, read
 from tests.support.needs import reference_data
-from vloop_otel.reasons.fingerprint import MAX_TEMPLATE, fingerprint
+from vloop_otel.reasons.fingerprint import MAX_TEMPLATE, fingerprint, signature
 
 # A message with § for a value and # for a number, and what its template must say.
 MESSAGES = [
@@ -98,6 +98,43 @@ def test_a_different_thing_to_fix_is_a_different_cause(message, one, other):
 )
 def test_counts_order_and_warnings_do_not_split_a_cause(one, other):
     assert fingerprint(one).id == fingerprint(other).id
+
+
+# An error with § for a name and ¶ for its line, and an error that follows from it.
+COMPILERS = {
+    "OCaml": (
+        'File "a.ml", line ¶, characters 8-11:\n¶ | let x = §\n            ^^^\nError: Unbound value §',
+        'File "b.ml", line 9, characters 1-2:\nError: Syntax error',
+    ),
+    "Scala 3": (
+        "-- [E006] Not Found Error: A.scala:¶:2 ---\n¶ |  §()\n   |  ^^^\n   |  Not found: §",
+        "-- [E007] Type Mismatch Error: A.scala:99:2 ---\n99 |  1\n   |  ^\n   |  Found: Int",
+    ),
+    "Dafny": ("a.dfy(¶,4): Error: unresolved identifier: §", "a.dfy(99,4): Error: wrong number of arguments"),
+    "Nim": ("/a/a.nim(¶, 5) Error: undeclared identifier: '§'", "/a/a.nim(99, 5) Error: expression has no type"),
+    "Elixir": ('  error: undefined variable "§"\n  │\n¶ │ § + 1\n  │ ^^^', "  error: undefined function g/0\n  │"),
+    "Erlang": ("a.erl:¶:5: variable '§' is unbound\n%  ¶| §.\n%   | ^", "a.erl:99:1: function g/0 undefined"),
+    "Questa": ("** Error: top.v(¶): (vlog-2730) Undefined variable: '§'.", "** Error: top.v(99): syntax error"),
+    "Vivado": ("ERROR: [VRFC 10-2989] '§' is not declared [top.v:¶]", "ERROR: [VRFC 10-2865] module 'top' ignored"),
+    "CMake": ('CMake Error at a.cmake:¶ (f):\n  Unknown CMake command "§".', "CMake Error at a.cmake:99 (g):\n  No"),
+    "MSVC's linker": ("a.obj : error LNK2019: unresolved external symbol §", "a.exe : fatal error LNK1120: 1 left"),
+    "Terraform": (
+        "╷\n│ Error: Unsupported argument\n│ \n│   on a.tf line ¶:\n│   ¶:   § = 1\n│ \n"
+        '│ An argument named "§" is not expected here.\n╵',
+        "",
+    ),
+}
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_a_compilers_first_error_is_the_cause_at_any_line(compiler):
+    error, later = COMPILERS[compiler]
+    first, moved, other = (
+        error.replace("§", name).replace("¶", line) for name, line in [("carry", "9"), ("carry", "112"), ("sum", "9")]
+    )
+    assert fingerprint(first) == fingerprint(f"{moved}\n{later}")
+    assert "carry" in fingerprint(first).template
+    assert signature(first) == signature(moved) != signature(other)
 
 
 class Line(pydantic.BaseModel):

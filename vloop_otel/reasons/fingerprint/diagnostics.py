@@ -9,13 +9,14 @@ from vloop_otel.reasons.patterns import pattern
 
 _DIAGNOSTIC = pattern(
     rf"""(?mx)^[ \t]*+(?:
-      (?P<label>\[\w++\]\ |[ew]:\ |%\w++(?:-\w++)?:\ |(?:error|warning|vet):\ |(?:\S*/)?ld:\ )?
+      (?P<label>\[\w++\]\ |[ew]:\ |%\w++(?:-\w++)?:\ |(?:error|warning|vet):\ |(?:\S*/)?ld:[ ]
+          |(?:\#\ )?\*\*\ (?:Error|Warning)(?:\ \(\w++\))?:\ )?
         (?:file://|[A-Za-z]:)?
         (?: [^\s:(]{{1,300}}\.(?:{SOURCE_SUFFIX}|(?P<data>{DATA_SUFFIX})
-            |\w{{1,8}}+(?=[:(][\d:,)-]++\ (?:error|warning)))
+            |\w{{1,8}}+(?=[:(](?:[\d:,)-]|\ (?=\d))++\ (?:-\ )?(?i:error|warning|fatal)))
           | <\w++> )
-        (?: :\d++(?::\d++(?:-\d++)?)?+(?::|\ -|(?=\ [A-Za-z])) | \(\d++(?:,\ ?\d++)?\)\ ?: | :\[\d++,\d++\]
-          | :\([^)\n]*+\): )
+        (?: :\d++(?::\d++(?:-\d++)?)?+(?::|\ -|(?=\ [A-Za-z])) | \(\d++(?:,\ ?\d++)?\)(?:\ ?:|(?=\ [EWF]))
+          | :\[\d++,\d++\] | :\([^)\n]*+\): )
     | (?P<linter>
         \d++:\d++\ (?=\ *+(?:error|warning))                    # ESLint and others, under a file's name
       | \^[-^]*+(?=\ SC\d)                                      # ShellCheck
@@ -23,6 +24,11 @@ _DIAGNOSTIC = pattern(
       )
     | /[^:\n]{{1,300}}+:\d++:(?:\d++:)?(?=\ (?:fatal\ )?error:)   # a path with spaces
     | (?:ld\.lld|rust-lld|mold):(?=\ error:) | (?=error\[E\d{{4}}\]:) | (?<=\ 1\n)(?=Error:\ )  # lld, rustc, gfortran
+    | File\ "[^"\n]++",\ lines?\ [\d-]++,\ characters\ .*+\n(?:[\d\ .].*+\n){{0,20}}+(?=Error|Warning)  # OCaml, Rocq
+    | --\ (?:\[E\d++\]\ )?[\w\ ]{{0,40}}Error:\ \S++\ ?-*+\n(?:\ *+\d++\ \|.*+\n)++\ *+\|\ *+\^++\n\ *+\|     # Scala 3
+    | (?=error:\ .++\n\ *+│) | ✘\ \[ERROR\] | CMake\ Error\ at\ .*+\n            # Elixir, esbuild, CMake
+    | ERROR:\ (?:\[[A-Za-z]++\ [\d-]++\]|\d++:\d++:)                            # Vivado, GLSL
+    | \S++\ :\ (?=(?:fatal\ )?error\ LNK) | \S{{1,300}}\.groovy:\ \d++:         # MSVC's linker, Groovy
     | (?=.++\n\ *+(?:-->|┌─)\ )                                 # rustc and Ruff, above an arrow
     )\ *+(?P<message>\S.*)"""
 )

@@ -13,6 +13,7 @@ _MARGIN = pattern(
     | [@\w/.-]{1,60}+:(?:test|build|lint|check|typecheck):(?:\ |$) | \[\d\]\ | \ *+\[(?:javac|junit|exec)\][ ]
     )"""
 )
+_BOX = pattern(r"(?m)^(?:[╷╵]$|│ ?( *+\d++:(?= ))?)")  # Terraform's, perhaps with a line's number
 # Lines that say only that a command ran, or that it failed. The group holds those that end a log.
 _OWN = pattern(
     r"""(?mx)^(?:(?:
@@ -52,7 +53,8 @@ _TAGS = pattern(r"(?m)^(?:\[[\w.-]++\] ){2}")
 
 def without_margin(text: str) -> str:
     """The text less what a harness puts before each line."""
-    return _MARGIN.sub("", text)
+    text = _MARGIN.sub("", text)
+    return _BOX.sub(lambda match: "|" if match[1] else "", text) if "╷\n│" in text else text
 
 
 def inside(text: str) -> str | None:

@@ -22,8 +22,8 @@ _PLACE = pattern(
 )
 _FILE_PLACE = pattern(r"(\.[A-Za-z]{1,6}|>)(?::\d++(?::\d++)?|\(\d++, ?\d++\))")
 _GUTTER = pattern(r"(?m)^[ >]*+\d++(?: ?[|│█]| [+~-] |:\d++ )")
-# rustc used to pad a line number on its right, and tsc puts no bar after one.
-_PADDED_GUTTER = pattern(r"(?m)^[ >]*+\d++(?: {2,}+(?:[|│]|[+~-](?= |$))| [+~-]$| (?=.*+\n *+~++$))")
+# rustc used to pad a line number on its right, tsc puts no bar after one, and Erlang a comment's mark before it.
+_PADDED_GUTTER = pattern(r"(?m)^(?:[ >]*+\d++(?: {2,}+(?:[|│]|[+~-](?= |$))| [+~-]$| (?=.*+\n *+~++$))|% *+\d++\|)")
 _RARE_PLACE = pattern(r"(\.[A-Za-z]\w{0,5})(?::\[\d++,\d++\]|\(\d++\)(?= ?: )|:\d++:\d++-\d++|(?<=\d):\d++:\d++)")
 _REQUEST = pattern(
     r"(?i)((?:request|job)(?:[ _-]?id)?|(?:req|trace|span|correlation|run|session"

@@ -5,7 +5,7 @@ from vloop_otel.reasons.fingerprint.records import records
 from vloop_otel.reasons.fingerprint.words import EXCEPTION, TYPE
 from vloop_otel.reasons.patterns import pattern
 
-_FRAME = pattern(r'File "([^"\n]*+)", line \d++(?:, in (\S++))?')
+_FRAME = pattern(r'File "([^"\n]*+)", line \d++(?!, characters)(?:, in (\S++))?')
 _GROUP_MARGIN = pattern(r"(?m)^ ++\| ")
 _RAISED = pattern(rf"(?m)^(?: *+(?={EXCEPTION}(?::|$)))?(?:[\w<>]++\.)*+([A-Z]\w*+|error|timeout)(?:: ?(.*)|$)")
 _LIBRARY = pattern(r"-packages[/\\]|[/\\][lL]ib[/\\]|^<frozen")

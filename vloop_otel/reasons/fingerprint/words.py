@@ -16,8 +16,8 @@ NAME = (
 )
 
 SOURCE_SUFFIX = (
-    r"(?:py[iw]?|[cm]?[jt]sx?|vue|svelte|c|cc|cpp|cxx|h|hpp|cs|go|rs|java|kts?|scala|swift|rb|php|p[lm]|lua|sh|bash"
-    r"|sql|tf|proto|dart|exs?|hs|zig|sol|lean|s?css|s?vh?|vhdl?|cuh?|f90|asm)"
+    r"(?:py[iwx]?|[cm]?[jt]sx?|vue|svelte|c|cc|cpp|cxx|h|hpp|cs|go|rs|java|kts?|scala|swift|rb|php|p[lm]|lua|sh|bash"
+    r"|sql|tf|proto|dart|exs?|hs|zig|sol|lean|s?css|s?vh?|vhdl?|cuh?|f90|asm|[eh]rl|ad[bs])"
 )
 DATA_SUFFIX = r"(?:jsonl?|ya?ml|toml|xml|html?|csv|tsv|txt|md|log|ini|cfg|conf|pdf|png|jpe?g|parquet|xlsx|zip|gz|so|o)"
 
