@@ -56,7 +56,7 @@ def silence(
 def accept(
     loop: Annotated[str | None, typer.Argument(help="The loop whose present level is intended.")] = None,
     incident: Annotated[
-        str | None, typer.Option(metavar="ID", help="This incident. Default: the only one, or else the oldest drift.")
+        str | None, typer.Option(metavar="ID", help="This incident. Default: a drift, the one least like an outage.")
     ] = None,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the record.")] = None,
     since: Annotated[

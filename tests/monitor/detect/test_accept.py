@@ -34,6 +34,10 @@ def stuck(start, hours, per_hour=40):
     return Runs(time, np.full(len(time), 5), np.zeros(len(time), bool)).having(stuck=True, cause="no such column")
 
 
+def failing(start, hours, per_hour=40):
+    return stuck(start, hours, per_hour).having(stuck=False)
+
+
 def at(hour):
     return MONDAY + hour * HOUR
 
@@ -109,6 +113,51 @@ def test_an_outage_beside_the_drift_stays_open_and_out_of_the_baseline(store, ev
     assert pages(store, 75, 103) == []
     assert store.value("SELECT argMax(mean_attempts, hour) FROM baselines FINAL") == pytest.approx(1.9, abs=0.1)
     assert len(pages(store, 111)) == 1
+
+
+def test_a_drift_that_began_in_an_outage_is_learned_once_that_is_over(store):
+    add(store, runs(0, 48, 1.3), runs(48, 3, 1.3), runs(51, 70, 2.2), stuck(48, 9, 12))
+    outage, drift = pages(store, 56)
+    ((accept, _),) = accept_loop(store, "loop", at(56))
+    assert accept.incident == drift.id
+    assert [each.id for each in pages(store, 56.9)] == [outage.id]
+    assert pages(store, 70) == []
+    assert store.value("SELECT argMax(mean_attempts, hour) FROM baselines FINAL") == pytest.approx(2.2, abs=0.15)
+
+
+def test_of_two_rises_in_attempts_the_one_that_made_runs_fail_is_left(store):
+    add(store, runs(0, 48, 1.3), runs(48, 3, 1.3), runs(51, 70, 2.2), failing(48, 9, 12))
+    outage, drift = pages(store, 56)
+    assert outage.leader.name == drift.leader.name
+    assert [accept.incident for accept, _ in accept_loop(store, "loop", at(56))] == [drift.id]
+
+
+def test_a_drift_in_one_environment_does_not_take_an_outage_in_another_with_it(store):
+    staging, production = (runs(0, 48, 1.3), runs(48, 8, 1.9)), (runs(0, 52, 1.3), stuck(52, 4))
+    add(store, *(each.having(environment="staging") for each in staging), *production)
+    assert len(pages(store, 56)) == 2
+    accept_loop(store, "loop", at(56))
+    assert [each.leader.name for each in pages(store)] == ["RepeatedRejection"]
+
+
+@pytest.mark.parametrize(("outage", "lead"), [(stuck, 0.3), (failing, 0.6)])
+def test_a_drift_that_an_outage_has_joined_waits_until_that_is_over(store, outage, lead):
+    add(store, runs(0, 48, 1.3), runs(48, lead, 2.4), outage(48 + lead, 9 - lead), runs(57, 30, 2.4))
+    (joined,) = pages(store, 56)
+    assert accept_loop(store, "loop", at(56)) == []
+    with pytest.raises(InputError, match="outage on top of the drift"):
+        accept_incident(store, joined.id, at(56))
+    pages(store, 66)
+    accept_loop(store, "loop", at(66))
+    assert pages(store, 80) == []
+    assert store.value("SELECT argMax(mean_attempts, hour) FROM baselines FINAL") == pytest.approx(2.4, abs=0.2)
+
+
+def test_with_several_incidents_and_no_drift_one_is_still_accepted(store):
+    add(store, runs(0, 48, 1.6, 60), runs(48, 12, 1.6, 60).having(cause="too long"), stuck(56, 4, 30))
+    first, outage = pages(store, 60)
+    assert [accept.incident for accept, _ in accept_loop(store, "loop", at(60))] == [first.id]
+    assert [each.id for each in pages(store)] == [outage.id]
 
 
 @pytest.mark.parametrize("which", [0, 1])

@@ -75,7 +75,7 @@ def _open(store: Store, loop: str, now: float) -> list[Json]:
             "name": each.leader.name,
             "title": each.title,
             "silenced": each.silence is not None,
-            "refusal": refusal(each),
+            "refusal": refusal(store, each, now),
         }
         for each in read_incidents(store, now=now)
         if each.leader.loop == loop

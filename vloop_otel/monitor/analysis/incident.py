@@ -120,7 +120,7 @@ def build_incident(store: Store, key: str, now: float) -> IncidentReport:
         deliveries=[_as_meant(each, incident) for each in read_deliveries(store, incident.id)],
         silences=sorted(silences.values(), key=lambda each: -each.starts_at),
         accepts=[each for each in accepts if each.incident == incident.id or each.resolved(leader)],
-        refusal=refusal(incident),
+        refusal=refusal(store, incident, now),
     )
 
 

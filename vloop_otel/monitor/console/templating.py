@@ -70,8 +70,10 @@ def _headline(alert: Alert) -> str:
     return text[:1].upper() + text[1:]
 
 
-def _runbook_line(markdown: str, loop: str = "") -> Markup:
-    """Code spans become HTML, with the loop's name filled in so that a command can be pasted."""
+def _runbook_line(markdown: str, loop: str = "", incident: str = "") -> Markup:
+    """Code spans become HTML, with the loop and the incident filled in so that a command can be pasted."""
+    if incident:
+        markdown = markdown.replace("`vloop accept LOOP`", f"`vloop accept LOOP --incident {incident}`")
     parts, name = markdown.split("`"), shlex.quote(loop or "LOOP")
     parts[1::2] = [Markup("<code>{}</code>").format(code.replace("LOOP", name)) for code in parts[1::2]]
     return Markup().join(parts)

@@ -101,7 +101,7 @@ class Accepted:
         schedule = self._schedule
         return self._frame.touching(
             [
-                (alert.since, np.inf if alert.resolved_at is None else alert.resolved_at)
+                (alert.since, self._fault_ended(alert, accept))
                 for alert in schedule.alerts
                 if (alert.severity == "page" if signal is None else alert.name == signal.rule.name)
                 and not accept.concerns(alert)
@@ -109,6 +109,15 @@ class Accepted:
                 and not (alert.id in schedule.accepted and alert.since <= accept.since)
             ]
         )
+
+    def _fault_ended(self, alert: Alert, accept: Accept) -> float:
+        """A level that began within another incident shows once that one's leader is over.
+
+        Its followers cannot say so: the accepted level keeps them firing until it has been learned.
+        """
+        leaders = (a for a in self._schedule.alerts if a.id == alert.follows and a.fired_at <= accept.since)
+        ends = [a.resolved_at for a in leaders if a.resolved_at is not None and a.resolved_at > accept.effective_at]
+        return min([np.inf if alert.resolved_at is None else alert.resolved_at, *ends])
 
     def _was_about(self, accept: Accept, signal: Signal) -> bool:
         own = (alert for alert in self._schedule.alerts if self._schedule.accepted.get(alert.id) is accept)
