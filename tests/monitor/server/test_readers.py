@@ -11,11 +11,12 @@ from tests.support.paging import NOW, pager
 from vloop_otel.monitor.server.backend import Backend
 from vloop_otel.monitor.server.monitor import Monitor
 from vloop_otel.monitor.settings import Settings
+from vloop_otel.monitor.store import open_store
 
 
 @pytest.fixture(scope="module")
 def monitor(tmp_path_factory):
-    monitor = Monitor(Settings(), pager(), tmp_path_factory.mktemp("site"), clock=lambda: NOW)
+    monitor = Monitor(Settings(), pager(), tmp_path_factory.mktemp("site"), share=True, clock=lambda: NOW)
     with monitor.store:
         yield monitor
 
@@ -49,6 +50,30 @@ def test_equal_reads_share_an_answer_but_none_from_before_an_action(monitor):
         return await asyncio.gather(*early, late)
 
     assert asyncio.run(scenario(Backend(monitor, 60), Held())) == [0] * 20 + [1]
+
+
+def test_no_answer_is_from_before_a_local_commands_write(monitor):
+    async def scenario(backend, held):
+        early = asyncio.create_task(backend.read("key", held))
+        await held.until_begun(1)
+        with open_store(monitor.directory) as command:
+            command.record("anything", 1)
+        late = asyncio.create_task(backend.read("key", held))
+        await asyncio.sleep(0.2)
+        held.released.set()
+        return await asyncio.gather(early, late)
+
+    assert asyncio.run(scenario(Backend(monitor, 60), Held())) == [0, 1]
+
+
+def test_no_all_clear_is_given_during_the_first_evaluation(monitor, monkeypatch):
+    monkeypatch.setattr("vloop_otel.monitor.server.backend._FIRST_ROUND_WAIT_S", 0)
+    monkeypatch.setattr(monitor, "evaluating", True)
+    monkeypatch.setattr(monitor, "evaluated", threading.Event())
+    with served(monitor) as client:
+        assert "still evaluating" in client.get("/api/v1/alerts").json()["message"]
+        monitor.evaluated.set()
+        assert client.get("/api/v1/alerts").json()["alerts"] == []
 
 
 def test_slow_reads_go_one_at_a_time_and_hold_up_no_quick_one(monitor):

@@ -15,6 +15,7 @@ from vloop_otel.model.errors import StoreUnavailableError
 from vloop_otel.monitor.server.monitor import Monitor
 from vloop_otel.monitor.server.pacing import Lane, Traffic
 from vloop_otel.monitor.server.receiver import Receiver
+from vloop_otel.monitor.server.receiver_wire import RefusalError
 from vloop_otel.monitor.server.recent import Recent
 from vloop_otel.monitor.store.engine import StoreDamagedError
 
@@ -26,6 +27,7 @@ LaneName = Literal["quick", "slow", "bulk", "scrape"]
 _LANES: dict[LaneName, tuple[int, float]] = {"quick": (2, 0.2), "slow": (1, 0.1), "bulk": (1, 0.5), "scrape": (1, 1)}
 _COUNTING_SHARE = 0.1
 _COUNT_WAIT_S = 10
+_FIRST_ROUND_WAIT_S = 60
 _KEPT_S = 10  # at most, for an answer
 _STALLED_S = 600  # beyond the interval, before evaluation is called stalled
 
@@ -36,7 +38,7 @@ class Backend:
         self.store, self.settings, self.clock = monitor.store, monitor.settings, monitor.clock
         self.receiver = Receiver(monitor.store, monitor.clock)
         self.started_at = monitor.clock()
-        self._actions = 0
+        self._actions, self._acting = 0, asyncio.Lock()
         self.traffic = Traffic()
         lane = partial(Lane, traffic=self.traffic, evaluating=lambda: monitor.evaluating)
         self.lanes = {name: lane(*limits) for name, limits in _LANES.items()}
@@ -53,7 +55,9 @@ class Backend:
         await self._count(min(0.6 * timeout_s, _COUNT_WAIT_S))
         version = None if self.traffic.streaming else self.monitor.updates
         run = partial(self.lanes[lane].run, compute, timeout_s)
-        answer: T = await self._answers((key, self._actions)).get(run, timeout_s, version)
+        answer: T = await self._answers((key, self._actions, self.store.engine.relayed_writes)).get(
+            run, timeout_s, version
+        )
         return answer
 
     async def read_exactly(self, compute: Callable[[], T], timeout_s: float, lane: LaneName) -> T:
@@ -84,11 +88,20 @@ class Backend:
     def is_stalled(self, evaluated_at: float | None) -> bool:
         return self.clock() > max(evaluated_at or 0, self.started_at) + self.interval_s + _STALLED_S
 
+    async def first_evaluation(self) -> None:
+        """Waits for this server's first round, before which the absence of an alert means nothing."""
+        deadline = time.monotonic() + _FIRST_ROUND_WAIT_S
+        while self.monitor.evaluating and not self.monitor.evaluated.is_set():
+            if time.monotonic() > deadline:
+                raise RefusalError(503, "This server has just started, and is still evaluating alerts. Try again.")
+            await asyncio.sleep(0.1)
+
     async def act(self, change: Callable[[], T]) -> T:
-        """Runs `change` in a worker thread. No later read is answered from before it."""
+        """Runs `change` in a worker thread, one at a time. No later read is answered from before it."""
         self.require_store()
         try:
-            return await run_in_threadpool(change)
+            async with self._acting:
+                return await run_in_threadpool(change)
         finally:
             self._actions += 1
 

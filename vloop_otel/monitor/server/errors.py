@@ -48,6 +48,8 @@ def explain(request: Request, error: Exception) -> tuple[int, str]:
             return 404 if isinstance(error, NotFoundError) else 400, str(error)
         case RefusalError():
             return error.status, str(error)
+        case RequestValidationError() if error.body is not None and not isinstance(error.body, dict):
+            return 400, "The body must be a JSON object, sent with Content-Type: application/json."
         case RequestValidationError():
             causes = (f"{'.'.join(map(str, e['loc'][1:])) or e['loc'][0]}: {e['msg']}." for e in error.errors()[:5])
             return 400, " ".join(causes)

@@ -65,6 +65,7 @@ def prepared(client: Client, database: str, cluster: str | None = None) -> Clien
 class Engine:
     def __init__(self, connect: Callable[[], Client]) -> None:
         self._connect = connect
+        self.relayed_writes = 0  # made for other commands, while a server holds the embedded store
         self._idle: queue.SimpleQueue[Client] = queue.SimpleQueue()
 
     def rows(self, sql: str, params: Params) -> list[Row]:

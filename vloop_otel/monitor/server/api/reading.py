@@ -53,6 +53,7 @@ async def alerts(request: Request, backend: Served, chosen: Place) -> Response:
             raise RefusalError(503, "Alerts are not being evaluated, so a page may be due. The server's log says why.")
         return answer
 
+    await backend.first_evaluation()
     return await _answer(request, backend, chosen, current)
 
 

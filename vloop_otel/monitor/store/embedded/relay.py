@@ -119,6 +119,8 @@ def _answer(engine: Engine, accepted: socket.socket, key: bytes, stopping: threa
             if stopping.is_set():
                 return
             try:
-                caller.send(getattr(engine, method)(*args))
+                result = getattr(engine, method)(*args)
+                engine.relayed_writes += method in ("insert", "execute")
+                caller.send(result)
             except StoreError as error:
                 caller.send(error)
