@@ -42,11 +42,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -108,11 +109,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -173,11 +175,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -238,11 +241,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -303,11 +307,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -368,11 +373,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -434,11 +440,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -500,11 +507,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -565,11 +573,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -630,11 +639,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -696,11 +706,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -761,11 +772,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -826,11 +838,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -891,11 +904,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -956,11 +970,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -1021,11 +1036,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))
@@ -1127,11 +1143,12 @@ groups:
               WITH ifNull(toFloat64(resolved_at), inf) AS ended, maxIf(ended, severity = 'page') AS pages_ended,
                   ended = inf AND id GLOBAL NOT IN (SELECT alert_id FROM (SELECT silence.*, alert_id FROM (
               SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-                  maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+                  incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
               FROM vloop.alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM vloop.silences)
           ) AS fired GLOBAL JOIN (SELECT * FROM vloop.silences FINAL) AS silence ON of_loop = silence.loop
           WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-              AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
+              AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+                  OR (alert = leader OR incident = of_incident) AND (name NOT IN ('LoopFailing', 'ObjectiveMissed', 'RunawayRun') OR fired_at <= starts_at))) WHERE undone_at IS NULL AND ends_at > now64(3)) AS notifies
               SELECT tupleElement(arrayFirst(
                   alert -> pages_ended = inf OR tupleElement(alert, 6) > pages_ended,
                   arraySort(groupArray((id != incident, severity != 'page', fired_at, name, id, ended)))

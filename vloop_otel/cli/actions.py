@@ -26,27 +26,36 @@ def silence(
     alert: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this alert, and the incidents that it leads.")
     ] = None,
+    incident: Annotated[str | None, typer.Option(metavar="ID", help="Only this incident.")] = None,
     environment: Annotated[str | None, typer.Option(metavar="NAME", help="Only this environment.")] = None,
     listing: Annotated[bool, typer.Option("--list", help="Show the silences that hold.")] = False,
     undo: UndoOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Stop a loop's notifications for a time. Its alerts still show, and notify if they outlast the silence."""
-    wish = {"loop": loop, "for": length, "reason": reason, "alert": alert, "environment": environment}
+    wish = {
+        "loop": loop,
+        "for": length,
+        "reason": reason,
+        "alert": alert,
+        "incident": incident,
+        "environment": environment,
+    }
     _alone(wish, listing, undo)
     if undo is not None:
         answer = _ask("DELETE", f"/silences/{path_part(undo)}", lambda do, *on: do.unsilence(*on, undo))
         lines = [f"Silence {answer['id']} of {_place(answer)} is over."]
     elif listing:
         answer = _ask("GET", "/silences", lambda do, *on: do.silences(*on, loop), {"loop": loop})
-        rows = [(s["id"], _place(s), s["alert"] or "all", _when(s["ends_at"]), s["reason"]) for s in answer["silences"]]
+        rows = [(s["id"], _place(s), _covered(s), _when(s["ends_at"]), s["reason"]) for s in answer["silences"]]
         lines = [] if as_json else _listed(("Id", "Loop", "Alerts", "Until", "Reason"), rows, "No silence holds.")
     elif None in (loop, length, reason):
         raise InputError("Give a loop, a time and a reason, as in: vloop silence LOOP --for 2h --reason TEXT")
     else:
         answer = _ask("POST", "/silences", lambda do, *on: do.silence(*on, wish), wish)
+        which = f"{_covered(answer)} in " if answer["alert"] else ""
         lines = [
-            f"Silenced {f'{alert} in ' if alert else ''}{_place(answer)} until {_when(answer['ends_at'])}.",
+            f"Silenced {which}{_place(answer)} until {_when(answer['ends_at'])}.",
             *(f"{'Silenced' if each['silenced'] else 'Still notifies'}: {each['title']}" for each in answer["open"]),
             f"To undo: vloop silence --undo {answer['id']}",
         ]
@@ -139,6 +148,10 @@ def _listed(titles: tuple[str, ...], rows: list[Any], empty: str) -> list[str]:
 
 def _changes(verb: str, accept: Json) -> list[str]:
     return [f"{verb} {alert['name']}: {alert['summary']}" for alert in accept["changed"]]
+
+
+def _covered(silence: Json) -> str:
+    return f"{silence['alert']} (incident {silence['incident']})" if silence["incident"] else silence["alert"] or "all"
 
 
 def _place(record: Json) -> str:

@@ -113,6 +113,8 @@ def test_a_silence_quiets_the_pager_until_it_is_ended(browser, site):
     assert "trigger" not in dict(told_after(site, silence))
     assert MARKUP in browser.find("#actions .notice").text
     assert browser.driver.title.startswith("Silenced")
+    overview = browser.driver.execute_async_script("fetch('..').then((r) => r.text()).then(arguments[0])")
+    assert "2 pages firing, 1 silenced" in overview  # one of the two has the same name
     assert told_after(site, end) == [("trigger", notification["dedup_key"])]
     assert not browser.each("#actions .notice")
 

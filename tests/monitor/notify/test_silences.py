@@ -122,6 +122,7 @@ FOLLOWER = alert("AcceptanceDrop", fired_at=NOW + 60, follows=DRIFT.id)
 OUTAGE = alert("LoopFailing", fired_at=NOW + 60, follows=DRIFT.id)
 NEW_CAUSE, STAGING = alert("RejectionSurge", fired_at=NOW + 60), alert(environment="staging")
 TICKET = alert("CostDrift", severity="ticket", fired_at=NOW + 60, follows=DRIFT.id)
+AGAIN = alert(fired_at=NOW + 60)
 OVER, OTHER = replace(DRIFT, resolved_at=NOW + 90), alert(loop="other")
 
 
@@ -136,6 +137,8 @@ OVER, OTHER = replace(DRIFT, resolved_at=NOW + 90), alert(loop="other")
         ({"alert": "AttemptsDrift"}, [OVER, FOLLOWER, TICKET], [], [FOLLOWER, TICKET]),
         ({"alert": "AcceptanceDrop"}, [DRIFT, FOLLOWER], [DRIFT], [FOLLOWER]),
         ({"alert": "AcceptanceDrop"}, [OVER, FOLLOWER, TICKET], [], [FOLLOWER]),
+        ({"alert": "AttemptsDrift", "incident": DRIFT.id}, [DRIFT, FOLLOWER, AGAIN], [AGAIN], [DRIFT, FOLLOWER]),
+        ({"alert": "AttemptsDrift", "incident": DRIFT.id}, [DRIFT, OUTAGE], [DRIFT], [DRIFT]),
         ({"alert": "CostDrift"}, [OVER, TICKET], [], [TICKET]),
     ],
 )

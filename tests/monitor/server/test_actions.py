@@ -1,5 +1,6 @@
 """Working an incident through the API and the commands, with a pager listening and a clock that the test sets."""
 
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -109,6 +110,8 @@ def test_an_accept_resolves_the_page_and_its_undoing_brings_it_back(site):
         ("POST", "/silences", SILENCE | {"for": 600}, 400, "for"),
         ("POST", "/silences", SILENCE | {"loop": "sql"}, 404, "Nearest"),
         ("POST", "/silences", {"loop": LOOP, "for": "1h"}, 400, "reason"),
+        ("POST", "/silences", SILENCE | {"incident": "none"}, 404, "No incident"),
+        ("POST", "/silences", [SILENCE], 400, "must be a JSON object"),
         ("POST", "/accepts", {}, 400, "Name the loop"),
         ("POST", "/incidents/none/accept", {}, 404, "No incident"),
         ("DELETE", "/silences/none", None, 404, "No silence"),
@@ -121,9 +124,22 @@ def test_an_error_names_its_cause(site, method, path, body, status, cause):
     assert cause in api(site, method, path, status, json=body)["message"]
 
 
+def test_a_body_that_is_not_json_is_named_as_such(site):
+    for options in ({"data": SILENCE}, {"content": "{", "headers": {"content-type": "application/json"}}):
+        assert "Content-Type: application/json" in api(site, "POST", "/silences", 400, **options)["message"]
+
+
+def test_two_people_who_accept_at_once_make_one_accept(site):
+    with ThreadPoolExecutor() as people:
+        answers = list(people.map(site.http.post, [f"/api/v1/incidents/{site.id}/accept"] * 2))
+    assert sorted(each.status_code for each in answers) == [201, 400]
+    api(site, "DELETE", f"/accepts/{next(each for each in answers if each.is_success).json()['id']}")
+
+
 def test_the_commands_act_through_a_server(site, tmp_path):
     env = {"VLOOP_SERVER": str(site.http.base_url)}
-    silence = vloop_json(tmp_path, "silence", LOOP, "--for", "2h", "--reason", WHY, env=env)
+    silence = vloop_json(tmp_path, "silence", LOOP, "--for", "2h", "--reason", WHY, "--incident", site.id, env=env)
+    assert (silence["incident"], silence["open"][0]["silenced"]) == (site.id, True)
     assert WHY in vloop(tmp_path, "silence", "--list", env=env).stdout
     vloop(tmp_path, "silence", "--undo", silence["id"], env=env)
     (accept,) = vloop_json(tmp_path, "accept", LOOP, env=env)["accepts"]

@@ -26,6 +26,7 @@ class Silence(Record):
 
     environment: str | None = None  # None is all of them, and "" the runs that name none
     alert: str | None = None
+    incident: str | None = None
     length: str
     starts_at: float
     ends_at: float
@@ -53,6 +54,7 @@ def add_silence(
     reason: str,
     alert: str | None = None,
     environment: str | None = None,
+    incident: str | None = None,
 ) -> Silence:
     seconds = parse_duration(length)
     if seconds is None or not 1 <= seconds <= LONGEST_DAYS * DAY:
@@ -71,6 +73,7 @@ def add_silence(
         loop=loop,
         environment=environment,
         alert=alert,
+        incident=incident,
         reason=reason,
         length=length.strip(),
         starts_at=now,
@@ -103,11 +106,12 @@ def covering_sql(database: str = "") -> str:
     """
     return f"""SELECT silence.*, alert_id FROM (
     SELECT id AS alert_id, toString(loop) AS of_loop, environment AS of_environment, name, fired_at,
-        maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
+        incident AS of_incident, maxIf(toString(name), id = incident) OVER (PARTITION BY incident) AS leader
     FROM {database}alerts FINAL WHERE loop GLOBAL IN (SELECT loop FROM {database}silences)
 ) AS fired GLOBAL JOIN (SELECT * FROM {database}silences FINAL) AS silence ON of_loop = silence.loop
 WHERE ifNull(environment, of_environment) = of_environment AND fired_at < ifNull(undone_at, ends_at)
-    AND (ifNull(alert, name) = name OR alert = leader AND (name NOT IN {_GRAVE} OR fired_at <= starts_at))"""
+    AND ifNull(incident, of_incident) = of_incident AND (ifNull(alert, name) = name
+        OR (alert = leader OR incident = of_incident) AND (name NOT IN {_GRAVE} OR fired_at <= starts_at))"""
 
 
 def silenced_sql(database: str = "") -> str:

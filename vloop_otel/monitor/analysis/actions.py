@@ -5,6 +5,7 @@ from typing import Any
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import parse_time
 from vloop_otel.monitor.alerts.accepts import Accept
+from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.alerts.browse import find_incident
 from vloop_otel.monitor.alerts.incident import read_incidents
 from vloop_otel.monitor.alerts.silence import add_silence, read_silences, undo_silence
@@ -18,7 +19,13 @@ _ACCEPTS_LISTED = 1000
 
 
 def silence(store: Store, now: float, wish: Json) -> Json:
-    made = add_silence(store, now, wish["loop"], wish["for"], wish["reason"], wish["alert"], wish["environment"])
+    scope = wish["alert"], wish["environment"], wish["incident"]
+    if wish["incident"] is not None:
+        if wish["alert"] is not None:
+            raise InputError("Give an incident or an alert, not both.")
+        leader = _leader(store, now, wish["incident"], wish["loop"], wish["environment"])
+        scope = leader.name, leader.environment, leader.incident
+    made = add_silence(store, now, wish["loop"], wish["for"], wish["reason"], *scope)
     return made.to_json(now) | {"open": _open(store, made.loop, now)}
 
 
@@ -42,10 +49,8 @@ def accept(
 ) -> Json:
     start = parse_time(since, now)
     if incident is not None:
-        leader = find_incident(store, incident, now).leader
-        if loop not in (None, leader.loop) or environment not in (None, leader.environment):
-            raise InputError(f"Incident {incident} is one of {leader.place}.")
-        loop, outcomes = leader.loop, [accept_incident(store, incident, now, reason, start)]
+        loop = _leader(store, now, incident, loop, environment).loop
+        outcomes = [accept_incident(store, incident, now, reason, start)]
     elif loop is not None:
         outcomes = accept_loop(store, loop, now, reason, start, environment)
     else:
@@ -61,6 +66,13 @@ def accepts(store: Store, loop: str | None = None) -> Json:
 
 def unaccept(store: Store, now: float, key: str) -> Json:
     return _outcome(undo_accept(store, key, now))
+
+
+def _leader(store: Store, now: float, incident: str, loop: str | None, environment: str | None) -> Alert:
+    leader = find_incident(store, incident, now).leader
+    if loop not in (None, leader.loop) or environment not in (None, leader.environment):
+        raise InputError(f"Incident {incident} is one of {leader.place or 'the monitor'}.")
+    return leader
 
 
 def _outcome(outcome: Outcome) -> Json:

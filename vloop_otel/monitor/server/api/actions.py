@@ -21,6 +21,7 @@ class NewSilence(_Wish):
     length: str = Field(alias="for", description="From 1s to 90d, such as 30m or 2h.")
     reason: str
     alert: str | None = Field(None, description="Only this alert, and the incidents that it leads.")
+    incident: str | None = Field(None, description="Only this incident.")
     environment: str | None = Field(None, description="Only this one. Empty for runs that name none.")
 
 
@@ -50,6 +51,7 @@ class Silence(BaseModel):
     loop: str
     environment: str | None
     alert: str | None
+    incident: str | None
     length: str = Field(alias="for")
     reason: str
     state: Literal["active", "expired", "undone"]
