@@ -81,8 +81,11 @@ class Selection:
         own = [*finest.keys, *finest.measures]
         minutes = f"SELECT {', '.join(own)}, slot AS first_slot, slot AS last_slot, {MINUTE} AS grain"
         if self.attributes() if from_runs is None else from_runs:
+            runs = f"{self.where()} AND started_at >= toDateTime({cut})"
+            if self.attributes():  # under FINAL the index of attributes rules out little, so it only lists the runs
+                runs += f" AND (loop, started_at) IN (SELECT loop, started_at FROM runs WHERE {self.where()})"
             parts = [
-                f"{minutes} FROM {finest.select(f'{self.where()} AND started_at >= toDateTime({cut})')}",
+                f"{minutes} FROM {finest.select(runs)}",
                 f"{minutes} FROM {finest.table} FINAL WHERE {self.where('slot')} AND started < toDateTime({cut})",
             ]
             return f"FROM ({' UNION ALL '.join(parts)}) WHERE 1"

@@ -21,7 +21,9 @@ def is_folded(store: Store, selection: Selection, split: str | None = None) -> b
     if not keys:
         return False
     folded = " OR ".join(map(_folded, keys))
-    return bool(store.value(f"SELECT 1 {_may_match(selection)} AND ({folded}) LIMIT 1", **selection.params))
+    # A row that has since been replaced can only send a reader to `runs`, which is exact too.
+    rows = _may_match(selection).replace(" FINAL ", " ")
+    return bool(store.value(f"SELECT 1 {rows} AND ({folded}) LIMIT 1", **selection.params))
 
 
 def require_exact(store: Store, selection: Selection, split: str | None = None) -> None:
