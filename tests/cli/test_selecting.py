@@ -136,7 +136,7 @@ def test_the_terminal_and_the_page_say_where_things_belong(vloop, store, tmp_pat
     assert "support [production] tenant=acme" in text
     assert f"And {USERS - 9} more, with {USERS - 9} runs." in text
     assert "$600.00 so far in open runs" in text
-    assert all(part in page for part in ("<code>staging</code>", "<code>tenant=acme</code>", "$600.00 so far"))
+    assert all(part in page for part in ('"chip">staging<', '"chip">tenant=acme<', "$600.00 so far"))
     assert ODD not in page
     assert all(part in shown for part in ("staging", "tenant=new", "2 attempts, $600.00"))
 

@@ -84,6 +84,9 @@ def test_any_lines_in_a_journal_give_only_well_typed_events(lines):
 def test_the_journal_and_both_encodings_accept_the_same_events(events):
     # In these fields the wire falls back on the record's own.
     events = [event | {"ts": 1, "service": "shop"} for event in events]
+    # And these it may leave to the monitor.
+    derived = {"v": 1, "id": "e", "started_at": 1}
+    events = [event | {name: value for name, value in derived.items() if not event.get(name)} for event in events]
     expected = acceptable(events)
     assert decode_protobuf(request_of(events).SerializeToString()).events == expected
     finite = [{k: None if v != v or v in (1e999, -1e999) else v for k, v in event.items()} for event in events]

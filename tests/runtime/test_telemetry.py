@@ -262,7 +262,7 @@ print(*(round(sum(point.value for point in found[name].data.data_points)) for na
 @pytest.mark.parametrize("library", ["gevent", "eventlet"])
 def test_greenlets_are_counted_and_priced_whenever_the_program_was_patched(library, when):
     result = subprocess.run([sys.executable, "-c", GREEN, library, when], capture_output=True, text=True, timeout=200)
-    assert result.stdout == "1000 400\n", result.stderr
+    assert result.stdout == "1000 1000 400\n", result.stderr  # by phase, by model, and runs
     assert "Traceback" not in result.stderr
 
 

@@ -1,13 +1,12 @@
 """Every question is asked of the selected runs alone."""
 
-from vloop_otel.monitor.console.content import gather
-
 from tests.monitor.analysis.runs import many, new_run
 from tests.monitor.store.histories import START
 from vloop_otel.monitor.analysis.advice import build_advice
 from vloop_otel.monitor.analysis.compare import build_comparison
 from vloop_otel.monitor.analysis.compare.sides import resolve
 from vloop_otel.monitor.analysis.report import build_report
+from vloop_otel.monitor.console.series import Window, causes, histories
 from vloop_otel.monitor.store import figures
 from vloop_otel.monitor.store.queries import totals
 from vloop_otel.monitor.store.queries.advice import Scope
@@ -26,14 +25,18 @@ def test_a_filter_on_a_dimension_reaches_every_answer(record, module_store):
     [report] = build_report(module_store, selection).loops
     [advice] = build_advice(Scope(module_store, selection)).loops
     sides = build_comparison(module_store, resolve(module_store, ["a", "b"], None, selection, START)).sample.sides
-    [shown] = gather(module_store, selection, START, ()).loops
+    windows = {loop: Window.of(report.first_at, report.last_at + 60, report.runs)}
+    points, listed = (
+        histories(module_store, selection, windows)[loop].points,
+        causes(module_store, selection, windows, 9),
+    )
 
     assert (report.runs, report.running, report.stages[0]["checks"]) == (3, 1, 6)
     assert (
         [reason["fingerprint"] for reason in report.reasons] == [each.fingerprint for each in advice.repairs] == ["a"]
     )
     assert (advice.budget.runs, [side.runs for side in sides]) == (3, [2, 1])
-    assert (shown.history.points["runs"], [cause["template"] for cause in shown.history.causes]) == ([3], ["a"])
+    assert (points["runs"], [cause["template"] for cause in listed[loop]]) == ([3], ["a"])
     assert sum(map(len, Export(module_store, selection).pages())) == 6
 
 

@@ -165,7 +165,7 @@ def test_a_loops_own_list_of_disabled_alerts_holds_in_prometheus_and_in_the_stac
     assert "MonitorDown" not in render_with(settings)
 
     run("promtool", "test", "rules", *Path().glob("alerts/prometheus/tests/*.yaml"))
-    (case,) = yaml.safe_load(Path("alerts/prometheus/tests/application.test.yaml").read_text())["tests"]
+    case, *_ = yaml.safe_load(Path("alerts/prometheus/tests/application.test.yaml").read_text())["tests"]
     fired = {each["alertname"]: bool(each["exp_alerts"]) for each in case["alert_rule_test"]}
     assert (fired["AttemptsDrift"], fired["CostDrift"], fired["LoopSilent"]) == (True, False, False)
     stack = json.loads(compose(tmp_path, **dict.fromkeys(SECRETS, "secret")))

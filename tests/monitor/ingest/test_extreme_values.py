@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import time
 from itertools import count
 from typing import get_args
@@ -117,7 +118,9 @@ def shortfalls(folder, changes):
         for change in [*changes, {"reason": "\ud800"}]
     ]
     ledger = by_import(folder, rows)
-    missing["import"] = len(rows) - sum(ledger[name] for name in ("attempts", "skipped", "already_stored", "expired"))
+    counts = [ledger[name] for name in ("attempts", "skipped", "already_stored", "expired")]
+    counts += map(int, re.findall(r"Stored with no verdict\D*(\d+)", " ".join(ledger["notes"])))
+    missing["import"] = len(rows) - sum(counts)
     return missing
 
 

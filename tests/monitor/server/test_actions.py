@@ -140,7 +140,7 @@ def test_the_commands_act_through_a_server(site, tmp_path):
     env = {"VLOOP_SERVER": str(site.http.base_url)}
     silence = vloop_json(tmp_path, "silence", LOOP, "--for", "2h", "--reason", WHY, "--incident", site.id, env=env)
     assert (silence["incident"], silence["open"][0]["silenced"]) == (site.id, True)
-    assert WHY in vloop(tmp_path, "silence", "--list", env=env).stdout
+    assert WHY in vloop(tmp_path, "silence", "--list", env=env | {"COLUMNS": "200"}).stdout
     vloop(tmp_path, "silence", "--undo", silence["id"], env=env)
     (accept,) = vloop_json(tmp_path, "accept", LOOP, env=env)["accepts"]
     assert "Reopened" in vloop(tmp_path, "accept", "--undo", accept["id"], env=env).stdout

@@ -154,8 +154,7 @@ def test_each_kind_of_fault_reaches_alertmanager_with_its_environment(alertmanag
         ("LatencyDrift", "slow", "production", "ticket"),
         ("LoopFailing", "failing", "prod", "page"),
         ("ObjectiveMissed", "objective", "prod-eu", "page"),
-        ("ObjectiveMissed", "runaway", "production", "page"),
-        ("RunawayRun", "runaway", "production", "page"),
+        ("RunawayRun", "runaway", "production", "page"),  # the budget that it broke is in the same incident
         ("VerifierStoppedRejecting", "gate", "production", "page"),
     ]
     wait_until(lambda: len(service.taken) == len(active))

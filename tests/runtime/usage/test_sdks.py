@@ -197,7 +197,7 @@ async def use(method, arguments, form):
 
 
 @pytest.mark.parametrize(
-    ("sdk", "mode", "parts", "forms"), table(), ids=lambda value: value if type(value) is str else ""
+    ("sdk", "mode", "parts", "forms"), list(table()), ids=lambda value: value if type(value) is str else ""
 )
 def test_what_the_manual_says_is_read_is_read_and_the_sdk_works_as_before(sdk, mode, parts, forms, server):
     methods_of, answer_with = SDKS[sdk]

@@ -14,7 +14,7 @@ from vloop_otel.monitor.analysis.alerts import concerning
 from vloop_otel.monitor.store import Store, figures
 from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.queries import by_loop, together, totals
-from vloop_otel.monitor.store.queries.keys import require_exact
+from vloop_otel.monitor.store.queries.keys import is_folded, require_exact
 from vloop_otel.monitor.store.queries.loops import lost_events, running
 from vloop_otel.monitor.store.queries.models import spend_by_model, spend_of_model_groups
 from vloop_otel.monitor.store.selection import Selection
@@ -114,6 +114,7 @@ def build_report(
     """A `brief` one has no reasons and no trend."""
     selection = selection or Selection()
     require_exact(store, selection, by)
+    selection = replace(selection, folded=is_folded(store, selection))
     whole = {loop: values[""] for loop, values in _figures(store, selection).items()}
     keys = ("loop", "fingerprint")
     reasons, groups, stages, trends, models = together(
@@ -126,7 +127,7 @@ def build_report(
         lambda: by_loop(totals(store, selection, _STAGE, of="stages", by=("loop", "stage"), rank=["checks"])),
         lambda: {} if brief else _trends(store, selection, whole),
         lambda: by_loop(spend_by_model(store, selection)),
-        worthwhile=sum(total.runs for total in whole.values()) > _MANY_RUNS,
+        worthwhile=selection.folded or sum(total.runs for total in whole.values()) > _MANY_RUNS,
     )
     if by == "model":
         for loop, rows in by_loop(spend_of_model_groups(store, selection)).items():

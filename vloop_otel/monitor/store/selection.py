@@ -52,6 +52,7 @@ class Selection:
     since: float | None = None
     until: float | None = None
     matching: Mapping[str, str] = field(default_factory=dict)  # the value that each dimension or attribute must have
+    folded: bool | None = None  # what `is_folded` found, for a selection that many queries will use
 
     @property
     def params(self) -> dict[str, Any]:

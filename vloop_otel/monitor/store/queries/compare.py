@@ -10,7 +10,7 @@ from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.figures import HAS_ENDED
 from vloop_otel.monitor.store.queries import totals
 from vloop_otel.monitor.store.queries.runs import with_labels
-from vloop_otel.monitor.store.selection import Selection
+from vloop_otel.monitor.store.selection import KEYS, Selection
 
 _RUN = "cityHash64(loop, started_at, run_id)"
 _TASK = f"if(task = '', {_RUN}, cityHash64(task))"
@@ -86,5 +86,11 @@ class Sides:
         return f"({self._part(side).where(time)})"
 
     def _runs(self, condition: str = HAS_ENDED) -> str:
+        either = f"({self._condition(0)} OR {self._condition(1)})"
+        if self.by in KEYS and not self.periods:  # two versions are a small part of `runs`, which is ordered by start
+            of_loop = Selection(self.selection.loop).where()
+            either += f""" AND started_at >= (SELECT min(started) FROM (
+                SELECT started FROM runs_1h WHERE {of_loop} AND {either} UNION ALL SELECT started FROM open_runs FINAL
+            ))"""
         return f"""SELECT *, toUInt8({self._condition(1)}) AS side FROM runs FINAL
-            WHERE {self.selection.where()} AND ({self._condition(0)} OR {self._condition(1)}) AND {condition}"""
+            WHERE {self.selection.where()} AND {either} AND {condition}"""

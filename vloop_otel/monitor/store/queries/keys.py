@@ -20,6 +20,8 @@ def is_folded(store: Store, selection: Selection, split: str | None = None) -> b
     keys = selection.attributes(split)
     if not keys:
         return False
+    if selection.folded is not None and keys == selection.attributes():
+        return selection.folded
     folded = " OR ".join(map(_folded, keys))
     # A row that has since been replaced can only send a reader to `runs`, which is exact too.
     rows = _may_match(selection).replace(" FINAL ", " ")
