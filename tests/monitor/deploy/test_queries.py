@@ -108,6 +108,7 @@ def test_every_query_reads_replacing_tables_with_final(store, viewer):
         # Looking a run up by its id needs only its key, which every copy shares.
         sql = query.sql.replace("SELECT loop, started_at, run_id FROM vloop.runs\n", "") + " "
         sql = sql.replace("SELECT minOrNull(started) FROM vloop.runs_1h\n", "")  # only a lower bound
+        sql = sql.replace(f"FROM vloop.runs WHERE range_to - range_from > {14 * 86_400} ", "")  # percentiles of weeks
         for table in (row["name"] for row in replacing):
             assert sql.replace("\n", " ").count(f"vloop.{table} ") == sql.count(f"vloop.{table} FINAL"), query.name
 

@@ -80,7 +80,8 @@ def _by_feed(attributes, folder, events):
 
 def by_import(folder, rows):
     (folder / "log.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return vloop_json(folder, "import", "log.jsonl", "--skip-bad")
+    done = vloop(folder, "import", "log.jsonl", "--skip-bad", "--json")
+    return json.loads(done.stdout) | {"notes": done.stderr}
 
 
 LIVE_WAYS = {

@@ -12,6 +12,7 @@ _DISCARDED = Column("Discarded", "sum(discarded_usd)", Unit.USD)
 _PRICE_RATIO = Column("Price ratio", figures.PRICE_RATIO, Unit.TIMES)
 _LATENCY_RATIO = Column("Latency ratio", figures.LATENCY_RATIO, Unit.TIMES)
 _UNPRICED = Column("Unpriced steps", "sum(unpriced_steps)", limits={1: "orange"})
+_WEEKS_S = 14 * 86_400
 _QUANTILES = {50: "green", 95: "orange", 99: "red"}
 
 
@@ -19,9 +20,14 @@ def _quantiles(values: Column, description: str) -> Panel:
     """Sums give no quantiles, so these come from `runs`, and last only as long as it is kept."""
     levels = ", ".join(str(level / 100) for level in _QUANTILES)
     columns = [Column(f"p{p}", f"q[{n}]", values.unit, color=_QUANTILES[p]) for n, p in enumerate(_QUANTILES, 1)]
-    found = f"""
+    # Over weeks, FINAL doubles the time, and a run that counts twice until the next merge hardly moves a quantile.
+    found = "\n        UNION ALL".join(
+        f"""
         SELECT $__timeInterval(ended_at) AS time, quantilesBFloat16Array({levels})({values.expr}) AS q
-        FROM $db.runs FINAL WHERE ended_in_range AND {sql.RAW_IN_SCOPE} GROUP BY time"""
+        FROM $db.runs{final} WHERE range_to - range_from {sign} {_WEEKS_S} AND ended_in_range AND {sql.RAW_IN_SCOPE}
+        GROUP BY time"""
+        for final, sign in ((" FINAL", "<="), ("", ">"))
+    )
     query = sql.select([Column("time"), *columns], "found WHERE isFinite(q[1]) ORDER BY time")
     return lines(values.title, description, Query(columns, [sql.target(query, "timeseries", found=found)]))
 
