@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 demo: $(VENV)/.product
 	@$(BIN)/vloop demo
 
-test: ONLY := -m "not system"
+test: ONLY := -m "not system and not slow"
 test test-all: $(VENV)/.tools
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ONLY) $(ARGS)
 

@@ -1,6 +1,7 @@
 """Fixtures and rules for the whole suite."""
 
 import os
+import signal
 import socket
 
 import pytest
@@ -16,6 +17,13 @@ def pytest_configure():
     for name in ("PAGERDUTY_ROUTING_KEY", "SLACK_WEBHOOK_URL"):
         os.environ.pop(name, None)
     os.environ["no_proxy"] = ",".join(filter(None, ("127.0.0.1", "localhost", os.environ.get("no_proxy"))))
+
+
+def pytest_sessionstart():
+    """A run in the background inherits ignored signals, and would hand them on to the programs under test."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for name in ("SIGQUIT", "SIGHUP"):
+        signal.signal(getattr(signal, name), signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

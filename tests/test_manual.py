@@ -18,6 +18,8 @@ from tests.support.needs import ROOT, program
 from vloop_otel.model.events import KINDS, Event
 from vloop_otel.shell.commands import PARSERS
 
+pytestmark = pytest.mark.slow
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 

@@ -18,6 +18,8 @@ from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.store import open_store
 from vloop_otel.monitor.store.write import as_table
 
+pytestmark = pytest.mark.slow
+
 LOOP, RUN, TOKEN = "sql/é &?#", "../a/b%2F ?#é\n", "s3cret"
 SERVER_ONLY = "attrs chdb clickhouse_connect fastapi filelock httpx jinja2 numpy pyarrow scipy starlette uvicorn yaml"
 

@@ -28,6 +28,8 @@ from vloop_otel.reasons.describe import describe
 from vloop_otel.reasons.fingerprint import fingerprint
 from vloop_otel.reasons.version import STAMP
 
+pytestmark = pytest.mark.slow
+
 FIRST_RELEASE, TEXTS = {}, defaultdict(list)
 for row in map(json.loads, (Path(__file__).parent / "v1_causes.jsonl").read_text().splitlines()):
     FIRST_RELEASE[row["text"]] = row["described"]

@@ -1,9 +1,18 @@
 import os
+import signal
 import threading
 
 import pytest
 
 from vloop_otel.shell.channel import VARIABLE, Receiver
+
+
+@pytest.fixture(autouse=True)
+def _no_blocked_signals():
+    """Loading chdb blocks SIGPIPE in this process, and commands would inherit that."""
+    blocked = signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    yield
+    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ RESERVED: Final = frozenset(
 KEY_PATTERN: Final = rf"[A-Za-z][A-Za-z0-9_.-]{{0,{MAX_KEY - 1}}}"
 
 _KEY = re.compile(KEY_PATTERN)
+_MARK, _MARK_LENGTH = re.compile(" #[0-9a-f]{16}"), 18
 _MOST_SCRUBBED = 8_000  # far past the cut, so that a secret that straddles it is still recognised
 
 
@@ -70,8 +71,9 @@ def stored_value(key: str, text: str, scrub: Scrub | None = None) -> str:
     if not kept.isprintable():
         kept = scrub(key, kept) if scrub else kept  # while its lines still show what is a secret
         kept = "".join(each if each.isprintable() else " " for each in kept)
-    if scrub is not None:
-        kept = scrub(key, kept)
+    if scrub is not None:  # but for the hash of a value that has been here before, which may look like a secret
+        cut = len(kept) - _MARK_LENGTH if " #" in kept and _MARK.fullmatch(kept[-_MARK_LENGTH:]) else len(kept)
+        kept = scrub(key, kept[:cut]) + kept[cut:]
     if kept == text and len(text) <= MAX_VALUE and text != OTHER:
         return text
     mark = " #" + blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()

@@ -13,6 +13,8 @@ from vloop_otel.monitor.store.selection import Selection
 from vloop_otel.monitor.store.write import write_events
 from vloop_otel.reasons.fingerprint import fingerprint
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def advise(module_store, record):

@@ -21,6 +21,8 @@ from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.store.selection import Selection
 from vloop_otel.monitor.store.write import write_events
 
+pytestmark = pytest.mark.slow
+
 HOUR, DAY = 3600, 86400
 NOW = START + 2 * DAY
 ONSET = NOW - 2 * HOUR

@@ -6,6 +6,8 @@ import pytest
 from tests.support.traffic import DAY, HOUR, MONDAY, arrivals, play
 from vloop_otel.monitor.settings.alerts import AlertOptions
 
+pytestmark = pytest.mark.slow
+
 
 def loops():
     dice = np.random.default_rng(7)

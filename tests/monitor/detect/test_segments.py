@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.traffic import DAY, HOUR, MONDAY, Runs, arrivals, chance_for, play
 
+pytestmark = pytest.mark.slow
+
 COLUMN = "no such column: total"
 WEEK = 168
 

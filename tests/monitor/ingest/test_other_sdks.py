@@ -21,6 +21,8 @@ from vloop_otel.monitor.server.receiver_wire import JSON, PROTOBUF
 from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.otlp.encode import encode_request
 
+pytestmark = pytest.mark.slow
+
 MS = T0 // 10**6
 SECRET = "sk-" + "a1B2c3D4" * 5
 

@@ -20,6 +20,8 @@ from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.monitor.store.retention import expire
 
+pytestmark = pytest.mark.slow
+
 ROUTE = "/api/v1/attempts"
 HOUR = 3600
 FIGURES = "run_id, outcome, attempts, candidates, stuck, input_tokens, round(generate_usd, 9) AS usd, unpriced_steps"

@@ -19,6 +19,8 @@ from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.store import open_store
 from vloop_otel.monitor.store.write import SCHEMA, write_events, write_table
 
+pytestmark = pytest.mark.slow
+
 CUT, BACK = NOW, NOW + 3 * HOUR
 SETTINGS = Settings.model_validate({"alerts": {"disabled": ["VerifierNeverRejects"]}})
 

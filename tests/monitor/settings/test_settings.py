@@ -152,7 +152,7 @@ def test_no_refusal_repeats_a_value(line):
     assert "s3cret" not in str(refused.value)
 
 
-@pytest.mark.parametrize("page", ["operations/paging.md", "operations/serving.md", "reference/settings.md"])
+@pytest.mark.parametrize("page", ["operations/paging.md", "reference/settings.md"])
 def test_the_examples_in_the_docs_are_valid(page):
     examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
     assert examples

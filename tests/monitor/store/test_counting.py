@@ -10,6 +10,8 @@ from vloop_otel.monitor.store.retention import expire, horizon
 from vloop_otel.monitor.store.selection import Selection
 from vloop_otel.monitor.store.write import write_events
 
+pytestmark = pytest.mark.slow
+
 HOUR, DAY = 3600, 86400
 
 

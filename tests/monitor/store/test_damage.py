@@ -15,7 +15,10 @@ from vloop_otel.monitor.store.rebuild import rebuild
 from vloop_otel.monitor.store.retention import expire
 from vloop_otel.monitor.store.write import write_events
 
-pytestmark = pytest.mark.skipif(bool(OLDER_ENGINE), reason="these tests change the embedded store's files")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(bool(OLDER_ENGINE), reason="these tests change the embedded store's files"),
+]
 
 DAY = 86400
 ROLLUPS = [f"{name}_{grain}" for name in ("runs", "stages", "reasons") for grain in ("1m", "1h", "1d")]

@@ -13,6 +13,8 @@ from vloop_otel.monitor.store import embedded, open_store
 from vloop_otel.monitor.store.migrate import migrate, migrations
 from vloop_otel.monitor.store.write import SCHEMA, write_events
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_event_field_has_a_column(store):
     assert {row["name"] for row in store.rows("DESCRIBE events")} == {*SCHEMA.names, "received_at", "adjusted"}

@@ -15,6 +15,8 @@ from vloop_otel.monitor.store.retention import expire
 from vloop_otel.monitor.store.write import SCHEMA, write_table
 from vloop_otel.monitor.transfer.importing import read_json, spool
 
+pytestmark = pytest.mark.slow
+
 DAY = 86400
 
 

@@ -17,6 +17,8 @@ from tests.support.http import MockServer
 from tests.support.loops import events, only, write
 from tests.support.needs import ROOT
 
+pytestmark = pytest.mark.slow
+
 ASK = [{"role": "user", "content": "Count the rows."}]
 QUIET = {
     "ANTHROPIC_OPEN_TELEMETRY": "false",
