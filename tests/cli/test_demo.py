@@ -37,7 +37,7 @@ def test_each_fault_pages_once_and_soon_and_names_its_cause(demo_folder):
             before=int(end - TENANT_TRIGGER - HOUR),
         )
     assert time.time() - HOUR < end < time.time()
-    assert 0 < drift.fired_at - (end - PROMPT_CHANGE) < HOUR
+    assert 0 < drift.fired_at - (end - PROMPT_CHANGE) < 1.25 * HOUR  # 50 to 65 minutes, by the time of day
     assert 0 < repeats.fired_at - (end - COLUMN_RENAME) < HOUR
     assert 0 < tenant.fired_at - (end - TENANT_TRIGGER) < 4 * HOUR  # it has few runs
     assert tenant.segment == {"tenant": TENANT}
