@@ -25,6 +25,9 @@ def loops():
     def launched_together(start, mean):
         return runs(start, 1 / 3600, mean, 400 * 3600).having(pace=40)
 
+    def crashes(start, hours):
+        return runs(start, hours, 1, cap=1).having(kind="end", verdict="", outcome="error")
+
     def daily(hour):
         return 1.7 + 0.35 * np.sin(2 * np.pi * hour / 24)
 
@@ -77,6 +80,7 @@ def loops():
             runs(72, 24, 1.5, cap=10, tuned_for=3),
             runs(96, 12, 2.2, cap=10, tuned_for=3),
         ],
+        "crashes meanwhile": [runs(0, 72, 1.4), runs(72, 8, 2.4), crashes(80, 6), runs(86, 6, 2.4), runs(92, 12, 1.4)],
     }
 
 
@@ -159,6 +163,12 @@ def test_it_resolves_on_recovery_and_pages_again_on_a_relapse(alerts):
     assert 80 < hour(first.resolved_at) < 86
     assert 96 < hour(second.fired_at) < 98
     assert second.incident != first.incident
+
+
+def test_runs_that_crash_at_once_are_no_recovery(alerts):
+    (drift,) = drifts(alerts["crashes meanwhile"])
+    (outage,) = (alert for alert in alerts["crashes meanwhile"] if alert.name == "LoopFailing")
+    assert 86 < hour(outage.resolved_at) < 92 < hour(drift.resolved_at) < 98
 
 
 @pytest.mark.parametrize(("loop", "last_hour"), [("lasts for weeks", 27 * 24), ("half recovers", 118)])

@@ -94,9 +94,13 @@ class Comparison:
         if self.incident_at is None:
             return expected, watch.bar(signal.rule, expected), baseline, 0 * expected
         began = np.minimum(watch.windows.floor(self.incident_at)[last - watch.windows.ticks[0]], first)
+        working = 2 * watch.errors.count <= watch.errors.size
 
         def meanwhile(signal: Signal, baseline: Baseline) -> tuple[Array, Array]:
             seen, size = signal.over(began, first - 1)
+            # An outage hides the fault for a while, and its return is no further rise.
+            between_outages = Signal(signal.rule, signal.value, signal.size * working, signal.count * working)
+            seen = np.maximum(seen, between_outages.over(began, first - 1)[0])
             return np.maximum(seen - watch.expected(signal, baseline, began, first - 1), 0), size
 
         beyond, size = meanwhile(signal, baseline)

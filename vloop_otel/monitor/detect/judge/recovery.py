@@ -16,6 +16,7 @@ _LEAST_SIZE = 20  # runs; fewer can look healthy by luck
 _LONG = 1200  # runs without a sign of the rise, enough to have shown one of 10%
 _RELAPSE_S, _RELAPSE_MARGIN_S = DAY / 4, 15 * MINUTE  # a fault that is back within a shift is the same one, flapping
 _RUNGS = 4  # the window this many steps longer holds about four times the runs
+_MORE_ERRORS = 0.1  # a smaller share of runs cannot hide a rise that matters
 _NO_SIGN, _FAIRLY_SURE, _SURE = 1, 6, 16  # in evidence: about 1, 2.5 and 4 standard deviations
 
 
@@ -72,7 +73,14 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
     for name, value in (alert.segment or {}).items():
         if ATTRIBUTE + name in frame.tables["runs"]:
             recovered &= _segment_is_well(watch, rule, ATTRIBUTE + name, value, first, last)
-    return np.asarray((recovered & lasted).any(axis=0))
+    return np.asarray((recovered & lasted & ~_crashing(watch, alert, first, last)).any(axis=0))
+
+
+def _crashing(watch: Watch, alert: Alert, first: Array, last: Array) -> Array:
+    """Where more runs end in errors than before. A run that crashes shows no retries or rejections, fault or not."""
+    errors, faulty = watch.errors, watch.frame.touching([(alert.since, alert.fired_at)])
+    usual = max(errors.count @ bins / max(errors.size @ bins, 1) for bins in (watch.calm, faulty))
+    return np.asarray(errors.over(first, last)[0] > usual + _MORE_ERRORS)
 
 
 def _segment_is_well(watch: Watch, rule: Rule, key: str, value: str, first: Array, last: Array) -> Array:

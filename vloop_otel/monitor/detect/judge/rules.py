@@ -90,6 +90,17 @@ def _in_stage(condition: str) -> str:
     )
 
 
+FAILING = Rule(
+    "failing",
+    "LoopFailing",
+    "runs that end in an error",
+    "runs",
+    "errors",
+    "settled",
+    Limit(lambda _: 0.5, evidence=12, bar=0.9),
+    "outcome = 'error'",
+    least=10,
+)
 _STUCK_ON_CAUSE = Rule(
     "stuck on a cause",
     "RepeatedRejection",
@@ -229,17 +240,7 @@ def _objective(option: str, like: Rule, level: Callable[[float], float] = float,
 
 # Where several fire on the same runs, the first leads the incident: the most specific come first.
 RULES = (
-    Rule(
-        "failing",
-        "LoopFailing",
-        "runs that end in an error",
-        "runs",
-        "errors",
-        "settled",
-        Limit(lambda _: 0.5, evidence=12, bar=0.9),
-        "outcome = 'error'",
-        least=10,
-    ),
+    FAILING,
     _STUCK_ON_CAUSE,
     _MOSTLY_STUCK,
     replace(_MOSTLY_STUCK, id="stuck from the start", test=Limit(lambda _: 0.35, 12, bar=0.5, only_warming=True)),

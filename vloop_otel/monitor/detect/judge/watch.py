@@ -10,7 +10,7 @@ from vloop_otel.model.units import DAY, HOUR
 from vloop_otel.monitor.detect.data.frame import DEPLOYED, Array, Frame, down
 from vloop_otel.monitor.detect.judge.accepted import Accepted
 from vloop_otel.monitor.detect.judge.heirs import Heirs
-from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, RULES, Limit, Rule
+from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, FAILING, RULES, Limit, Rule
 from vloop_otel.monitor.detect.judge.schedule import Schedule
 from vloop_otel.monitor.detect.judge.signals import Signal, Signals, Terms, worth_testing
 from vloop_otel.monitor.detect.stats.baseline import FIRST_DAYS_S, Baseline, Family, Values, fit
@@ -82,6 +82,10 @@ class Watch:
     def signals(self, rule: Rule) -> Iterator[Signals]:
         for values in worth_testing(self.frame, rule, self.windows.ticks[0]):
             yield Signals.of(self.frame, rule, values)
+
+    @cached_property
+    def errors(self) -> Signal:
+        return self.signal(FAILING)
 
     @cached_property
     def attempts(self) -> Baseline:
