@@ -114,6 +114,15 @@ def test_steps_within_one_tick_of_the_clock_all_count_in_the_order_sent(send, em
     assert runs(empty_store) == [("exhausted", 4, False), ("accepted", 3, False), ("error", 0, False)]
 
 
+def test_attempts_that_are_numbered_from_zero_all_count(send, empty_store):
+    for number, verdict in enumerate(("rejected", "rejected", "accepted")):
+        at = 20 * number
+        send(small("generate", at, attempt=number), small("check", at + 10, attempt=number, verdict=verdict))
+        send(small("attempt", at, run_id="b", attempt=number, verdict=verdict))
+    send(small("end", 60))
+    assert runs(empty_store) == [("accepted", 3, False)] * 2
+
+
 def test_a_time_may_be_in_any_unit_and_a_whole_number_may_be_a_double(send, empty_store):
     times = [T0 // 10**9, T0 / 1e9, MS, float(MS), T0 // 1000, float(T0), str(T0), "2026-09-21T16:13:20+02:00"]
     for n, at in enumerate(times):  # a JSON column gives one type to a whole insert

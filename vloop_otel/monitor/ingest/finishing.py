@@ -52,8 +52,8 @@ def _identify(events: Sequence[Event], now: int) -> None:
 
 def _fill_in(event: Event) -> None:
     event["v"], kind = EVENT_VERSION, event["kind"]
-    if kind in ("generate", "check", "attempt") and "attempt" not in event:
-        # As in a resumed run, the store numbers the attempts and works the outcome out.
+    if kind in ("generate", "check", "attempt") and not event.get("attempt"):
+        # As in a resumed run, the store numbers the attempts and works the outcome out. So too if they count from 0.
         event["attempt"], event["resumed"], event["live"] = 1, True, True
     if kind == "attempt":
         event.setdefault("live", True)
