@@ -117,6 +117,7 @@ def test_an_accept_resolves_the_page_and_its_undoing_brings_it_back(site):
         ("DELETE", "/silences/none", None, 404, "No silence"),
         ("DELETE", "/accepts/none", None, 404, "No accept"),
         ("GET", "/incidents?cursor=x", None, 400, "cursor"),
+        ("GET", "/incidents?since=1h&until=2h", None, 400, "period is empty"),
         ("GET", "/incidents?loop=sql", None, 404, "Nearest"),
     ],
 )

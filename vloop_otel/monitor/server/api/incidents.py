@@ -7,10 +7,10 @@ from pydantic import BaseModel, Field
 
 from vloop_otel.monitor.alerts.browse import list_incidents
 from vloop_otel.monitor.analysis.incident import build_incident
+from vloop_otel.monitor.answers import Question
 from vloop_otel.monitor.server.api.actions import Accept, Silence
 from vloop_otel.monitor.server.api.models import Alert
 from vloop_otel.monitor.server.backend import Served
-from vloop_otel.monitor.store.queries.keys import require_names
 from vloop_otel.monitor.store.selection import parse_selection
 
 router = APIRouter(tags=["incidents"])
@@ -117,7 +117,7 @@ async def incidents(
 
     def compute() -> dict[str, Any]:
         selection = parse_selection(backend.clock(), loop, since, until, environment, ())
-        require_names(backend.store, selection)
+        Question(backend.store, backend.settings, backend.clock(), selection).require_names()
         found, following = list_incidents(backend.store, backend.clock(), selection, state, limit, cursor)
         return {"incidents": [each.to_json() for each in found], "next": following}
 
