@@ -41,6 +41,11 @@ for number, reasons in enumerate(plans + [["no such column: total"] * 2] * 20):
             check(write(attempt), reason)
     if not reasons[-1]:
         vloop.label(run.id, correct=number > 0)
+with vloop.run("agent", agent=True):
+    check("", "2 tests failed")
+    vloop.spend(lambda: vloop.usage(input_tokens=900, output_tokens=40), model="writer")()
+    write(0)
+    check(write(1), "")
 with vloop.run("handover") as run:
     check(write(0), "too vague")
     run.escalate()
@@ -71,6 +76,7 @@ def keep(target):
         shutil.copytree(folder / ".vloop/journal", target / "journal")
         shutil.copy(folder / "vloop.toml", target)
         vloop(folder, "check", code=1)
+        vloop(folder, "silence", "handover", "--for", "2h", "--reason", "a planned move")
         (target / "report.json").write_text(json.dumps(vloop_json(folder, "report"), indent=1) + "\n")
         with open_store(folder / ".vloop") as store, (target / "store.jsonl").open("w") as dump:
             # Views come last, so that restoring the rows does not set them off.

@@ -49,7 +49,7 @@ def release(request, tmp_path):
 def test_a_kept_journal_gives_the_same_figures(release, tmp_path):
     shutil.copytree(release / "journal", tmp_path / ".vloop/journal")
     kept = json.loads((release / "report.json").read_text())["loops"]
-    assert sum(loop["runs"] for loop in kept) == 25
+    assert sum(loop["runs"] for loop in kept) == (25 if release.name == "v1" else 26)
     assert_holds(vloop_json(tmp_path, "report")["loops"], kept)
     assert_placed(release, tmp_path)
 
@@ -64,3 +64,5 @@ def test_a_kept_store_gives_the_same_figures_alerts_and_labels(release, tmp_path
     assert vloop_json(tmp_path, "sql", "SELECT count() AS n, sum(correct) AS right FROM labels") == [
         {"n": 3, "right": 2}
     ]
+    silences = vloop_json(tmp_path, "sql", "SELECT loop, reason FROM silences")
+    assert silences == ([] if release.name == "v1" else [{"loop": "handover", "reason": "a planned move"}])
