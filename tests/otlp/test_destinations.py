@@ -285,22 +285,22 @@ def test_a_child_forked_between_or_during_grpc_calls_is_shipped(directory):
         import threading, warnings
         warnings.simplefilter("ignore", DeprecationWarning)
         delivery = open_delivery()
-        for number in range(0, 8, 2):
+        for number in range(0, 200, 2):  # one fork in a few dozen meets gRPC at a bad moment
             delivery.record(check(number))
             flushing = threading.Thread(target=delivery.flush, args=(30,))
             flushing.start()
-            flushing.join(number / 1000 if number else 30)
+            flushing.join(number / 25_000 if number else 30)
             if not (child := os.fork()):
                 delivery.record(check(number + 1))
                 os._exit(0 if delivery.flush(30) else 1)
             while not (ended := os.waitpid(child, os.WNOHANG))[0]:
                 delivery.flush(30)
-                time.sleep(0.05)
+                time.sleep(0.01)
             assert ended[1] == 0
     """
     with grpc_backend() as backend:
         finish(directory, source, backend.url, OTEL_EXPORTER_OTLP_PROTOCOL="grpc")
-    assert set(ids(backend.events)) == set(numbered(8))
+    assert set(ids(backend.events)) == set(numbered(200))
 
 
 def test_grpc_can_be_loaded_as_the_program_exits(directory):

@@ -119,7 +119,7 @@ def shortfalls(folder, changes):
     ]
     ledger = by_import(folder, rows)
     counts = [ledger[name] for name in ("attempts", "skipped", "already_stored", "expired")]
-    counts += map(int, re.findall(r"Stored with no verdict\D*(\d+)", ledger["notes"]))
+    counts += map(int, re.findall(r"(?:Stored with no verdict|Counted once)\D*(\d+)", ledger["notes"]))
     missing["import"] = len(rows) - sum(counts)
     return missing
 

@@ -1,6 +1,8 @@
 """OTLP over gRPC."""
 
+import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Final
 
@@ -32,6 +34,7 @@ class GrpcTransport:
         if destination.tls:
             files = (destination.certificate, destination.client_key, destination.client_certificate)
             self._credentials = grpc.ssl_channel_credentials(*(path and Path.read_bytes(path) for path in files))
+        _keep_grpc_running(os.getpid())
 
     def send(self, body: bytes) -> Reply:
         try:
@@ -51,6 +54,15 @@ class GrpcTransport:
         if self._credentials:
             return grpc.secure_channel(self._destination.url, self._credentials, options)
         return grpc.insecure_channel(self._destination.url, options)
+
+
+@cache
+def _keep_grpc_running(pid: int) -> Any:
+    """Each process keeps a channel that never connects.
+
+    When the last channel closes, gRPC shuts down in a thread of its own, and a fork then can hang parent or child.
+    """
+    return grpc.insecure_channel("127.0.0.1:0")
 
 
 def _failure(error: Any) -> Reply:
