@@ -303,6 +303,25 @@ def test_a_child_forked_between_or_during_grpc_calls_is_shipped(directory):
     assert set(ids(backend.events)) == set(numbered(200))
 
 
+@pytest.mark.system
+def test_a_fork_cancels_a_hung_grpc_call_which_could_crash_the_child(directory):
+    source = """
+        import socket, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        with socket.create_server(("127.0.0.1", 0)) as mute:
+            address = f"http://127.0.0.1:{mute.getsockname()[1]}"
+            delivery = Delivery(Path(os.environ["FOLDER"]), endpoint=address, service="shop", max_bytes=2**20)
+            delivery.record(check(1))
+            with mute.accept()[0]:
+                if not (child := os.fork()):
+                    os._exit(0)
+                assert os.waitpid(child, 0)[1] == 0
+    """
+    _, err = finish(directory, source, OTEL_EXPORTER_OTLP_PROTOCOL="grpc", FOLDER=str(directory))
+    assert "fork()" not in err  # gRPC says so when it has to skip its handlers
+    assert "cannot be reached" in err
+
+
 def test_grpc_can_be_loaded_as_the_program_exits(directory):
     with grpc_backend() as backend:
         _, err = finish(directory, "open_delivery().record(check(1))", backend.url, OTEL_EXPORTER_OTLP_PROTOCOL="grpc")

@@ -4,28 +4,39 @@ import logging  # noqa: F401  (its fork hook takes a lock that imports need, so 
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from vloop_otel.model.threads import real_lock
 
+_CANCELLING_S = 1.0
+
+
+@dataclass
+class Hold:
+    deadline: float
+    cancel: Callable[[], None] | None = None  # ends the block early; called by the thread that is about to fork
+
+
 _gate = real_lock()
-_deadlines: list[float] = []
+_holds: list[Hold] = []
 _unsafe = False
 
 
 @contextmanager
-def held_off(seconds: float = 5.0) -> Iterator[None]:
-    """A fork waits for the first `seconds` of this block. A child forked later in it leaves its shipping to others.
+def held_off(seconds: float = 5.0) -> Iterator[Hold]:
+    """A fork waits for the first `seconds` of this block, and then cancels it if it can.
 
-    There is a limit even for imports, since the thread that forks may hold a module that the block waits for.
+    A child forked inside it leaves its shipping to others. There is a limit even for imports, since the thread that
+    forks may hold a module that the block waits for.
     """
     with _gate:
-        _deadlines.append(time.monotonic() + seconds)
+        _holds.append(hold := Hold(time.monotonic() + seconds))
         try:
-            yield
+            yield hold
         finally:
-            _deadlines.pop()
+            _holds.pop()
 
 
 def can_ship() -> bool:
@@ -33,9 +44,13 @@ def can_ship() -> bool:
 
 
 def _before() -> None:
-    while not _gate.acquire(blocking=False):
-        if any(time.monotonic() > deadline for deadline in _deadlines[:]) or _gate.acquire(timeout=0.01):
-            return
+    while not _gate.acquire(timeout=0.01):
+        for hold in _holds[:]:
+            if time.monotonic() > hold.deadline:
+                if (cancel := hold.cancel) is None:
+                    return
+                hold.cancel, hold.deadline = None, time.monotonic() + _CANCELLING_S
+                cancel()
 
 
 def _in_parent() -> None:
@@ -44,9 +59,9 @@ def _in_parent() -> None:
 
 
 def _in_child() -> None:
-    global _gate, _deadlines, _unsafe
-    _unsafe = _unsafe or bool(_deadlines)
-    _gate, _deadlines = real_lock(), []
+    global _gate, _holds, _unsafe
+    _unsafe = _unsafe or bool(_holds)
+    _gate, _holds = real_lock(), []
 
 
 if sys.platform != "win32":

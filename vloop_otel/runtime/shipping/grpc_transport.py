@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
+from vloop_otel.model.threads import is_patched
 from vloop_otel.otlp.destination import Destination
 from vloop_otel.runtime.shipping import forks
 from vloop_otel.runtime.shipping.reply import Answer, Reply, printable, taken
@@ -20,8 +21,8 @@ _FORK_WAIT_S: Final = 0.5  # enough for a healthy call
 _COMPRESSION: Final = {"gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}
 _ANSWERS: Final = {
     "INVALID_ARGUMENT": Answer.REFUSED,
-    **dict.fromkeys(("UNAVAILABLE", "DEADLINE_EXCEEDED"), Answer.UNREACHABLE),
-    **dict.fromkeys(("CANCELLED", "ABORTED", "OUT_OF_RANGE", "DATA_LOSS"), Answer.BUSY),
+    **dict.fromkeys(("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED"), Answer.UNREACHABLE),
+    **dict.fromkeys(("ABORTED", "OUT_OF_RANGE", "DATA_LOSS"), Answer.BUSY),
 }
 
 
@@ -38,7 +39,9 @@ class GrpcTransport:
 
     def send(self, body: bytes) -> Reply:
         try:
-            with forks.held_off(_FORK_WAIT_S), self._channel() as channel:
+            with forks.held_off(_FORK_WAIT_S) as hold, self._channel() as channel:
+                if not is_patched():  # a greenlet's locks, which the channel then has, do not work across threads
+                    hold.cancel = channel.close
                 response = channel.unary_unary(_EXPORT)(
                     body,
                     timeout=self._destination.timeout,
