@@ -228,7 +228,7 @@ def _params(store: Store, batch: _Batch) -> Params:
 def _statement(name: str) -> Template:
     """A file of sql/ with all but `$scope` filled in."""
     of_attempt = [
-        f"argMinIf({d.name}, (spending, ts), (kind IN ('generate', 'attempt') OR spending) AND {d.name} != '') "
+        f"argMinIf({d.name}, precedence, (kind IN ('generate', 'attempt') OR spending) AND {d.name} != '') "
         f"AS a_{d.name}"
         if d.scope == "generate"
         else f"max({d.name}) AS a_{d.name}"

@@ -20,6 +20,8 @@ attempt_events AS
         -- An agent's check before its first change. It has a verdict, but is no attempt's check.
         kind = 'usage' AND stage != '' AND verdict != '' AND attempt = 0 AS describing,
         kind = 'usage' AND stage = '' AND duration_s IS NOT NULL AS spending,
+        -- By time, with model calls that make no candidate last. A tuple would be several times as slow to compare.
+        bitShiftLeft(toUInt64(spending), 63) + toUInt64(toUnixTimestamp64Nano(ts)) AS precedence,
         usd IS NOT NULL OR input_tokens IS NOT NULL OR output_tokens IS NOT NULL AS reported,
         -- Admission keeps values in range, but an older version or an older Collector feed may have written these.
         if($usd_in_range, usd, NULL) AS step_usd,
@@ -63,12 +65,11 @@ attempt_events AS
         sumIf(step_s, verifying) AS a_verify_s,
         countIf(lacks_price) AS a_unpriced,
         countIf(free) AS a_free,
-        sumMapIf(
-            [toString(model)], [ifNull(step_usd, 0) * (NOT verifying)], [ifNull(step_usd, 0) * verifying],
-            [toFloat64(step_usd IS NOT NULL AND NOT verifying)], [toFloat64(step_usd IS NOT NULL AND verifying)],
-            [toFloat64(ifNull(step_input, 0))], [toFloat64(ifNull(step_output, 0))], [toFloat64(lacks_price)],
-            reported OR lacks_price AND NOT free
-        ) AS a_by_model,
+        groupArrayIf((
+            toString(model), ifNull(step_usd, 0) * (NOT verifying), ifNull(step_usd, 0) * verifying,
+            toFloat64(step_usd IS NOT NULL AND NOT verifying), toFloat64(step_usd IS NOT NULL AND verifying),
+            toFloat64(ifNull(step_input, 0)), toFloat64(ifNull(step_output, 0)), toFloat64(lacks_price)
+        ), reported OR lacks_price AND NOT free) AS a_paid,
         max(kind = 'usage' AND stage = '' AND reported) AS a_reported,
         greatest(max(required_passes), 1) AS required,
         arraySort(c -> c.ts, groupArrayIf(
@@ -160,7 +161,7 @@ run_attempts AS
         sum(a_generate_usd) AS generate_usd,
         sum(a_verify_usd) AS verify_usd,
         sum(a_unpriced) - sum(a_free) * max(a_reported) AS unpriced_steps,
-        sumMap(a_by_model) AS by_model,
+        sumMap(a_paid.1, a_paid.2, a_paid.3, a_paid.4, a_paid.5, a_paid.6, a_paid.7, a_paid.8) AS by_model,
         sum(a_generate_s) AS generate_s,
         sum(a_verify_s) AS verify_s,
         arraySort(a -> a.number, groupArrayIf(
@@ -240,5 +241,5 @@ SELECT
     c.usd, c.duration_s, {revision:UInt64}
 FROM run_outcomes
 -- Batches run side by side instead, and nothing here is worth putting off.
-SETTINGS max_threads = 1, short_circuit_function_evaluation = 'disable', compile_expressions = 0,
-    compile_aggregate_expressions = 0, optimize_move_to_prewhere_if_final = 1
+SETTINGS max_threads = 1, max_block_size = 8192, short_circuit_function_evaluation = 'disable',
+    compile_expressions = 0, compile_aggregate_expressions = 0, optimize_move_to_prewhere_if_final = 1
