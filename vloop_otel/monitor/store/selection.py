@@ -85,10 +85,10 @@ class Selection:
             runs = f"{self.where()} AND started_at >= toDateTime({cut})"
             if self.attributes():  # under FINAL the index of attributes rules out little, so it only lists the runs
                 runs += f" AND (loop, started_at) IN (SELECT loop, started_at FROM runs WHERE {self.where()})"
-            parts = [
-                f"{minutes} FROM {finest.select(runs)}",
-                f"{minutes} FROM {finest.table} FINAL WHERE {self.where('slot')} AND started < toDateTime({cut})",
-            ]
+            parts = [f"{minutes} FROM {finest.select(runs)}"]
+            if cut:
+                older = f"{self.where('slot')} AND started < toDateTime({cut})"
+                parts.append(f"{minutes} FROM {finest.table} FINAL WHERE {older}")
             return f"FROM ({' UNION ALL '.join(parts)}) WHERE 1"
         needed = {*reads, *["attributes"] * bool(self.attributes())}
         # Planning a part takes longer than reading it, so one that can hold no row is left out.

@@ -46,17 +46,19 @@ def require_exact(store: Store, selection: Selection, split: str | None = None) 
 def require_names(store: Store, selection: Selection, split: str | None = None) -> None:
     """Refuse a loop, a key or a value that no run has. Time is left aside: a quiet day is no mistake."""
     within = Selection(selection.loop)
-    if selection.loop is not None and not _has(store, Selection(), "loop", has_value("loop", selection.loop)):
+    found = {k: v for k, v in selection.matching.items() if _has(store, within, key_sql(k), has_value(k, v))}
+    # A value that was found vouches for its loop and its key.
+    if not (selection.loop is None or found or _has(store, Selection(), "loop", has_value("loop", selection.loop))):
         raise NotFoundError(
             f"No loop is named {selection.loop!r}. {_nearest(store, Selection(), 'loop', selection.loop)}"
         )
     no_run = "No run" if selection.loop is None else f"No run of {selection.loop}"
     for key in selection.attributes(split):
-        if not _has(store, within, _ATTRIBUTE_KEYS, f"simpleJSONHas(attributes, {text_sql(key)})"):
+        if not (found.get(key) or _has(store, within, _ATTRIBUTE_KEYS, f"simpleJSONHas(attributes, {text_sql(key)})")):
             nearest = _nearest(store, within, _ATTRIBUTE_KEYS, key, KEYS)
             raise NotFoundError(f"{no_run} has the key {key!r}. {nearest}")
     for key, value in selection.matching.items():
-        if not _has(store, within, key_sql(key), has_value(key, value)):
+        if key not in found:
             message = f"{no_run} has the {key} {value!r}. {_nearest(store, within, key_sql(key), value)}"
             if is_folded(store, replace(within, matching={key: value})) and (cut := horizon(store)):
                 message += f" Retention has removed the runs from before {when(cut)}, which may have had it."
