@@ -5,6 +5,9 @@ import shutil
 import subprocess
 import sys
 import uuid
+from contextlib import suppress
+from functools import cache
+from unittest import mock
 from urllib.parse import urlsplit
 
 import pytest
@@ -48,6 +51,36 @@ def _older_engine(tmp_path_factory):
     older_engine.redirect()
     yield
     server.stop()
+
+
+@cache
+def _migrated(parent):
+    parent.mkdir()
+    env = {name: value for name, value in os.environ.items() if not name.startswith("VLOOP_")}
+    command = [sys.executable, "-m", "vloop_otel.cli", "sql", "SELECT 1"]
+    subprocess.run(command, cwd=parent, env=env, check=True, capture_output=True)
+    return parent / ".vloop/store"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def copied_stores(tmp_path_factory):
+    """In this process a new store is a copy of an empty one, which takes an eighth of the time of its migrations."""
+    if OLDER_ENGINE or not (module := sys.modules.get("vloop_otel.monitor.store")):
+        yield
+        return
+    open_embedded = module.open_embedded
+
+    def from_a_copy(directory, **options):
+        if not os.path.exists(directory / "store"):
+            with suppress(OSError):  # the product says what is wrong with the folder
+                directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+                shutil.copytree(
+                    _migrated(tmp_path_factory.getbasetemp() / "migrated"), directory / "store", symlinks=True
+                )
+        return open_embedded(directory, **options)
+
+    with mock.patch.object(module, "open_embedded", from_a_copy):
+        yield
 
 
 def client_of(directory):

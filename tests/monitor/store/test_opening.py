@@ -16,6 +16,11 @@ from vloop_otel.monitor.store.write import SCHEMA, write_events
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(scope="module")
+def copied_stores():
+    """These tests are about making a store, so none gets a copy."""
+
+
 def test_every_event_field_has_a_column(store):
     assert {row["name"] for row in store.rows("DESCRIBE events")} == {*SCHEMA.names, "received_at", "adjusted"}
 
