@@ -1,5 +1,6 @@
 """Turns events into the catalog's metrics, for an OpenTelemetry meter or a prometheus-client registry."""
 
+import _thread
 import os
 import threading
 import time
@@ -155,8 +156,8 @@ class MeterMetrics(Metrics):
             return
         if not self._helped:
             self._helped = True
-            with suppress(RuntimeError):
-                threading.Thread(target=self._help, name="vloop-metrics", daemon=True).start()
+            with suppress(RuntimeError):  # a `threading.Thread` breaks if an interrupt lands in its `start`
+                _thread.start_new_thread(self._help, ())
         elif waiting >= _MOST_WAITING:  # it cannot keep up, or could not start
             self._drain()
 
