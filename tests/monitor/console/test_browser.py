@@ -47,9 +47,9 @@ def site(played_demo, tmp_path_factory):
         yield site
 
 
-def page_for(site, name):
-    """The first notification of this alert."""
-    return next(body for body in site.pagerduty.taken if body["payload"]["summary"].startswith(name))
+def page_for(site, cause):
+    """The first notification that names this cause. Which alert leads an incident varies with the time of day."""
+    return next(body for body in site.pagerduty.taken if cause in body["payload"]["summary"])
 
 
 def link_in(notification):
@@ -78,7 +78,7 @@ def query(browser):
 
 
 def test_from_a_notification_to_the_cause_to_a_run(browser, site):
-    browser.visit(link_in(page_for(site, "RepeatedRejection")))
+    browser.visit(link_in(page_for(site, "total_cents")))
 
     assert "total_cents" in browser.find("h1").text
     assert "Page sent to pagerduty" in browser.find("#record").text
@@ -98,7 +98,7 @@ def test_from_a_notification_to_the_cause_to_a_run(browser, site):
 
 
 def test_a_silence_quiets_the_pager_until_it_is_ended(browser, site):
-    notification = page_for(site, "RepeatedRejection")
+    notification = page_for(site, "total_cents")
     browser.visit(link_in(notification))
 
     def silence():
@@ -114,13 +114,13 @@ def test_a_silence_quiets_the_pager_until_it_is_ended(browser, site):
     assert MARKUP in browser.find("#actions .notice").text
     assert browser.driver.title.startswith("Silenced")
     overview = browser.driver.execute_async_script("fetch('..').then((r) => r.text()).then(arguments[0])")
-    assert "2 pages firing, 1 silenced" in overview  # one of the two has the same name
+    assert "2 pages firing, 1 silenced" in overview  # one of the two has an alert of the same name
     assert told_after(site, end) == [("trigger", notification["dedup_key"])]
     assert not browser.each("#actions .notice")
 
 
 def test_an_accept_resolves_that_incident_alone_until_it_is_undone(browser, site):
-    notification = page_for(site, "AttemptsDrift")
+    notification = page_for(site, "prompt-v2")
     browser.visit(link_in(notification))
 
     def accept():
@@ -140,7 +140,7 @@ def test_an_accept_resolves_that_incident_alone_until_it_is_undone(browser, site
 
 
 def test_a_refused_action_says_why_and_keeps_what_was_typed(browser, site):
-    browser.visit(link_in(page_for(site, "AcceptanceDrop")))
+    browser.visit(link_in(page_for(site, "initech")))
 
     browser.find("#silence summary").click()
     browser.find("#silence [name=reason]").send_keys("  ", Keys.ENTER)
@@ -152,7 +152,7 @@ def test_a_refused_action_says_why_and_keeps_what_was_typed(browser, site):
 
 
 def test_an_update_keeps_focus_scrolling_open_sections_and_what_is_half_typed(browser, site):
-    browser.visit(link_in(page_for(site, "RepeatedRejection")))
+    browser.visit(link_in(page_for(site, "total_cents")))
     browser.find("#reasons summary").click()
     browser.find("#silence summary").click()
     browser.find("#silence [name=reason]").send_keys("Rolling ba")
@@ -258,7 +258,7 @@ def test_dragging_over_a_chart_narrows_the_period(browser, site):
 
 
 def test_anchors_of_the_first_release_lead_to_their_pages(browser, site):
-    incident = link_in(page_for(site, "AttemptsDrift"))
+    incident = link_in(page_for(site, "prompt-v2"))
 
     browser.visit(f"{site.url}/#loop-{quote(LONG, safe='')}")
     until(browser, LONG, "h1")
@@ -267,7 +267,7 @@ def test_anchors_of_the_first_release_lead_to_their_pages(browser, site):
 
 
 def test_every_view_fits_a_phone_and_follows_a_dark_theme(browser, site):
-    odd, incident = quote(LONG, safe=""), urlsplit(link_in(page_for(site, "AcceptanceDrop"))).path
+    odd, incident = quote(LONG, safe=""), urlsplit(link_in(page_for(site, "initech"))).path
     loops = (f"/loops/text-to-sql{query}" for query in ("", "?view=segments", "?view=advice", "?view=compare"))
     too_wide = {}
     for view in ("/", *loops, f"/loops/{odd}", "/runs", f"/runs/{odd}", "/incidents", incident, "/runbooks"):
