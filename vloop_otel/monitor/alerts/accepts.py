@@ -1,10 +1,11 @@
 """The record of a level that was taken as the new normal."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.alerts.records import Record
+from vloop_otel.monitor.store import Store
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,3 +37,21 @@ class Accept(Record):
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in self._json().items() if name not in ("names", "seen_at")}
+
+
+class Normal(NamedTuple):
+    """A `vloop accept` of the first release, after which the baseline began anew."""
+
+    loop: str
+    environment: str
+    accepted_at: float
+    since: float
+
+
+def read_normals(store: Store) -> list[Normal]:
+    rows = store.rows("SELECT loop, environment, toFloat64(accepted_at), toFloat64(since) FROM normals FINAL")
+    return [Normal(*row.values()) for row in rows]
+
+
+def accepts_in_force(store: Store) -> list[Accept]:
+    return Accept.read(store, "undone_at IS NULL")

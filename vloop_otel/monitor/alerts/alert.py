@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -57,6 +58,15 @@ class Alert:
     @property
     def firing(self) -> bool:
         return self.resolved_at is None
+
+    @property
+    def paging(self) -> bool:
+        return self.firing and self.severity == "page"
+
+    @property
+    def end(self) -> float:
+        """When it resolved, or infinity."""
+        return math.inf if self.resolved_at is None else self.resolved_at
 
     @property
     def runbook(self) -> str:

@@ -11,20 +11,22 @@ from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.alerts.browse import find_incident
 from vloop_otel.monitor.alerts.incident import Incident, read_incidents
 from vloop_otel.monitor.alerts.records import checked_reason
-from vloop_otel.monitor.detect.data.scope import Scope, find_scopes
+from vloop_otel.monitor.detect.data.scope import Scopes, find_scopes
 from vloop_otel.monitor.detect.judge.accepted import LEAST_RUNS
 from vloop_otel.monitor.detect.judge.rules import acceptable
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.detection.scope import Scope
 from vloop_otel.monitor.store.figures import ACCEPTANCE, ACCEPTED, RUNS, sums
 from vloop_otel.monitor.store.queries import totals
 from vloop_otel.monitor.store.queries.keys import require_names
-from vloop_otel.monitor.store.selection import Selection
+from vloop_otel.monitor.store.queries.loops import last_runs
+from vloop_otel.monitor.store.selection import Selection, parse_selection
 
 Outcome = tuple[Accept, list[Alert]]  # with the alerts that it resolved, or that its undoing reopened
 
 _MOST_UNDONE = 127  # what `alerts.revision` can count
 _OUTAGE_SHARE = 0.3  # of a loop's usual acceptance; less is an outage
-_SAME_ONSET_S = 5 * MINUTE
+_SAME_ONSET_S = 5 * MINUTE  # two alerts' estimates of one onset differ by about this much
 _REFUSALS = {
     "LoopFailing": "Nearly all runs end in errors, which is an outage and no level. Fix it, or silence it meanwhile.",
     "RunawayRun": "A run that does not end is no level. Stop it, or raise the max_run_* limits in vloop.toml.",
@@ -63,10 +65,10 @@ def accept_incident(store: Store, key: str, now: float, reason: str = "", since:
     now = round(max(now, *(alert.fired_at for alert in ended)), 3)
     seen_at = max(min(state.last_evaluated(store) or now, now), *(alert.fired_at for alert in ended))
     _require_past(since, seen_at, "after the last evaluation")
-    own = (scope for scope in _scopes(store, leader.loop, now) if scope.holds(leader.environment, leader.fired_at))
+    scopes = Scopes(_scopes(store, leader.loop, now))
     accept = Accept(
         loop=leader.loop,
-        environment=next((scope.environment for scope in own), leader.environment),
+        environment=scopes.of(leader.loop, leader.environment, leader.fired_at).environment,
         incident=incident.id,
         alerts=[alert.id for alert in ended],
         # A page's cause moves other figures too, which may not have fired yet.
@@ -86,7 +88,7 @@ def accept_loop(
     store: Store, loop: str, now: float, reason: str = "", since: float | None = None, environment: str | None = None
 ) -> list[Outcome]:
     """Accept one incident of a loop in each environment that has one or, where none is open, its present level."""
-    require_names(store, Selection(loop, matching={} if environment is None else {"environment": environment}))
+    require_names(store, parse_selection(now, loop, environment=environment))
     _require_past(since, now, "in the future")
     scopes = [scope for scope in _scopes(store, loop, now) if environment in (None, scope.environment)]
     incidents = [each for each in read_incidents(store) if each.leader.loop == loop]
@@ -191,8 +193,7 @@ def _meant(store: Store, incidents: list[Incident], now: float, since: float | N
 
 
 def _scopes(store: Store, loop: str, now: float) -> list[Scope]:
-    present = store.rows("SELECT DISTINCT environment FROM runs_1h WHERE loop = {loop:String}", loop=loop)
-    return find_scopes(store, [(loop, row["environment"]) for row in present], now)
+    return find_scopes(store, last_runs(store, loop).keys(), now)
 
 
 def _require_past(since: float | None, latest: float, fault: str) -> None:

@@ -9,24 +9,26 @@ from itertools import chain, pairwise
 
 from vloop_otel.model.units import DAY, HOUR, MINUTE
 from vloop_otel.monitor.alerts import state
-from vloop_otel.monitor.alerts.accepts import Accept
+from vloop_otel.monitor.alerts.accepts import Accept, accepts_in_force, read_normals
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import down
-from vloop_otel.monitor.detect.data.scope import Scope, find_scopes
+from vloop_otel.monitor.detect.data.scope import Scopes, find_scopes
 from vloop_otel.monitor.detect.data.source import History, Source
 from vloop_otel.monitor.detect.judge import spending
-from vloop_otel.monitor.detect.judge.schedule import LOOKBACK_S, Normal
+from vloop_otel.monitor.detect.judge.schedule import LOOKBACK_S
 from vloop_otel.monitor.detect.replay import Replay
 from vloop_otel.monitor.settings.alerts import OptionsFor
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.detection.scope import Scope, changes
 from vloop_otel.monitor.store.engine import Row
+from vloop_otel.monitor.store.queries import totals
+from vloop_otel.monitor.store.queries.loops import last_runs
 from vloop_otel.monitor.store.selection import Selection
 
 # History that is new to the detectors is replayed for at most this long, shared among the loops that have some.
 _CATCH_UP_S, _LEAST_CATCH_UP_S = 150 * DAY, 2 * HOUR
-_JUST_NOW_S = 10 * MINUTE
+_JUST_NOW_S = 10 * MINUTE  # a first evaluation reports what resolved this recently, as a slow cron job would have
 _BATCH_LOOPS, _BATCH_HOURS = 125, 6000  # what is read at once: loops, and hours of them by the minute
-_Accepts = dict[str, list[Accept]]  # by loop
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,12 @@ def evaluate(store: Store, options_for: OptionsFor, now: float, *, judge_silence
     Without `judge_silence` no loop is newly called silent, since its runs may still be on their way.
     """
     began, now = time.monotonic(), round(now, 3)
-    accepts = _accepts(store)  # before the alerts, or one that is undone meanwhile could fire a second time
+    accepts = accepts_in_force(store)  # before the alerts, or one that is undone meanwhile could fire a second time
     previous, firing = state.last_evaluated(store), state.firing(store)
     known = state.history(store, min([now, *(alert.since for alert in firing)]) - 2 * LOOKBACK_S)
     work = _due(store, now, {(alert.loop, alert.environment) for alert in firing})
     changed, baselines, statuses = [], [], []
-    unchanged = set(known)
+    unchanged, stamp = set(known), {"evaluated_at": state.moment(now)}
     for item, replay in _replays(store, now, work, options_for, known, accepts):
         replay.run(item.since, judge_silence=judge_silence)
         changed += [alert for alert in replay.alerts if alert not in unchanged]
@@ -58,32 +60,21 @@ def evaluate(store: Store, options_for: OptionsFor, now: float, *, judge_silence
             for environment in {"", item.scope.environment}
             if item.scope.holds(environment, hour)
         ]
-        if replay.baseline_runs is not None:
-            statuses.append((item, replay.baseline_runs))
+        if (runs := replay.baseline_runs) is not None:
+            status = {"status": "watching" if runs else "warming up", "baseline_runs": int(runs), "seen": item.seen}
+            statuses.append({"loop": item.scope.loop, "environment": item.scope.environment, **status, **stamp})
     changed += spending.judge(store, [item.scope for item in work], options_for, known, now)
     if _watches_itself(options_for) and (outage := state.monitor_down(store, now)):
         changed.append(replace(outage, resolved_at=now))
 
     state.save(store, changed)
     store.insert("baselines", baselines)
-    store.insert(
-        "loop_status",
-        [
-            {
-                **item.scope.params,
-                "evaluated_at": state.moment(now),
-                "status": "watching" if runs else "warming up",
-                "baseline_runs": int(runs),
-                "seen": item.seen,
-            }
-            for item, runs in statuses
-        ],
-    )
+    store.insert("loop_status", statuses)
     alerts = {alert.id: alert for alert in (*known, *changed)}
     was_firing, recently = {alert.id for alert in firing}, now - _JUST_NOW_S if previous is None else previous
-    current = [a for a in alerts.values() if a.resolved_at is None or a.resolved_at > recently or a.id in was_firing]
+    current = [a for a in alerts.values() if a.end > recently or a.id in was_firing]
     beat = {"duration_s": time.monotonic() - began, "loops": len(work), "firing": sum(a.firing for a in current)}
-    store.insert("evaluations", [{"evaluated_at": state.moment(now), **beat}])
+    store.insert("evaluations", [stamp | beat])
     return _in_order(current)
 
 
@@ -101,56 +92,27 @@ def backtest(
     The replay ends with the store's last run. Given `since`, it starts three weeks before that time, and leaves out
     the alerts that had resolved by then.
     """
-    last = store.value(
-        "SELECT toUInt32(max(slot)) FROM runs_1m FINAL WHERE slot >= (SELECT max(slot) FROM runs_1h FINAL)"
-    )
-    selection = Selection(loop)
-    rows = store.rows(
-        f"SELECT loop, environment, toUInt32(min(slot)) AS since, uniqExact(slot) AS hours {selection.rollup('runs')} "
-        "GROUP BY loop, environment",
-        **selection.params,
-    )
+    end = max(last_runs(store).values(), default=0) + MINUTE
+    rows = totals(store, Selection(loop), {"since": "min(at)", "hours": "uniqExact(at)"}, by=("loop", "environment"))
     # When the monitor itself was down is a matter of record, not of replay.
     alerts = state.history(store, since, "") if loop is None and _watches_itself(options_for) else []
-    end = (last or 0) + MINUTE
     work = [
         _Work(scope, max(min(row["since"] for row in own), (since or 0) - LOOKBACK_S), sum(row["hours"] for row in own))
         for scope, own in _by_scope(store, rows, (), end)
         if environment in (None, scope.environment)
     ]
-    for done, (item, replay) in enumerate(_replays(store, end, work, options_for, [], _accepts(store)), 1):
+    for done, (item, replay) in enumerate(_replays(store, end, work, options_for, [], accepts_in_force(store)), 1):
         replay.run(item.since)
-        alerts += [a for a in replay.alerts if since is None or a.resolved_at is None or a.resolved_at >= since]
+        alerts += [a for a in replay.alerts if since is None or a.end >= since]
         if progress:
             progress(done, len(work))
     alerts += spending.past_budgets(store, [item.scope for item in work], options_for, since, end)
     return _in_order(alerts)
 
 
-def _accepts(store: Store) -> _Accepts:
-    found = defaultdict(list)
-    for accept in Accept.read(store, "undone_at IS NULL"):
-        found[accept.loop].append(accept)
-    return found
-
-
 def _due(store: Store, now: float, alerting: Collection[tuple[str, str]]) -> list[_Work]:
     """The scopes that have something to judge, and from when: their last evaluation, or the oldest late event."""
-    rows = store.rows(
-        f"""
-        SELECT loop, environment, max(revision) AS newest, toUInt32(max(slot)) AS latest,
-               toUInt32(any(evaluated_at)) AS evaluated, toUInt32(minIf(slot, revision > seen)) AS changed
-        FROM (
-            SELECT toString(loop) AS loop, toString(environment) AS environment, slot, max(revision) AS revision
-            FROM runs_1h WHERE slot >= {max(down(now, DAY) - LOOKBACK_S, 0):.0f} AND slot < {now:.3f} GROUP BY ALL
-        ) AS hours
-        LEFT JOIN (
-            SELECT toString(loop) AS loop, toString(environment) AS environment, evaluated_at, seen
-            FROM loop_status FINAL
-        ) AS status USING (loop, environment)
-        GROUP BY loop, environment
-        """
-    )
+    rows = changes(store, down(now, DAY) - LOOKBACK_S, now)
     behind = sum(0 < row["changed"] < now - _LEAST_CATCH_UP_S for row in rows)
     oldest = now - max(_CATCH_UP_S / max(behind, 1), _LEAST_CATCH_UP_S)
 
@@ -177,25 +139,14 @@ def _by_scope(
 
 
 def _replays(
-    store: Store, now: float, work: Sequence[_Work], options_for: OptionsFor, known: Sequence[Alert], accepts: _Accepts
+    store: Store, now: float, work: list[_Work], options_for: OptionsFor, known: list[Alert], accepts: list[Accept]
 ) -> Iterator[tuple[_Work, Replay]]:
-    alerts, normals = defaultdict(list), defaultdict(list)
-    for alert in known:
-        if not spending.owns(alert):
-            alerts[alert.loop].append(alert)
-    for row in store.rows("SELECT * FROM normals FINAL"):
-        normals[row["loop"]].append(
-            (row["environment"], Normal(row["accepted_at"].timestamp(), row["since"].timestamp()))
-        )
+    scopes = Scopes(item.scope for item in work)
+    alerts = scopes.group((alert for alert in known if not spending.owns(alert)), "fired_at")
+    normals, accepted = scopes.group(read_normals(store), "accepted_at"), scopes.group(accepts, "accepted_at")
 
     def replay_of(scope: Scope, source: Source) -> Replay:
-        return Replay(
-            History(source, scope),
-            options_for(scope.loop),
-            [alert for alert in alerts[scope.loop] if scope.holds(alert.environment, alert.fired_at)],
-            [normal for environment, normal in normals[scope.loop] if scope.holds(environment, normal.accepted_at)],
-            [each for each in accepts.get(scope.loop, ()) if scope.holds(each.environment, each.accepted_at)],
-        )
+        return Replay(History(source, scope), options_for(scope.loop), alerts[scope], normals[scope], accepted[scope])
 
     def read(batch: list[_Work]) -> list[tuple[_Work, Replay]]:
         source = Source(store, now)

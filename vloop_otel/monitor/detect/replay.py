@@ -1,24 +1,25 @@
 """Steps through one scope's history, firing and resolving alerts. Live evaluation and backtests both run this."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from vloop_otel.model.units import DAY, HOUR
-from vloop_otel.monitor.alerts.accepts import Accept
+from vloop_otel.monitor.alerts.accepts import Accept, Normal
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import Bins, Frame, down
 from vloop_otel.monitor.detect.data.source import History
 from vloop_otel.monitor.detect.explain.story import explain
 from vloop_otel.monitor.detect.judge import silence
 from vloop_otel.monitor.detect.judge.bursts import without_bursts
-from vloop_otel.monitor.detect.judge.confirm import Sample
-from vloop_otel.monitor.detect.judge.firing import Suspect, Trip, as_shown, trips
+from vloop_otel.monitor.detect.judge.confirm import Confirmation
+from vloop_otel.monitor.detect.judge.firing import Comparison, Suspect, as_shown, trips
 from vloop_otel.monitor.detect.judge.incidents import incident_of, same_fault
 from vloop_otel.monitor.detect.judge.recovery import recoveries
 from vloop_otel.monitor.detect.judge.rules import UNACCEPTED, Rise, acceptable
-from vloop_otel.monitor.detect.judge.schedule import INSTANT, LOOKBACK_S, Normal, Schedule, as_accepted
+from vloop_otel.monitor.detect.judge.schedule import INSTANT, LOOKBACK_S, Schedule, as_accepted
 from vloop_otel.monitor.detect.judge.watch import Watch
 from vloop_otel.monitor.detect.stats.caps import Attempts, freed_by_higher_cap, lost_to_lower_cap
 from vloop_otel.monitor.detect.stats.windows import minutes_from
@@ -37,13 +38,11 @@ class Replay:
 
     def minutes_needed(self, since: float) -> float:
         """From when `run(since)` will read minutes, so that they can be read for many loops at once."""
-        schedule = Schedule(self._resume(since), self.alerts, self.normals, self.accepts)
-        schedule.is_young(self.history.hours(schedule.start))
-        return schedule.minutes_from(minutes_from(since))
+        return self._schedule(self._resume(since)).minutes_from(minutes_from(since))
 
     def run(self, since: float, *, judge_silence: bool = True) -> None:
         """Judge the runs that ended from the hour of `since` up to the source's time."""
-        now, time = self.history.source.now, self._resume(since)
+        now, time = self.history.now, self._resume(since)
         oldest = min([time, *(alert.since for alert in self.alerts if alert.firing)])
         hours = self.history.hours(down(oldest, DAY) - LOOKBACK_S)
         while (time := max(time, min(hours.start[hours.end > time][:1], default=now))) < now:
@@ -61,13 +60,16 @@ class Replay:
         events = (alert.resolved_at or alert.fired_at for alert in alerts)
         return max(down(since, HOUR), max(events, default=0) - INSTANT)
 
+    def _schedule(self, time: float) -> Schedule:
+        return Schedule(self.history, time, self.alerts, self.normals, self.accepts)
+
     def _close(self, hours: Bins, time: float) -> None:
         """Resolve what has ended by this time without a recovery: accepted, disabled, or for want of runs."""
         for place, alert in enumerate(self.alerts):
             if alert.firing:
                 ends = [silence.ended_by_silence(alert, hours)]
                 ends += [n.accepted_at for n in self.normals if n.accepted_at >= alert.fired_at and acceptable(alert)]
-                ends += [self.history.source.now] * (alert.name in self.options.disabled)
+                ends += [self.history.now] * (alert.name in self.options.disabled)
                 if min(ends) <= time:
                     self.alerts[place] = replace(alert, resolved_at=min(ends))
                 elif accept := self._accept_of(alert, time):
@@ -81,16 +83,15 @@ class Replay:
 
     def _step(self, time: float) -> float:
         """Go on under one baseline until an alert fires or resolves, or the baseline changes. Returns the time."""
-        schedule, now = Schedule(time, self.alerts, self.normals, self.accepts), self.history.source.now
-        schedule.is_young(self.history.hours(schedule.start))
+        schedule, now = self._schedule(time), self.history.now
         frame = self.history.frame(schedule.start, schedule.minutes_from(minutes_from(time)), schedule.until)
         if not ((frame.end > time) & (frame.start < schedule.until)).any():
             schedule.pool(frame)
             return schedule.until
-        watches = self._watches(frame, schedule, time)
+        watches = self._watches(frame, schedule)
         stop, events = schedule.until, (event for watch in watches for event in self._events(watch, time))
-        for end, event in sorted(events, key=lambda found: found[0]):
-            if self._apply(event, round(min(end, now), 3)):
+        for end, apply in sorted(events, key=lambda event: event[0]):
+            if apply(round(min(end, now), 3)):
                 stop = min(end, now) - INSTANT  # others may fire on the same runs
                 break
         watch = watches[0]
@@ -102,52 +103,43 @@ class Replay:
             self.baselines.update(zip(hours.tolist(), means.tolist(), strict=True))
         return stop
 
-    def _watches(self, frame: Frame, schedule: Schedule, time: float) -> list[Watch]:
+    def _watches(self, frame: Frame, schedule: Schedule) -> list[Watch]:
         """The usual work and, if a burst has runs to judge, all of the work, of which less is then expected."""
-        pages = [alert for alert in self.alerts if alert.firing and alert.severity == "page"]
-        lineage = self.history.lineage
-        if any(page.details.get("test", {}).get("in_burst") for page in pages):
-            return [
-                Watch(frame, schedule, time, self.options, lineage)
-            ]  # the burst holds a real fault, which has yet to end
-        usual, until = without_bursts(frame, time, [part for page in pages for part in (page.segment or {}).items()])
-        schedule.until = min(schedule.until, until)
-        in_burst = frame.runs @ (frame.end > time) > usual.runs @ (usual.end > time)
-        watches = [Watch(usual, schedule, time, self.options, lineage)]
-        return [*watches, Watch(frame, schedule, time, self.options, lineage, in_burst=True)] if in_burst else watches
+        if any(page.details.get("test", {}).get("in_burst") for page in schedule.pages):
+            return [Watch(frame, schedule, self.options)]  # the burst holds a real fault, which has yet to end
+        usual = without_bursts(frame, schedule)
+        watches = [Watch(usual, schedule, self.options)]
+        if frame.runs @ (frame.end > schedule.now) > usual.runs @ (usual.end > schedule.now):
+            watches.append(Watch(frame, schedule, self.options, in_burst=True))
+        return watches
 
-    def _events(self, watch: Watch, time: float) -> Iterator[tuple[float, Alert | Trip]]:
-        """Each recovery and each trip after this time, with the end of its bin."""
-        ticks = watch.windows.ticks
-        ends, due = (
-            watch.frame.end[ticks],
-            (watch.frame.end[ticks] > time) & (watch.frame.start[ticks] < watch.schedule.until),
-        )
+    def _events(self, watch: Watch, time: float) -> Iterator[tuple[float, Callable[[float], bool]]]:
+        """Each recovery and each trip after this time: the end of its bin, and what applies it if it holds."""
+        ends = watch.frame.end[watch.windows.ticks]
+        due = (ends > time) & (watch.frame.start[watch.windows.ticks] < watch.schedule.until)
         if not due.any():
             return
         for alert in self.alerts:
             if alert.firing and alert.name != silence.NAME and not watch.in_burst:
-                yield from ((float(end), alert) for end in ends[recoveries(watch, alert, self.alerts) & due][:1])
+                for end in ends[recoveries(watch, alert, self.alerts) & due][:1]:
+                    yield float(end), partial(self._resolve, alert)
         for rule in watch.rules():
-            if rule.name not in self.options.disabled:
-                yield from (
-                    (float(ends[trip.tick]), trip) for trip in trips(watch, rule, self.alerts) if due[trip.tick]
-                )
+            for test, tick in trips(watch, rule):
+                if due[tick]:
+                    yield float(ends[tick]), partial(self._fire, test, tick)
 
-    def _apply(self, event: Alert | Trip, time: float) -> bool:
-        if isinstance(event, Alert):
-            self.alerts[self.alerts.index(event)] = replace(event, resolved_at=time)
-            return True
-        watch, suspect = event.test.watch, event.test.suspect(event.tick)
-        if _due_to_cap(watch, suspect):
+    def _resolve(self, alert: Alert, time: float) -> bool:
+        self.alerts[self.alerts.index(alert)] = replace(alert, resolved_at=time)
+        return True
+
+    def _fire(self, test: Comparison, tick: int, time: float) -> bool:
+        watch, suspect, further = test.watch, test.suspect(tick), test.incident_at is not None
+        if _due_to_cap(watch, suspect) or not (runs := Confirmation(watch, suspect)).confirms():
             return False
-        runs = Sample(self.history, watch, suspect)
-        if not runs.confirms():
-            return False
-        follows = incident_of(watch, suspect, self.alerts, further=event.test.incident_at is not None)
-        alert = explain(self.history, watch, as_shown(event, suspect), runs.examples, time, follows)
-        if alert.leads and (page := same_fault(alert, suspect, self.alerts)):
-            if event.test.incident_at is not None:
+        follows = "" if further else incident_of(watch, suspect, self.alerts)
+        alert = explain(watch, as_shown(test, suspect), runs.examples, time, follows)
+        if alert.leads and (page := same_fault(watch, suspect, alert)):
+            if further:
                 return False
             alert = replace(alert, follows=page.incident)
         if any(alert.id == known.id for known in self.alerts):
@@ -158,13 +150,11 @@ class Replay:
 
 def _due_to_cap(watch: Watch, suspect: Suspect) -> bool:
     """Whether a changed `max_attempts` is enough to explain a rise. Attempts themselves are counted to a ceiling."""
-    rule = suspect.signal.rule
-    unaccepted = rule.count == UNACCEPTED.count
-    if not isinstance(rule.test, Rise) or not (unaccepted or rule.count == "stuck" or rule.table == "reasons"):
+    rule, figure = suspect.signal.rule, suspect.signal.rule.figure
+    if not isinstance(rule.test, Rise) or not (figure.count in ("unaccepted", "stuck") or figure.table == "reasons"):
         return False
-    bins = np.arange(len(watch.frame))
-    after = Attempts(watch.frame, (bins >= suspect.first) & (bins <= suspect.last))
-    allowance = (lost_to_lower_cap if unaccepted else freed_by_higher_cap)(watch.before, after)
+    allowed_for = lost_to_lower_cap if figure is UNACCEPTED else freed_by_higher_cap
+    allowance = allowed_for(watch.before, Attempts(watch.frame, suspect.bins))
     if not allowance:
         return False
     evidence = suspect.baseline.above(np.array(suspect.seen), np.array(suspect.size), suspect.expected + allowance)

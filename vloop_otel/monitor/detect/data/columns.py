@@ -1,56 +1,25 @@
 """The columns that rules count, and how the store's rows become them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vloop_otel.monitor.detect.data.frame import ATTRIBUTE, DEPLOYED, Array, Facts, Names, Rows
-from vloop_otel.monitor.detect.data.scope import Scope
-from vloop_otel.monitor.store import Store
-from vloop_otel.monitor.store.figures import IS_PRICED, ROW_USD_OR_ZERO
-
-KEYS = {"runs": "outcome", "reasons": "fingerprint", "stages": "stage"}  # each table's own, beside the dimensions
-_MEASURES = {
-    "runs": {
-        "runs": "runs",
-        "attempts": "attempts",
-        "stuck": "stuck_runs",
-        "returned_rejected": "returned_rejected_runs",
-        "usd": ROW_USD_OR_ZERO,
-        # The share of the row's runs whose cost is known. Where all have an unpriced step, a priced generation serves.
-        "known": f"""multiIf(NOT {IS_PRICED}, 0, unpriced_steps >= greatest(attempts, 1) * runs, 1,
-            1 - unpriced_steps / greatest(attempts, 1) / runs)""",
-        "seconds": "ifNull(generate_s, 0)",
-    },
-    "reasons": {"runs": "runs", "stuck": "stuck_runs"},
-    "stages": {
-        **{name: name for name in ("checks", "rejected", "errors", "stale", "rechecks", "flips", "advisory")},
-        "passed": "accepted",
-        "seconds": "ifNull(duration_s, 0)",
-    },
-}
+from vloop_otel.monitor.detect.data.frame import ATTRIBUTE, Array, Facts, Names, Rows
+from vloop_otel.monitor.store.detection.rollups import MEASURES, Tables
+from vloop_otel.monitor.store.detection.scope import Scope
 
 
-def read_facts(
-    store: Store, scopes: Sequence[Scope], sources: Mapping[str, str], width: float, names: dict[str, Names], *more: str
-) -> dict[Scope, Facts]:
-    """`sources` has the FROM clause of each table, whose slots are `width` seconds long and which has `more` keys."""
+def to_facts(tables: Tables, scopes: Collection[Scope], width: float, names: dict[str, Names]) -> dict[Scope, Facts]:
+    """Each scope's part of tables whose bins are `width` seconds long."""
     found = {scope: Facts({}) for scope in scopes}
-    for name, source in sources.items():
-        keys = (*DEPLOYED, KEYS[name], "environment", "attributes", *more)
-        measures = (f"toFloat32({sql}) AS _{column}" for column, sql in _MEASURES[name].items())
-        table = store.table(
-            f"SELECT loop, toFloat64(slot) AS start, {', '.join((*keys, *measures))} FROM {source} "
-            "SETTINGS output_format_arrow_low_cardinality_as_dictionary = 1",
-            loops=[scope.loop for scope in scopes],
-        )
+    for name, keys, table in tables:
         loops, time = _codes(table, "loop", names["loop"]), _numbers(table, "start")
         order = np.argsort(loops * 2.0**32 + time, kind="stable")
         rows = {"start": time[order]} | {key: _codes(table, key, names[key])[order] for key in keys}
-        rows |= {column: _numbers(table, f"_{column}")[order] for column in _MEASURES[name]}
+        rows |= {column: _numbers(table, f"_{column}")[order] for column in MEASURES[name]}
         if name == "runs":
             rows |= {"end": np.round(rows["start"] + width, 3), **_of_runs(rows, names["outcome"])}
         elif name == "stages":
@@ -129,5 +98,5 @@ def _codes(table: pa.Table, column: str, names: Names) -> Array:
     if not table.num_rows:
         return np.zeros(0, np.int32)
     encoded = pc.dictionary_encode(table[column]).combine_chunks()
-    codes = np.array([names.code(text) for text in encoded.dictionary.to_pylist()], np.int32)
+    codes = names.codes(encoded.dictionary.to_pylist()).astype(np.int32)
     return codes.take(np.asarray(np.from_dlpack(encoded.indices), np.int64))

@@ -1,6 +1,6 @@
 """A loop's rollups as arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +31,9 @@ class Names:
             self._codes[text] = len(self.texts)
             self.texts.append(text)
         return self._codes[text]
+
+    def codes(self, texts: Iterable[str]) -> Array:
+        return np.array([self.code(text) for text in texts], np.int64)
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,8 @@ class Facts:
 class Bins:
     """The hours, minutes or instants in which a loop's runs ended, oldest first. None of them is empty."""
 
-    def __init__(self, runs: Rows) -> None:
+    def __init__(self, facts: Facts) -> None:
+        runs = facts.tables["runs"]
         first = np.flatnonzero(np.concatenate((runs["start"][:1] > -np.inf, runs["start"][1:] != runs["start"][:-1])))
         self.start: Array = runs["start"][first]
         self.end: Array = runs["end"][first]
@@ -82,12 +86,16 @@ class Bins:
             touched |= (self.end > start) & (self.start < end)
         return touched
 
+    def newest(self, bins: Array, runs: int) -> Array:
+        """Those of the marked bins that hold their last so many runs."""
+        return np.asarray(bins & ((self.runs * bins)[::-1].cumsum()[::-1] - self.runs < runs))
+
 
 class Frame(Bins):
     """Facts that can be summed by bin."""
 
     def __init__(self, facts: Facts, names: dict[str, Names]) -> None:
-        super().__init__(facts.tables["runs"])
+        super().__init__(facts)
         self.tables, self.names = facts.tables, names
         self.bin_of = {table: self._bins_of(rows["start"]) for table, rows in self.tables.items()}
 
@@ -97,7 +105,7 @@ class Frame(Bins):
 
     @cached_property
     def kinds_of_work(self) -> list[str]:
-        """The keys that tell one kind of work from another: attributes, and the task where it was read."""
+        """The keys that distinguish kinds of work: attributes, and the task where it was read."""
         return self._varying(sorted(filter(_is_work, self.tables["runs"])))
 
     @cached_property
@@ -160,7 +168,12 @@ def up(time: float, unit: int) -> float:
 
 
 def running(values: Array) -> Array:
-    """Running totals along the last axis, starting at zero, so that bins i to j sum to `totals[j + 1] - totals[i]`."""
+    """Running totals along the last axis, starting at zero."""
     totals = np.zeros((*values.shape[:-1], values.shape[-1] + 1))
     values.cumsum(axis=-1, out=totals[..., 1:])
     return totals
+
+
+def between(totals: Array, first: Array | int, last: Array | int) -> Array:
+    """The sum from bin `first` to bin `last`, given `running` totals."""
+    return np.asarray(totals[last + 1] - totals[first])

@@ -58,9 +58,9 @@ class _Part(NamedTuple):
         return self.total / max(self.size, 1e-9)
 
 
-def culprits(watch: Watch, suspect: Suspect, before: Array, after: Array) -> list[Culprit]:
+def culprits(watch: Watch, suspect: Suspect, before: Array) -> list[Culprit]:
     """For each dimension, the segment that accounts for the change, if one does. What arrived with it comes first."""
-    frame, rule = watch.frame, suspect.signal.rule
+    frame, rule, after = watch.frame, suspect.signal.rule, suspect.bins
     terms = Terms(frame, rule.whole, "") if rule.whole else Terms(frame, rule, suspect.signal.value)
     earlier, found = np.arange(len(frame)) < suspect.first, []
     for key in frame.dimensions:
@@ -80,11 +80,8 @@ def culprits(watch: Watch, suspect: Suspect, before: Array, after: Array) -> lis
         else:
             how = _role(*own, *rest, variance) or (("new" if n0[code] < _LEAST_RUNS else "rose") if fired else None)
         if how and (value := frame.names[key].texts[code]) not in UNNAMED:
-            found.append(
-                Culprit(
-                    key, value, how, fired or (how != "mix" and (key not in DEPLOYED or rest[1].size >= own[1].size))
-                )
-            )
+            alone = fired or (how != "mix" and (key not in DEPLOYED or rest[1].size >= own[1].size))
+            found.append(Culprit(key, value, how, alone))
     return sorted(found, key=lambda culprit: culprit.how not in ("new", "back"))
 
 

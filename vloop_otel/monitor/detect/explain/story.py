@@ -6,41 +6,35 @@ from typing import Any
 import numpy as np
 
 from vloop_otel.model.units import DAY, HOUR, duration, percent, usd, when
-from vloop_otel.monitor.alerts.alert import Alert
-from vloop_otel.monitor.detect.data.frame import ATTRIBUTE, Array, Frame, up
-from vloop_otel.monitor.detect.data.source import History
-from vloop_otel.monitor.detect.explain.attribution import (
-    Culprit,
-    Growth,
-    culprits,
-    grown,
-    leading_stage,
-    unseen_reasons,
-)
+from vloop_otel.monitor.alerts.alert import Alert, place_of
+from vloop_otel.monitor.detect.data.frame import Array, Frame, up
+from vloop_otel.monitor.detect.explain import attribution
+from vloop_otel.monitor.detect.explain.attribution import Culprit, Growth, grown
 from vloop_otel.monitor.detect.judge.firing import LEAST_MEANWHILE, Suspect
-from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, UNACCEPTED, Limit, Rule
+from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, MEAN_ATTEMPTS, RETRIES, UNACCEPTED, Limit, Rule
 from vloop_otel.monitor.detect.judge.signals import UNNAMED, Signals
 from vloop_otel.monitor.detect.judge.watch import Watch
 from vloop_otel.monitor.detect.stats.windows import minutes_from
+from vloop_otel.monitor.store.detection.rollups import templates
+from vloop_otel.monitor.store.detection.runs import commonest_error
 
-_QUOTED_LENGTH = 120
+_QUOTED_LENGTH, _HEADLINE_LENGTH = 120, 60  # of a user's text: a line, and what fits beside the figures
 _INHERITED = 0.75  # the share of its growth from which a reason is only a known one under a new fingerprint
 _HEADLINE_RISE = 0.2  # a reason that grew by this share of runs is worth a place in the summary
 _IN_HEADLINE = 2  # culprits; the explanation has them all
 _COST_LINE = "Extra cost:"
 
 
-def explain(
-    history: History, watch: Watch, suspect: Suspect, examples: list[dict[str, str]], time: float, follows: str
-) -> Alert:
-    rule, value, scope = suspect.signal.rule, suspect.signal.value, history.scope
-    story = _Story(history, watch, suspect, follows)
+def explain(watch: Watch, suspect: Suspect, examples: list[dict[str, str]], time: float, follows: str) -> Alert:
+    rule, value, scope = suspect.signal.rule, suspect.signal.value, watch.history.scope
+    story = _Story(watch, suspect, follows)
     summary = story.change()
-    if rule.count == "errors" and rule.table == "runs":
+    if rule.figure.count == "errors" and rule.figure.table == "runs":
         story.error()
     if story.before.any():
-        story.causes()
-    if story.before.any() and rule.table != "stages" and rule.unit != "seconds":
+        story.segments()
+    if story.before.any() and rule.figure.table != "stages" and rule.figure.unit != "seconds":
+        story.rejections()
         story.reasons()
         story.price()
     if watch.in_burst:
@@ -69,7 +63,7 @@ def explain(
         severity=rule.severity,
         fired_at=float(time),
         since=story.since,
-        summary=f"{_one_line(scope.title)}: {summary}{story.headline}",
+        summary=f"{_one_line(place_of(scope.loop, scope.environment))}: {summary}{story.headline}",
         details={**story.details, "examples": examples, "test": test},
         follows=follows,
     )
@@ -77,43 +71,38 @@ def explain(
 
 
 class _Story:
-    def __init__(self, history: History, watch: Watch, suspect: Suspect, follows: str) -> None:
-        self.history, self.watch, self.suspect = history, watch, suspect
-        frame, self.rule = watch.frame, suspect.signal.rule
-        self.frame, bins = frame, np.arange(len(frame))
-        self.since = round(float(frame.start[suspect.first]), 3)
-        self.after = (bins >= suspect.first) & (bins <= suspect.last)
+    def __init__(self, watch: Watch, suspect: Suspect, follows: str) -> None:
+        self.history, self.watch, self.suspect = watch.history, watch, suspect
+        self.frame = frame = watch.frame
+        self.rule, self.after, earlier = suspect.signal.rule, suspect.bins, np.arange(len(frame)) < suspect.first
+        self.since, self.end = round(float(frame.start[suspect.first]), 3), frame.end[suspect.last]
         accepted = watch.accepted.bins(self.rule)
-        self.before = (watch.calm if accepted is None else accepted) & (bins < suspect.first)
         # A second fault is set against the runs of the first, so that it is not given the first one's cause.
-        pages = (a for a in watch.schedule.alerts if a.firing and a.leads and a.severity == "page")
-        began = max((a.since for a in pages if a.fired_at < self.since and a.id != follows), default=np.inf)
-        meanwhile = (frame.start >= up(began, HOUR) if began < minutes_from(self.since) else frame.start >= began) & (
-            bins < suspect.first
-        )
+        pages = (a for a in watch.schedule.pages if a.leads and a.fired_at < self.since and a.id != follows)
+        began = max((page.since for page in pages), default=np.inf)
+        meanwhile = earlier & (frame.start >= (up(began, HOUR) if began < minutes_from(self.since) else began))
         self.second = bool(frame.runs @ meanwhile >= LEAST_MEANWHILE)
-        if self.second:
-            self.before = meanwhile
+        self.before = meanwhile if self.second else earlier & (watch.calm if accepted is None else accepted)
         self.lines: list[str] = []
         self.blamed: list[Culprit] = []
         self.headline = ""  # the likeliest cause, for the summary
         self.details: dict[str, Any] = {}
         # The reasons and the figures of a fault in one segment are that segment's.
-        self.own = frame.segment(self.rule.key or "", suspect.signal.value) if self.rule.whole else None
+        self.own = frame.segment(self.rule.key, suspect.signal.value) if self.rule.whole else None
 
     def change(self) -> str:
         """Add the figure before and after, and return it in short."""
         rule, value = self.rule, self.suspect.signal.value
         if rule.key == "fingerprint":
             self.details["fingerprint"], self.details["template"] = value, self._templates([value])[value]
-        figure = rule.figure.format(_quoted(self.details.get("template", value) or "verify"))
+        figure = rule.figure.title.format(_quoted(self.details.get("template", value) or "verify"))
         (old, old_runs), (new, new_runs) = self._figure(self.before, self.own), self._figure(self.after, self.own)
         if self.own and old is None:
             old, old_runs = self._figure(self.before)
         self.details |= {"before": old, "before_runs": old_runs, "after": new, "after_runs": new_runs}
         title = f"{figure[0].upper()}{figure[1:]}"
-        if rule.whole and rule.key:
-            title += f" in {rule.key.removeprefix(ATTRIBUTE)} {_quoted(value)}"
+        if rule.whole:
+            title += f" in {rule.dimension} {_quoted(value)}"
         now = f"{_shown(rule, new)} over {new_runs:,} runs since {when(self.since)}"
         if rule.name == "ObjectiveMissed":
             limit = f"{rule.fixed_subject} = {getattr(self.watch.options, rule.fixed_subject):g}"
@@ -122,7 +111,7 @@ class _Story:
         if isinstance(rule.test, Limit) or old is None:
             self.lines.append(f"{title}: {now}.")
             counted = f"{self.suspect.seen * self.suspect.size:,.0f} of {self.suspect.size:,.0f}"
-            return f"{figure}: {counted if rule.family.bounded else _shown(rule, new)}"
+            return f"{figure}: {counted if rule.figure.family.bounded else _shown(rule, new)}"
         before = "of the incident that was already open" if self.second else "before"
         line = f"{title}: {_shown(rule, old)} over {old_runs:,} runs {before}, {now}."
         if rule is ATTEMPTS and not self.second and (self.watch.attempts.rhythm.error or self.watch.attempts.work):
@@ -132,67 +121,64 @@ class _Story:
         return f"{figure} rose {'further, ' * (self.suspect.beyond > 0)}from {_shown(rule, old)} to {_shown(rule, new)}"
 
     def error(self) -> None:
-        if error := self.history.commonest_error(self.since, self.frame.end[self.suspect.last]):
+        if error := commonest_error(self.history.store, self.history.scope, self.since, self.end):
             self.details["error"], self.headline = error, f" ({_one_line(error)})"
             self.lines.append(f"The commonest exception is {_quoted(error)}.")
 
-    def causes(self) -> None:
-        frame, sides = self.frame, (self.before, self.after)
-        self.blamed = blamed = culprits(self.watch, self.suspect, *sides)
+    def segments(self) -> None:
+        self.blamed = blamed = attribution.culprits(self.watch, self.suspect, self.before)
         self.details["culprits"] = [{"dimension": c.dimension, "value": c.value, "how": c.how} for c in blamed]
         self.lines += [self._blame(culprit) for culprit in blamed]
         if blamed:
             self.headline = f" ({', '.join(f'{c.dimension} {_one_line(c.value)}' for c in blamed[:_IN_HEADLINE])})"
-        if self.rule.table == "stages" or self.rule.unit == "seconds":
-            return
-        frame = self.own or frame
-        if stage := leading_stage(frame, *sides):
+
+    def rejections(self) -> None:
+        frame, sides = self.own or self.frame, (self.before, self.after)
+        if stage := attribution.leading_stage(frame, *sides):
             self.details["stage"] = asdict(stage)
             self.lines.append(
                 f"Stage {_quoted(stage.value)} gives most of the extra rejections: "
                 f"{stage.before:.2f} a run before, {stage.after:.2f} now."
             )
-        if self.rule.count == UNACCEPTED.count:
+        if self.rule.figure is UNACCEPTED:
             outcomes = [item for item in grown(frame, "runs", "runs", "outcome", *sides) if item.value != "accepted"]
             self.details["outcomes"] = [asdict(outcome) for outcome in outcomes]
-            self.lines += [
-                f"Outcome {o.value}: {percent(o.before)} of runs before, {percent(o.after)} now." for o in outcomes
-            ]
+            for o in outcomes:
+                self.lines.append(f"Outcome {o.value}: {percent(o.before)} of runs before, {percent(o.after)} now.")
 
     def reasons(self) -> None:
         frame = self.own or self.frame
         reasons = list(filter(self._its_own, grown(frame, "reasons", "runs", "fingerprint", self.before, self.after)))
         # One fault can have many causes, such as a different missing table in each run.
         named = any(reason.value not in UNNAMED for reason in reasons)
-        rare = [] if named else filter(self._its_own, unseen_reasons(frame, self.before, self.after))
+        rare = [] if named else filter(self._its_own, attribution.unseen_reasons(frame, self.before, self.after))
         unseen = [reason.value for reason in rare if reason.value not in UNNAMED]
-        templates = self._templates([*(reason.value for reason in reasons), *unseen[:2]])
+        texts = self._templates([*(reason.value for reason in reasons), *unseen[:2]])
         self.details["reasons"] = [
-            {"fingerprint": r.value, "template": templates[r.value], "before": r.before, "after": r.after}
-            for r in reasons
+            {"fingerprint": r.value, "template": texts[r.value], "before": r.before, "after": r.after} for r in reasons
         ]
         for reason in reasons:
-            text = "none given" if reason.value in UNNAMED else _quoted(templates[reason.value])
+            text = "none given" if reason.value in UNNAMED else _quoted(texts[reason.value])
             was = f"up from {percent(reason.before)}" if reason.before else "and not seen before"
             self.lines.append(f"Reason that grew: {text}, in {percent(reason.after)} of runs, {was}.")
         if unseen:
-            self.details["unseen_reasons"] = {"count": len(unseen), "examples": [templates[v] for v in unseen[:2]]}
-            such_as = " and ".join(_quoted(templates[value]) for value in unseen[:2])
+            self.details["unseen_reasons"] = {"count": len(unseen), "examples": [texts[v] for v in unseen[:2]]}
+            such_as = " and ".join(_quoted(texts[value]) for value in unseen[:2])
             self.lines.append(f"Reasons not seen before: {len(unseen)}, such as {such_as}.")
         leading = reasons and reasons[0].value not in UNNAMED and reasons[0].after - reasons[0].before >= _HEADLINE_RISE
         if leading and not self.headline and self.rule.key != "fingerprint":
-            self.headline = f" (more of {_quoted(templates[reasons[0].value], 60)})"
+            self.headline = f" (more of {_quoted(texts[reasons[0].value], _HEADLINE_LENGTH)})"
 
     def _its_own(self, reason: Growth) -> bool:
         """Or else it has grown mostly by taking a former fingerprint's place."""
-        inherited = self.watch.heirs.inherited("runs", reason.value, self.suspect.first, self.suspect.last)
+        inherited = self.watch.renames.inherited("runs", reason.value, self.suspect.first, self.suspect.last)
         return bool(inherited <= (reason.after - reason.before) * _INHERITED)
 
     def price(self) -> None:
         """Add what the change costs in a day at the recent rate of runs."""
         frame, last = self.frame, self.suspect.last
         recent = (frame.start >= frame.start[last] // HOUR * HOUR - DAY) & (np.arange(len(frame)) <= last)
-        span = frame.end[last] - frame.start[recent][0]
+        span = self.end - frame.start[recent][0]
         daily = span >= HOUR  # a short burst says nothing of a daily rate
         runs = float(frame.runs @ recent * DAY / span) if daily else 1000
         # What a firing alert has priced is not counted again, except that a page does not rely on a ticket.
@@ -236,20 +222,20 @@ class _Story:
     def _figure(self, bins: Array, part: Frame | None = None) -> tuple[float | None, int]:
         """The rule's figure as a user counts it, and the number of runs, in some bins."""
         rule, frame = self.rule.whole or self.rule, part or self.frame
-        if rule.count == ATTEMPTS.count:
-            rule = replace(rule, count="all_attempts")
-        signal = Signals.of(frame, rule, [self.suspect.signal.value]).one(rule, 0)
+        if rule.figure is RETRIES:
+            rule = replace(rule, figure=MEAN_ATTEMPTS)
+        signal = Signals(frame, rule, [self.suspect.signal.value])[0]
         size = signal.size @ bins
         return float(signal.count @ bins / size) if size else None, int(frame.runs @ bins)
 
     def _templates(self, fingerprints: list[str]) -> dict[str, str]:
-        return self.history.templates(fingerprints, self.since, self.frame.end[self.suspect.last])
+        return templates(self.history.store, self.history.scope.loop, fingerprints, self.since, self.end)
 
 
 def _shown(rule: Rule, value: float | None) -> str:
-    if rule.unit == "attempts" and value is not None:
+    if rule.figure.unit == "attempts" and value is not None:
         return f"{value:.2f}"
-    return {"usd": usd, "seconds": duration}.get(rule.unit, percent)(value)
+    return {"usd": usd, "seconds": duration}.get(rule.figure.unit, percent)(value)
 
 
 def _one_line(text: str, length: int = _QUOTED_LENGTH) -> str:

@@ -4,7 +4,6 @@ The baseline keeps what it has learned of the loop's rhythm, noise and mix of wo
 the level moves, and only that of figures which changed with the incident.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,14 +12,13 @@ from vloop_otel.model.units import DAY, HOUR
 from vloop_otel.monitor.alerts.accepts import Accept
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import Array, Frame, down
-from vloop_otel.monitor.detect.judge.heirs import Heirs
+from vloop_otel.monitor.detect.judge.renames import Renames
 from vloop_otel.monitor.detect.judge.rules import Rule
-from vloop_otel.monitor.detect.judge.schedule import WARM_RUNS, Schedule
+from vloop_otel.monitor.detect.judge.schedule import RELEARN, WARM_RUNS, Schedule
 from vloop_otel.monitor.detect.judge.signals import Signal, elsewhere
 from vloop_otel.monitor.detect.stats.baseline import Baseline
 
 LEAST_RUNS = 20  # fewer give no level
-_GROWTH = 1.5  # the level is learned again as runs grow by this factor, always from those of the step before
 # In evidence. That something rose is already known, so a hint is enough: or its other signs would page one by one.
 _ROSE, _FELL = 1, 16
 
@@ -28,9 +26,8 @@ _ROSE, _FELL = 1, 16
 class Accepted:
     """The accepts that are in force over one `Watch`."""
 
-    def __init__(self, frame: Frame, schedule: Schedule, now: float, heirs: Heirs) -> None:
-        self._heirs = heirs
-        self._frame, self._schedule, self._now = frame, schedule, now
+    def __init__(self, frame: Frame, schedule: Schedule, renames: Renames) -> None:
+        self._frame, self._schedule, self._renames = frame, schedule, renames
         self._levels = [(accept, self._learned(accept)) for accept in reversed(schedule.accepts)]
 
     def era(self, rule: Rule, calm: Array) -> Array:
@@ -66,7 +63,7 @@ class Accepted:
                     return replace(baseline, level=float(level), size=size, unfamiliar=False)
         return baseline
 
-    def _of(self, rule: Rule) -> Sequence[tuple[Accept, Array]]:
+    def _of(self, rule: Rule) -> list[tuple[Accept, Array]]:
         """Newest first."""
         return [(accept, bins) for accept, bins in self._levels if not accept.names or rule.name in accept.names]
 
@@ -77,14 +74,15 @@ class Accepted:
         seen = self._seen(accept, usable)
         usable = seen | usable & (frame.start >= accept.effective_at)
         runs = (frame.runs * usable).cumsum()
-        steps = max(float(frame.runs @ seen), LEAST_RUNS) * _GROWTH ** np.arange(60)
+        # The level is learned again at each of these, always from the runs of the one before.
+        steps = max(float(frame.runs @ seen), LEAST_RUNS) * RELEARN
         reached = runs.searchsorted(steps[1:])
         ends = frame.end[reached[reached < len(frame)]]
         if schedule.is_recent(accept):
-            known = self._now
+            known = schedule.now
             schedule.until = min([schedule.until, *ends[ends > known][:1]])
         else:
-            known = down(self._now, DAY) - HOUR
+            known = down(schedule.now, DAY) - HOUR
         passed = np.count_nonzero(ends <= known)
         return np.asarray(usable & (runs - frame.runs < steps[passed - 1]) | seen if passed else seen)
 
@@ -92,23 +90,21 @@ class Accepted:
         """Of these bins, the last day's before an accept, or more if that has few runs. A long incident may creep."""
         frame = self._frame
         bins = bins & (frame.start < accept.effective_at)
-        later = (frame.runs * bins)[::-1].cumsum()[::-1] - frame.runs
         recent = frame.start >= down(frame.start[bins].max(initial=0) - DAY, HOUR)
-        return np.asarray(bins & (recent | (later < WARM_RUNS) | (not accept.incident)))
+        return np.asarray(bins & (recent | frame.newest(bins, WARM_RUNS) | (not accept.incident)))
 
     def _other_incidents(self, accept: Accept, signal: Signal | None = None) -> Array:
         """The bins of other pages or, given a signal, of the tickets on its figure."""
         schedule = self._schedule
-        return self._frame.touching(
-            [
-                (alert.since, self._fault_ended(alert, accept))
-                for alert in schedule.alerts
-                if (alert.severity == "page" if signal is None else alert.name == signal.rule.name)
-                and not accept.concerns(alert)
-                # An earlier accept made that level normal.
-                and not (alert.id in schedule.accepted and alert.since <= accept.since)
-            ]
+        others = (
+            alert
+            for alert in schedule.alerts
+            if (alert.severity == "page" if signal is None else alert.name == signal.rule.name)
+            and not accept.concerns(alert)
+            # An earlier accept made that level normal.
+            and not (alert.id in schedule.accepted and alert.since <= accept.since)
         )
+        return self._frame.touching([(alert.since, self._fault_ended(alert, accept)) for alert in others])
 
     def _fault_ended(self, alert: Alert, accept: Accept) -> float:
         """A level that began within another incident shows once that one's leader is over.
@@ -116,8 +112,7 @@ class Accepted:
         Its followers cannot say so: the accepted level keeps them firing until it has been learned.
         """
         leaders = (a for a in self._schedule.alerts if a.id == alert.follows and a.fired_at <= accept.since)
-        ends = [a.resolved_at for a in leaders if a.resolved_at is not None and a.resolved_at > accept.effective_at]
-        return min([np.inf if alert.resolved_at is None else alert.resolved_at, *ends])
+        return min([alert.end, *(a.end for a in leaders if a.end > accept.effective_at)])
 
     def _was_about(self, accept: Accept, signal: Signal) -> bool:
         own = (alert for alert in self._schedule.alerts if self._schedule.accepted.get(alert.id) is accept)
@@ -128,4 +123,4 @@ class Accepted:
         return any(a.firing and self._is_about(a, signal) and not elsewhere(a, signal) for a in self._schedule.alerts)
 
     def _is_about(self, alert: Alert, signal: Signal) -> bool:
-        return alert.name == signal.rule.name and signal.rule.subject(signal.value) in self._heirs.of(alert)
+        return alert.name == signal.rule.name and signal.rule.subject(signal.value) in self._renames.of(alert)

@@ -1,15 +1,15 @@
 """Finds the moments at which a rule's figure is too high."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from vloop_otel.model.units import DAY, HOUR, MINUTE
 from vloop_otel.monitor.alerts.alert import Alert
-from vloop_otel.monitor.detect.data.frame import ATTRIBUTE, DEPLOYED, Array
+from vloop_otel.monitor.detect.data.frame import DEPLOYED, Array
 from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, COVERS, RETRIED, Limit, Rise, Rule
-from vloop_otel.monitor.detect.judge.signals import Signal, Signals, elsewhere
+from vloop_otel.monitor.detect.judge.signals import Signal, Signals, elsewhere, worth_testing
 from vloop_otel.monitor.detect.judge.watch import NEW_SEGMENT_RUNS, Watch
 from vloop_otel.monitor.detect.stats.baseline import Baseline, Values
 
@@ -18,14 +18,14 @@ from vloop_otel.monitor.detect.stats.baseline import Baseline, Values
 _HALFWAY = 0.45
 _NOTABLE = 6  # well below the evidence that it takes to fire
 NEARLY = 0.8  # the share of the threshold that a rough or a second look at the same runs must reach
-_MEAN_TOO = (
-    0.35  # the share of the threshold by which mean attempts must back a rise in retried runs. Set by simulation.
-)
+_MEAN_TOO = 0.35  # the share of it by which mean attempts must back a rise in retried runs. Set by simulation.
 # A further rise is this many times the smallest that matters, against at least so many runs and so long a stretch of
 # the incident. A fault's slowest runs end last, so its first minutes understate it.
 _FURTHER, LEAST_MEANWHILE, _SETTLING_S = 1.5, 30, 15 * MINUTE
 _SHARED = 0.3  # where the other runs show this much of a segment's rise, the fault is not the segment's
-_ROUNDING = 1 - 1e-9
+_FEW_OTHERS = 0.25  # nor is it where they are fewer than this share of its runs, which is too few to compare
+_OUT_OF_REACH = 1e9  # a bar that no figure passes, and that is finite
+_ROUNDING = 1 - 1e-9  # so that a sum of floats reaches a level that it equals
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ class Suspect:
     size: float
     expected: float
     beyond: float = 0  # in a further rise, how much of `expected` the earlier fault accounts for
+
+    @property
+    def bins(self) -> Array:
+        bins = np.arange(len(self.signal.size))
+        return (bins >= self.first) & (bins <= self.last)
 
 
 @dataclass(frozen=True)
@@ -111,68 +116,55 @@ class Comparison:
             borrows = arrived | (self.loop_wide & (size < LEAST_MEANWHILE))
             beyond, size = np.where(borrows, meanwhile(whole, usual), (beyond, size))
         expected = expected + beyond
-        bar = np.where(
-            size < LEAST_MEANWHILE, np.inf, expected + _FURTHER * (watch.bar(signal.rule, expected) - expected)
-        )
-        return expected, np.minimum(bar, 1e9), replace(baseline, size=np.maximum(size, 1)), beyond
+        bar = expected + _FURTHER * (watch.bar(signal.rule, expected) - expected)
+        bar = np.where(size < LEAST_MEANWHILE, _OUT_OF_REACH, np.minimum(bar, _OUT_OF_REACH))
+        return expected, bar, replace(baseline, size=np.maximum(size, 1)), beyond
 
 
-@dataclass(frozen=True)
-class Trip:
-    """A tick at which some window passes a test."""
-
-    test: Comparison
-    tick: int
-
-
-def trips(watch: Watch, rule: Rule, alerts: Sequence[Alert]) -> Iterator[Trip]:
-    """Where a rule trips, given the alerts so far."""
-    limit = rule.test if isinstance(rule.test, Limit) else None
-    if (
-        (limit.level(watch.options) is None or (limit.only_warming and not watch.warming_up))
-        if limit
-        else watch.warming_up
-    ):
-        return
+def trips(watch: Watch, rule: Rule) -> Iterator[tuple[Comparison, int]]:
+    """Each tick at which some window of a signal is too high, given the alerts so far."""
     windows, floor = watch.windows, _floor(watch, rule)
-    for signals in watch.signals(rule):
-        first = np.zeros((1, len(windows.ticks)), int) if limit and limit.whole else windows.after(floor)
-        for row, starts, ticks in _screen(watch, rule, signals, first):
-            signal = signals.one(rule, row)
-            same = _covering(watch, signal, alerts)
-            if rule.key == "fingerprint" and any(a.subject != signal.value and watch.heirs.in_doubt(a) for a in same):
-                continue  # it has no history of its own in the incident, to rise further from
-            if (same and (limit or rule.severity != "page" or rule.table == "stages")) or not (
-                baseline := watch.baseline(signal)
-            ):
-                continue
-            test, late = Comparison(watch, signal, baseline, floor), np.ones(len(ticks), bool)
-            if same:
-                leaders = (alert for alert in alerts if alert.firing and alert.leads and alert.severity == "page")
-                accepted = (a for a in alerts if a.id in watch.schedule.accepted and a.severity == "page")
-                at = max(alert.fired_at for alert in (*same, *leaders, *accepted))
-                own = (rule.key or "").removeprefix(ATTRIBUTE), signal.value
-                named = any(alert.firing and own in (alert.segment or {}).items() for alert in alerts)
-                loop_wide = not named and not any(alert.segment for alert in same)
-                test = Comparison(watch, signal, baseline, max(floor, at + _SETTLING_S), at, loop_wide)
-                late = starts >= windows.floor(test.floor)[ticks]
-            passed = ticks[late][test.passes(starts[late], windows.ticks[ticks[late]])]
-            yield from (Trip(test, int(tick)) for tick in _thinned(watch, np.unique(passed)))
+    whole = isinstance(rule.test, Limit) and rule.test.whole
+    for values in worth_testing(watch.frame, rule, windows.ticks[0]):
+        signals = Signals(watch.frame, rule, values)
+        first = np.zeros((1, len(windows.ticks)), int) if whole else windows.after(floor)
+        for row, starts, ticks in _screen(watch, signals, first):
+            if test := _comparison(watch, signals[row], floor):
+                late = (starts >= windows.floor(test.floor)[ticks]) | (test.incident_at is None)
+                passed = ticks[late][test.passes(starts[late], windows.ticks[ticks[late]])]
+                yield from ((test, int(tick)) for tick in _thinned(watch, np.unique(passed)))
 
 
-def as_shown(trip: Trip, suspect: Suspect) -> Suspect:
+def _comparison(watch: Watch, signal: Signal, floor: float) -> Comparison | None:
+    """With the baseline or, where an alert already says this, with the incident. None if it can say nothing new."""
+    rule, schedule, same = signal.rule, watch.schedule, _covering(watch, signal)
+    if rule.key == "fingerprint" and any(a.subject != signal.value and watch.renames.in_doubt(a) for a in same):
+        return None  # it has no history of its own in the incident, to rise further from
+    can_rise_further = isinstance(rule.test, Rise) and rule.severity == "page" and rule.figure.table != "stages"
+    if (same and not can_rise_further) or not (baseline := watch.baseline(signal)):
+        return None
+    if not same:
+        return Comparison(watch, signal, baseline, floor)
+    accepted = (a for a in schedule.alerts if a.id in schedule.accepted and a.severity == "page")
+    at = max(alert.fired_at for alert in (*same, *(page for page in schedule.pages if page.leads), *accepted))
+    named = any(a.firing and (rule.dimension, signal.value) in (a.segment or {}).items() for a in schedule.alerts)
+    loop_wide = not named and not any(alert.segment for alert in same)
+    return Comparison(watch, signal, baseline, max(floor, at + _SETTLING_S), at, loop_wide)
+
+
+def as_shown(test: Comparison, suspect: Suspect) -> Suspect:
     """The same runs under the rule that describes them best.
 
     Retried runs are shown by their mean attempts, and a segment that merely tripped first as the whole loop.
     """
-    watch, rule = trip.test.watch, suspect.signal.rule
+    watch, rule = test.watch, suspect.signal.rule
     other = ATTEMPTS if rule is RETRIED else rule.whole
     if other is None or not (baseline := watch.baseline(signal := watch.signal(other))):
         return suspect
-    whole = replace(trip.test, signal=signal, baseline=baseline).over(np.array([suspect.first]), suspect.last)
+    whole = replace(test, signal=signal, baseline=baseline).over(np.array([suspect.first]), suspect.last)
     rise, rest = suspect.seen - suspect.expected, whole.size - suspect.size
     rest_rose = (whole.seen - whole.expected) * whole.size - rise * suspect.size >= _SHARED * rise * rest
-    shared = whole.seen >= watch.bar(other, whole.expected) and (rest_rose or rest < suspect.size / 4)
+    shared = whole.seen >= watch.bar(other, whole.expected) and (rest_rose or rest < suspect.size * _FEW_OTHERS)
     return whole if shared or rule is RETRIED else suspect
 
 
@@ -180,27 +172,27 @@ def _floor(watch: Watch, rule: Rule) -> float:
     """Runs before this time were a part of something that is over, and count for nothing new."""
     relative = isinstance(rule.test, Rise)
     over = (a for a in watch.schedule.alerts if a.name == rule.name or (relative and a.severity == "page"))
-    return max([-np.inf, *(alert.resolved_at for alert in over if alert.resolved_at is not None)])
+    return max((alert.end for alert in over if not alert.firing), default=-np.inf)
 
 
-def _covering(watch: Watch, signal: Signal, alerts: Sequence[Alert]) -> list[Alert]:
+def _covering(watch: Watch, signal: Signal) -> list[Alert]:
     """The firing alerts that already say what this signal would."""
     rule, subject = signal.rule, signal.rule.subject(signal.value)
     # An alert that names the cause says more than one about stuck runs in general.
     general = rule.name == "RepeatedRejection" and rule.key != "fingerprint"
     return [
         alert
-        for alert in alerts
+        for alert in watch.schedule.alerts
         if alert.firing
         and alert.name in (rule.name, COVERS.get(rule.name))
-        and (subject in watch.heirs.of(alert) or (general and alert.severity == "page"))
+        and (subject in watch.renames.of(alert) or (general and alert.severity == "page"))
         and not elsewhere(alert, signal)
     ]
 
 
-def _screen(watch: Watch, rule: Rule, signals: Signals, first: Array) -> Iterator[tuple[int, Array, Array]]:
+def _screen(watch: Watch, signals: Signals, first: Array) -> Iterator[tuple[int, Array, Array]]:
     """For each signal, the windows that stand out from its plain average. Only they are worth a full baseline."""
-    ticks, width = watch.windows.ticks, signals.counts.shape[1]
+    rule, ticks, width = signals.rule, watch.windows.ticks, signals.counts.shape[1]
     rows, at = signals.count[:, ticks].nonzero()  # a figure can only become too high where it grows
     first, after, own = first.take(at, axis=1), ticks[at] + 1, rows * width
     y = signals.counts.take(own + after) - signals.counts.take(own + first)
@@ -225,7 +217,7 @@ def _screen(watch: Watch, rule: Rule, signals: Signals, first: Array) -> Iterato
                 needed = np.minimum(needed, watch.deploy_threshold)
             keep = evidence >= needed
     else:
-        keep = n * rule.family.distance(y / n, level[rows]) >= rule.test.evidence * _ROUNDING - 1e-9
+        keep = n * rule.figure.family.distance(y / n, level[rows]) >= rule.test.evidence * _ROUNDING - 1e-9
     for row in sorted(set(rows[keep].tolist()), key=signals.values.__getitem__):
         chosen = keep & (rows == row)
         yield row, first[chosen], at[chosen]
@@ -235,7 +227,7 @@ def _plain_average(watch: Watch, rule: Rule, signals: Signals) -> tuple[Array, A
     """Each signal's usual level, without its rhythm, and how many values that rests on."""
     ones = np.ones(len(signals.count))
     if isinstance(rule.test, Limit):
-        return ones * (rule.test.level(watch.options) or 0), ones
+        return ones * (rule.test.under(watch.options) or 0), ones
     calm = watch.calm.astype(float)
     known = np.maximum(np.einsum("vb,b->v", signals.size, calm), 1e-9) * ones
     level = np.einsum("vb,b->v", signals.count, calm) / known

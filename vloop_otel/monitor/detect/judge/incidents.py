@@ -13,15 +13,12 @@ _SEPARATE = 20  # the evidence needed that a figure rose later than the incident
 _NEAR_NORMAL = 0.25  # the most of its rise that it may have shown before
 
 
-def incident_of(watch: Watch, suspect: Suspect, alerts: Sequence[Alert], *, further: bool) -> str:
+def incident_of(watch: Watch, suspect: Suspect, alerts: Sequence[Alert]) -> str:
     """The open incident that this is a part of, or "" if it is a new fault."""
-    pages = [alert for alert in alerts if alert.firing and alert.severity == "page"]
-    signal = suspect.signal
-    if further:
-        return ""
+    pages, signal = watch.schedule.pages, suspect.signal
     if signal.rule.key == "fingerprint":
         for page in pages:
-            if signal.value in watch.heirs.of(page):
+            if signal.value in watch.renames.of(page):
                 return page.incident
     if not pages:
         return ""
@@ -40,9 +37,8 @@ def incident_of(watch: Watch, suspect: Suspect, alerts: Sequence[Alert], *, furt
     return "" if separate else leader.incident
 
 
-def same_fault(alert: Alert, suspect: Suspect, alerts: Sequence[Alert]) -> Alert | None:
+def same_fault(watch: Watch, suspect: Suspect, alert: Alert) -> Alert | None:
     """An open page on the very segment that a rise of the whole loop is traced to: it has only run more."""
     blamed = {(culprit["dimension"], culprit["value"]) for culprit in alert.details.get("culprits", ())}
-    pages = (page for page in alerts if page.firing and page.severity == "page" and not suspect.signal.rule.whole)
-    there = (page for page in pages if page.segment and blamed == set(page.segment.items()))
-    return next((page for page in there if alert.subject in ("", page.subject)), None)
+    there = (page for page in watch.schedule.pages if page.segment and blamed == set(page.segment.items()))
+    return None if suspect.signal.rule.whole else next((p for p in there if alert.subject in ("", p.subject)), None)

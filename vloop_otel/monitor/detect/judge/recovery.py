@@ -6,15 +6,19 @@ import numpy as np
 
 from vloop_otel.model.units import DAY, HOUR, MINUTE
 from vloop_otel.monitor.alerts.alert import Alert
-from vloop_otel.monitor.detect.data.frame import ATTRIBUTE, Array
+from vloop_otel.monitor.detect.data.frame import ATTRIBUTE, Array, between
 from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, Limit, Rule, rule_of
 from vloop_otel.monitor.detect.judge.signals import Signal
 from vloop_otel.monitor.detect.judge.watch import Watch
 from vloop_otel.monitor.detect.stats.baseline import Baseline
 
 _LEAST_SIZE = 20  # runs; fewer can look healthy by luck
-_LONG = 1200  # runs without a sign of the rise, enough to have shown one of 10%
+# Runs without a sign of the rise: enough to have shown one of 10%, or fewer if they are all since it fired. They must
+# be this many times those that it fired on. A follower's leader has already shown the recovery.
+_LONG, _LONG_AT_ONCE, _OUTWEIGHS, _LONG_FOR_FOLLOWER = 1200, 300, 3, 100
+_MISSING = 40  # runs of a segment that should have come and have not: no chance pause
 _RELAPSE_S, _RELAPSE_MARGIN_S = DAY / 4, 15 * MINUTE  # a fault that is back within a shift is the same one, flapping
+_LONGER = 2  # a pause this many times as long as any before it is no longer the same rhythm
 _RUNGS = 4  # the window this many steps longer holds about four times the runs
 _MORE_ERRORS = 0.1  # a smaller share of runs cannot hide a rise that matters
 _NO_SIGN, _FAIRLY_SURE, _SURE = 1, 6, 16  # in evidence: about 1, 2.5 and 4 standard deviations
@@ -24,9 +28,9 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
     """For each tick, whether some window of runs since the alert fired shows a recovery."""
     tested, windows, frame = alert.details["test"], watch.windows, watch.frame
     rule = rule_of(alert)
-    if rule is None or (isinstance(rule.test, Limit) and rule.test.level(watch.options) is None):
+    if rule is None or (isinstance(rule.test, Limit) and rule.test.under(watch.options) is None):
         return np.ones(len(windows.ticks), bool)  # its rule is gone, or its limit has been lifted
-    if rule.key and rule.key not in frame.tables[rule.table]:
+    if rule.key and rule.key not in frame.tables[rule.figure.table]:
         rule = rule.whole or rule  # no run has that attribute any more
     if watch.warming_up:
         watch.count_attempts_to(tested["ceiling"])
@@ -36,8 +40,8 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
     hold = 0 if leader_recovered and not isinstance(rule.test, Limit) else _hold(alert, rule.hold_s, earlier)
     lasted = frame.end[last] - frame.start[np.minimum(first, last)] >= hold
     baseline = watch.baseline(signal) or Baseline(watch.family(rule), tested["expected"])
-    if rule.key == "fingerprint" and len(heirs := watch.heirs.of(alert)) > 1:
-        signal = Signal(rule, "", signal.size, np.minimum(watch.heirs.counts(rule.count, heirs), signal.size))
+    if rule.key == "fingerprint" and len(causes := watch.renames.of(alert)) > 1:
+        signal = Signal(rule, "", signal.size, np.minimum(watch.renames.counts(rule.figure.count, causes), signal.size))
         if not isinstance(rule.test, Limit):
             usual = signal.count @ watch.calm / max(signal.size @ watch.calm, 1)
             baseline = Baseline(watch.family(rule), max(usual, tested["expected"]))
@@ -64,11 +68,13 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
         mostly_gone = baseline.below(seen, size, np.maximum(bar, (2 * expected + fault) / 3)) >= _FAIRLY_SURE
         recovered = under & (dropped & mostly_gone | (baseline.below(seen, size, bar) >= np.maximum(needed, _SURE)))
         # Or the rise was chance, or an error of the baseline: many runs later, there is no sign of it.
-        doubted = under & (size >= np.where(first == floor, _LONG / 4, _LONG)) & (size >= 3 * tested["size"])
+        doubted = (
+            under & (size >= np.where(first == floor, _LONG_AT_ONCE, _LONG)) & (size >= _OUTWEIGHS * tested["size"])
+        )
         if leader_recovered:
-            doubted = under & (size >= min(tested["size"], 5 * _LEAST_SIZE))
+            doubted = under & (size >= min(tested["size"], _LONG_FOR_FOLLOWER))
         recovered[doubted] |= baseline.above(seen[doubted], size[doubted], expected[doubted]) < _NO_SIGN
-    if rule.key and rule.per:
+    if rule.key and rule.figure.per:
         recovered |= _withdrawn(watch, signal, tested["share"], first, last)
     for name, value in (alert.segment or {}).items():
         if ATTRIBUTE + name in frame.tables["runs"]:
@@ -93,7 +99,7 @@ def _segment_is_well(watch: Watch, rule: Rule, key: str, value: str, first: Arra
     present = np.flatnonzero(signal.size)
     pause = np.diff(frame.start[present]).max(initial=HOUR)
     seen, size = signal.over(first, last)
-    gone = (size == 0) & (frame.end[last] - frame.start[np.minimum(first, last)] > 2 * pause)
+    gone = (size == 0) & (frame.end[last] - frame.start[np.minimum(first, last)] > _LONGER * pause)
     well = size >= rule.least_size
     if baseline := watch.baseline(signal):
         well &= baseline.above(seen, np.maximum(size, 1), watch.expected(signal, baseline, first, last)) < _FAIRLY_SURE
@@ -102,23 +108,17 @@ def _segment_is_well(watch: Watch, rule: Rule, key: str, value: str, first: Arra
 
 def _withdrawn(watch: Watch, signal: Signal, share: float, first: Array, last: Array) -> Array:
     """Where a segment or stage that the alert was about no longer runs, as after a rollback."""
-    runs = watch.windows.runs[last + 1] - watch.windows.runs[first]
-    gone = (signal.over(first, last)[1] == 0) & (runs * min(share, 1) >= 2 * _LEAST_SIZE)
+    runs = between(watch.windows.runs, first, last)
+    gone = (signal.over(first, last)[1] == 0) & (runs * min(share, 1) >= _MISSING)
     rule = signal.rule.whole
     if rule and gone.any() and (baseline := watch.baseline(whole := watch.signal(rule))):  # a successor may be as bad
-        seen, size = whole.over(first, last)
-        gone &= (
-            baseline.below(seen, size, watch.bar(rule, watch.expected(whole, baseline, first, last))) >= _FAIRLY_SURE
-        )
+        bar = watch.bar(rule, watch.expected(whole, baseline, first, last))
+        gone &= baseline.below(*whole.over(first, last), bar) >= _FAIRLY_SURE
     return np.asarray(gone)
 
 
 def _hold(alert: Alert, least: float, earlier: Sequence[Alert]) -> float:
     """How long a recovery must last. A fault that has come back once must stay away for longer than it did then."""
-    pauses = [
-        alert.fired_at - other.resolved_at
-        for other in earlier
-        if (other.name, other.subject) == (alert.name, alert.subject) and other.resolved_at is not None
-    ]
-    pause = min(pauses, default=np.inf)
-    return max(least, 2 * pause + _RELAPSE_MARGIN_S if pause < _RELAPSE_S else 0)
+    ended = (a.end for a in earlier if (a.name, a.subject) == (alert.name, alert.subject) and not a.firing)
+    pause = alert.fired_at - max(ended, default=-np.inf)
+    return max(least, _LONGER * pause + _RELAPSE_MARGIN_S if pause < _RELAPSE_S else 0)

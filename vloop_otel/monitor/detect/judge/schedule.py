@@ -4,32 +4,26 @@ The answer depends only on what came before that moment, so it is the same whene
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from vloop_otel.model.units import DAY, HOUR
-from vloop_otel.monitor.alerts.accepts import Accept
+from vloop_otel.monitor.alerts.accepts import Accept, Normal
 from vloop_otel.monitor.alerts.alert import Alert
 from vloop_otel.monitor.detect.data.frame import Array, Bins, down
+from vloop_otel.monitor.detect.data.source import History
 
 LOOKBACK_S = 21 * DAY  # three of each weekday, so that a weekly rhythm can be seen to repeat
 WARM_RUNS = 200  # gives mean attempts to about 5%
-_RELEARN = 1.5  # a young baseline is learned again each time its runs have grown by this factor
+_LEAST_POOL = 50  # runs that must be left of those after a fault has cut the baseline short: about 10%
+RELEARN = 1.5 ** np.arange(60)  # a young level is learned again each time its runs have grown by half
 # The newest runs stay out of the baseline, so that it does not follow a change that has not been noticed yet.
 _GUARD_S, _GUARD_RUNS, _GUARD_SHARE = 2 * DAY, 500, 0.2
 # Until a loop has this much, its hours are too few to show its noise, and the baseline is learned from minutes.
 _GROWN_RUNS, _GROWN_HOURS, _GROWN_HOURS_IF_SPARSE = 1500, 8, 48
 _RECENT_S = 3 * HOUR  # after this long, whole hours are enough to show an accepted level
 INSTANT = 0.0005  # times are kept to the millisecond, so this much before a bin's end is inside the bin
-
-
-@dataclass(frozen=True)
-class Normal:
-    """A `vloop accept` of the first release, after which the baseline began anew."""
-
-    accepted_at: float
-    since: float
 
 
 def as_accepted(alert: Alert, accepts: Sequence[Accept]) -> Alert:
@@ -41,36 +35,41 @@ class Schedule:
     """The baseline's extent at time `now`, given the alerts and accepted levels known by then."""
 
     def __init__(
-        self, now: float, alerts: Sequence[Alert], normals: Sequence[Normal], accepts: Sequence[Accept]
+        self,
+        history: History,
+        now: float,
+        alerts: Sequence[Alert],
+        normals: Sequence[Normal],
+        accepts: Sequence[Accept],
     ) -> None:
-        accepted = [normal for normal in normals if normal.accepted_at <= now]
-        self.accepted_since = max((normal.since for normal in accepted), default=-np.inf)
-        forgiven = {normal.accepted_at for normal in accepted}
+        self.history, self.now = history, now
+        resets = [normal for normal in normals if normal.accepted_at <= now]
+        dropped = {normal.accepted_at for normal in resets}
         accepts, upcoming = [a for a in accepts if a.effective_at <= now], [a for a in accepts if a.effective_at > now]
         self.accepted = {alert.id: accept for accept in accepts for alert in alerts if accept.resolved(alert)}
-        self.alerts = [as_accepted(alert, accepts) for alert in alerts if alert.resolved_at not in forgiven]
-        pages = [alert for alert in self.alerts if alert.severity == "page"]
-        self.incidents = [self.stretch(alert) for alert in pages if not alert.firing]
+        self.alerts = [as_accepted(alert, accepts) for alert in alerts if alert.resolved_at not in dropped]
+        self.pages = [alert for alert in self.alerts if alert.paging]
+        self.incidents = [self.stretch(alert) for alert in self.alerts if alert.severity == "page" and not alert.firing]
         # While a page fires, the baseline stays as it was when the page began.
-        self._moment = min([now, *(alert.fired_at - INSTANT for alert in pages if alert.firing)])
-        self._fault = min((alert.since for alert in pages if alert.firing), default=np.inf)
-        self.start = max(down(self._moment, DAY) - LOOKBACK_S, self.accepted_since)
-        self.until = min([down(now, DAY) + DAY, *(n.accepted_at for n in normals if n.accepted_at > now)])
-        self.until = min([self.until, *(accept.effective_at for accept in upcoming)])
+        self._moment = min([now, *(page.fired_at - INSTANT for page in self.pages)])
+        self._fault = min((page.since for page in self.pages), default=np.inf)
+        self.start = max([down(self._moment, DAY) - LOOKBACK_S, *(normal.since for normal in resets)])
+        changes = [*(n.accepted_at for n in normals if n.accepted_at > now), *(a.effective_at for a in upcoming)]
+        self.until = min([down(now, DAY) + DAY, *changes])
         self.accepts = sorted((a for a in accepts if a.since > self.start - LOOKBACK_S), key=lambda a: a.since)
-        self._now, self._grown_at, self.young = now, np.inf, True
+        self._grown_at = self._first_grown(history.hours(self.start))
+        self._change_at(self._grown_at)
+        self.young = self._moment < self._grown_at  # the baseline needs minutes
 
     def stretch(self, alert: Alert) -> tuple[float, float]:
         """The time whose runs were not normal, by an alert's account."""
-        if alert.id in self.accepted:
-            return alert.since, self.accepted[alert.id].since
-        return alert.since, np.inf if alert.resolved_at is None else alert.resolved_at
+        return alert.since, self.accepted[alert.id].since if alert.id in self.accepted else alert.end
 
     def is_recent(self, accept: Accept) -> bool:
-        return down(self._now, DAY) <= accept.effective_at + _RECENT_S
+        return down(self.now, DAY) <= accept.effective_at + _RECENT_S
 
     def minutes_from(self, usual: float) -> float:
-        """From when the baseline needs minutes, where windows need them from `usual`. Call `is_young` first."""
+        """From when the baseline needs minutes, where windows need them from `usual`."""
         starts = [self.start if self.young else usual]
         for accept in self.accepts:
             # Another page may have cut short the runs that show the accepted level.
@@ -80,25 +79,15 @@ class Schedule:
                 starts.append(down(accept.since if brief else accept.effective_at, HOUR))
         return max(min(starts), min(self.start, usual)) if len(starts) > 1 else starts[0]
 
-    def is_young(self, hours: Bins) -> bool:
-        """Whether the baseline needs minutes. Call this first, with the loop's hours."""
-        usable = (hours.start >= self.start) & ~hours.touching(self.incidents)
-        count = np.arange(1, np.count_nonzero(usable) + 1)
-        enough = (hours.runs[usable].cumsum() >= _GROWN_RUNS) & (count >= _GROWN_HOURS)
-        self._grown_at = min(hours.end[usable][enough | (count >= _GROWN_HOURS_IF_SPARSE)][:1], default=np.inf)
-        self._change_at(self._grown_at)
-        self.young = self._moment < self._grown_at
-        return self.young
-
     def pool(self, bins: Bins) -> Array:
         """Which bins the baseline is learned from, past incidents included. None, while the loop is warming up."""
         calm = ~bins.touching(self.incidents)
         runs = (bins.runs * calm).cumsum()
-        if self._moment >= self._grown_at:
+        if not self.young:
             cut = max(self._grown_at, down(self._moment, DAY))
             latest = cut - HOUR
         else:
-            crossings = runs.searchsorted(WARM_RUNS * _RELEARN ** np.arange(40))
+            crossings = runs.searchsorted(WARM_RUNS * RELEARN)
             cuts = bins.end[crossings[crossings < len(bins)]]
             self._change_at(min(cuts[cuts > self._moment], default=np.inf))
             latest = cut = max(cuts[cuts <= self._moment], default=-np.inf)
@@ -106,7 +95,13 @@ class Schedule:
         newest = total - runs[bins.end <= cut - _GUARD_S].max(initial=0)
         guard = min(_GUARD_SHARE * total, max(newest, _GUARD_RUNS))
         pool = (runs - bins.runs / 2 <= total - guard) & (bins.end <= min(latest, self._fault))
-        return np.asarray(pool & (bins.runs @ (pool & calm) >= WARM_RUNS / 4))
+        return np.asarray(pool & (bins.runs @ (pool & calm) >= _LEAST_POOL))
+
+    def _first_grown(self, hours: Bins) -> float:
+        usable = ~hours.touching(self.incidents)
+        count = np.arange(1, np.count_nonzero(usable) + 1)
+        enough = (hours.runs[usable].cumsum() >= _GROWN_RUNS) & (count >= _GROWN_HOURS)
+        return float(min(hours.end[usable][enough | (count >= _GROWN_HOURS_IF_SPARSE)][:1], default=np.inf))
 
     def _change_at(self, time: float) -> None:
         if self._fault == np.inf and time > self._moment:

@@ -7,11 +7,12 @@ from dataclasses import asdict, dataclass, replace
 
 from vloop_otel.model.catalog.alerts import BY_NAME
 from vloop_otel.model.units import DAY, HOUR, counted, duration, usd, when
-from vloop_otel.monitor.alerts.alert import Alert
+from vloop_otel.monitor.alerts.alert import Alert, place_of
 from vloop_otel.monitor.alerts.state import read_alerts
-from vloop_otel.monitor.detect.data.scope import Scope
+from vloop_otel.monitor.detect.data.scope import Scopes
 from vloop_otel.monitor.settings.alerts import AlertOptions, OptionsFor
 from vloop_otel.monitor.store import Store
+from vloop_otel.monitor.store.detection.scope import Scope
 from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.queries.spending import hourly_spend, most_needed, open_beyond, open_extremes
 
@@ -43,18 +44,6 @@ class Limits:
 _LEAST, _LEAST_AT_FIRST = Limits(25, 10), Limits(100, 100)
 
 
-class _Scopes:
-    def __init__(self, scopes: Iterable[Scope]) -> None:
-        self.by_loop: dict[str, list[Scope]] = defaultdict(list)
-        for scope in scopes:
-            self.by_loop[scope.loop].append(scope)
-
-    def of(self, loop: str, environment: str, time: float) -> Scope:
-        """Where no run has ended yet, there is no scope among the known ones."""
-        known = (scope for scope in self.by_loop.get(loop, ()) if scope.holds(environment, time))
-        return next(known, Scope(loop, environment))
-
-
 def owns(alert: Alert) -> bool:
     return alert.name == RUNAWAY or (alert.name, alert.subject) == ("ObjectiveMissed", BUDGET)
 
@@ -63,7 +52,7 @@ def judge(
     store: Store, scopes: Iterable[Scope], options_for: OptionsFor, known: Sequence[Alert], now: float
 ) -> list[Alert]:
     """The alerts that fire, change or resolve now."""
-    places, extremes = _Scopes(scopes), open_extremes(store)
+    places, extremes = Scopes(scopes), open_extremes(store)
     firing: dict[str, dict[Scope, Alert]] = {RUNAWAY: {}, "ObjectiveMissed": {}}
     for alert in known:
         if alert.firing and owns(alert):
@@ -101,7 +90,7 @@ def past_budgets(
     store: Store, scopes: Sequence[Scope], options_for: OptionsFor, since: float | None, end: float
 ) -> Iterator[Alert]:
     """The budget's alerts, had it been judged at the end of each hour."""
-    places = _Scopes(scopes)
+    places = Scopes(scopes)
     budgets = _budgets(places.by_loop, options_for)
     for scope, spend in _spend(store, places, budgets, 0).items():
         alert: Alert | None = None
@@ -116,7 +105,7 @@ def past_budgets(
 
 def _runaways(
     store: Store,
-    places: _Scopes,
+    places: Scopes,
     options_for: OptionsFor,
     extremes: list[Row],
     firing: Mapping[Scope, Alert],
@@ -163,7 +152,7 @@ def _limits_of(alert: Alert) -> Limits:
     return Limits(**alert.details["test"]["limits"])
 
 
-def _learned(store: Store, places: _Scopes, scopes: list[Scope]) -> dict[Scope, Limits]:
+def _learned(store: Store, places: Scopes, scopes: list[Scope]) -> dict[Scope, Limits]:
     """Far beyond what each has needed. Runs that paged are left out, or the first runaway would hide the second."""
     if not scopes:
         return {}
@@ -217,7 +206,7 @@ def _runaway(scope: Scope, runs: list[Row], limits: Limits, now: float) -> Alert
         severity="page",
         fired_at=now,
         since=min(now, *(run["start"] for run in runs)),
-        summary=f"{_short(scope.title)}: run {_short(worst['run_id'])} is still going {_progress(worst, now)}{others}",
+        summary=f"{_title(scope)}: run {_short(worst['run_id'])} is still going {_progress(worst, now)}{others}",
         explanation="\n".join([*lines, f"Runbook: {BY_NAME[RUNAWAY].runbook_path}"]),
         details={
             "runs": number,
@@ -246,6 +235,10 @@ def _attributes(run: Row) -> dict[str, str]:
     return dict(json.loads(run["attributes"] or "{}"))
 
 
+def _title(scope: Scope) -> str:
+    return _short(place_of(scope.loop, scope.environment))
+
+
 def _short(text: str) -> str:
     return " ".join(text.split())[:_QUOTED_LENGTH]
 
@@ -259,9 +252,7 @@ def _budgets(loops: Iterable[str], options_for: OptionsFor) -> dict[str, float]:
     }
 
 
-def _spend(
-    store: Store, places: _Scopes, budgets: Mapping[str, float], since: float
-) -> dict[Scope, dict[float, float]]:
+def _spend(store: Store, places: Scopes, budgets: Mapping[str, float], since: float) -> dict[Scope, dict[float, float]]:
     """The spend of each hour, where there is a budget."""
     spend: dict[Scope, dict[float, float]] = defaultdict(lambda: defaultdict(float))
     for row in hourly_spend(store, budgets, since) if budgets else ():
@@ -294,7 +285,7 @@ def _over_budget(
         severity="page",
         fired_at=now,
         since=since,
-        summary=f"{_short(scope.title)}: spend in a day: {usd(total)}, which breaks {BUDGET} = {budget:g}",
+        summary=f"{_title(scope)}: spend in a day: {usd(total)}, which breaks {BUDGET} = {budget:g}",
         explanation=f"Spend since {when(since)}, open runs included: {usd(total)}. "
         f"The most in one hour was {usd(spend[peak])}, from {when(peak)}.\n"
         f"Runbook: {BY_NAME['ObjectiveMissed'].runbook_path}",

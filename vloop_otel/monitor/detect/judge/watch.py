@@ -6,22 +6,21 @@ from functools import cached_property
 
 import numpy as np
 
-from vloop_otel.model.units import DAY, HOUR
-from vloop_otel.monitor.detect.data.frame import DEPLOYED, Array, Frame, down
+from vloop_otel.model.units import DAY, HOUR, MINUTE
+from vloop_otel.monitor.detect.data.frame import DEPLOYED, Array, Frame, between, down
 from vloop_otel.monitor.detect.judge.accepted import Accepted
-from vloop_otel.monitor.detect.judge.heirs import Heirs
-from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, FAILING, RULES, Limit, Rule
+from vloop_otel.monitor.detect.judge.renames import Renames
+from vloop_otel.monitor.detect.judge.rules import ATTEMPTS, FAILING, RETRIES, RULES, Limit, Rule
 from vloop_otel.monitor.detect.judge.schedule import Schedule
-from vloop_otel.monitor.detect.judge.signals import Signal, Signals, Terms, worth_testing
+from vloop_otel.monitor.detect.judge.signals import Signal, Signals, Terms
 from vloop_otel.monitor.detect.stats.baseline import FIRST_DAYS_S, Baseline, Family, Values, fit
 from vloop_otel.monitor.detect.stats.caps import Attempts
 from vloop_otel.monitor.detect.stats.mix import own_levels
 from vloop_otel.monitor.detect.stats.windows import LONGEST_S, Windows
 from vloop_otel.monitor.settings.alerts import AlertOptions
-from vloop_otel.monitor.store.causes.lineage import Lineage
 
 _ALL = 0.999  # the highest share that can be expected
-_MONTH = 30 * DAY
+_MONTH = 30 * DAY  # over which false pages are budgeted
 # Overlapping windows give a healthy loop more chances to page than separate ones would. Set by simulation.
 _OVERLAP = 50
 _DEPLOYS, _LOOKS = 10, 10  # in a month, at least; and how many separate chances the growing runs of one are worth
@@ -38,22 +37,14 @@ _LEAST_VARIANCE = 0.3  # the share of it that is left even where each task has a
 class Watch:
     """`in_burst` is for the frame that still holds a burst's runs, of which less is expected."""
 
-    def __init__(
-        self,
-        frame: Frame,
-        schedule: Schedule,
-        now: float,
-        options: AlertOptions,
-        lineage: Lineage,
-        *,
-        in_burst: bool = False,
-    ) -> None:
+    def __init__(self, frame: Frame, schedule: Schedule, options: AlertOptions, *, in_burst: bool = False) -> None:
+        self.history = history = schedule.history
         self.frame, self.schedule, self.options, self.in_burst = frame, schedule, options, in_burst
         self.pool = pool = schedule.pool(frame)
         self.calm = pool & ~frame.touching(schedule.incidents)
-        self.heirs = Heirs(frame, lineage, self.calm, pool, schedule.alerts)
-        self.accepted = Accepted(frame, schedule, now, self.heirs)
-        self.windows = Windows(frame, down(now, HOUR), schedule.until, by_hours=not schedule.young)
+        self.renames = Renames(frame, history.source.lineages[history.scope.loop], self.calm, pool, schedule.alerts)
+        self.accepted = Accepted(frame, schedule, self.renames)
+        self.windows = Windows(frame, down(schedule.now, HOUR), schedule.until, by_hours=not schedule.young)
         self.warming_up = not pool.any()
         self.ceiling, self.first_days = 2, False
         self._baselines: dict[tuple[str, str], Baseline | None] = {}
@@ -70,18 +61,13 @@ class Watch:
         rows["retries"] = rows["runs"] * self._retries(rows["attempts"])
 
     def rules(self) -> Iterator[Rule]:
-        """Each rule on the whole loop, and then on the segments of each dimension."""
-        for rule in RULES:
-            if not self.in_burst or rule.severity == "page" or rule.table == "stages":
-                yield rule
-                yield from (rule.by(key) for key in self.frame.dimensions if rule.by_segment)
+        """Each rule that applies, on the whole loop and then on the segments of each dimension."""
+        for rule in filter(self._applies, RULES):
+            yield rule
+            yield from (rule.by(key) for key in self.frame.dimensions if rule.by_segment)
 
     def signal(self, rule: Rule, value: str = "") -> Signal:
-        return Signals.of(self.frame, rule, [value]).one(rule, 0)
-
-    def signals(self, rule: Rule) -> Iterator[Signals]:
-        for values in worth_testing(self.frame, rule, self.windows.ticks[0]):
-            yield Signals.of(self.frame, rule, values)
+        return Signals(self.frame, rule, [value])[0]
 
     @cached_property
     def errors(self) -> Signal:
@@ -100,7 +86,7 @@ class Watch:
         return self._baselines[key]
 
     def family(self, rule: Rule) -> Family:
-        return self._attempts_family if rule.count == ATTEMPTS.count and not self.warming_up else rule.family
+        return self._attempts_family if rule.figure is RETRIES and not self.warming_up else rule.figure.family
 
     def expected(self, signal: Signal, baseline: Baseline, first: Array | int, last: Array | int) -> Array:
         """What the baseline expects of the ratio from bin `first` to bin `last`, given the mix of work in them."""
@@ -108,7 +94,9 @@ class Watch:
         if isinstance(signal.rule.test, Limit):
             return level
         if signal.rule.key == "fingerprint":
-            level = np.minimum(level + self.heirs.inherited(signal.rule.count, signal.value, first, last), _ALL)
+            level = np.minimum(
+                level + self.renames.inherited(signal.rule.figure.count, signal.value, first, last), _ALL
+            )
         level = np.maximum(level, max(signal.rule.test.floor, baseline.level / _HARDER))
         return baseline.family.odds_times(level, _HARDER if self.in_burst or baseline.unfamiliar else 1)
 
@@ -128,9 +116,9 @@ class Watch:
         """The evidence needed. A month holds fewer long windows than short ones, so a long one needs less."""
         if isinstance(rule.test, Limit):
             return rule.test.evidence
-        runs = self.windows.runs[last + 1] - self.windows.runs[first]
+        runs = between(self.windows.runs, first, last)
         pace = 0 if self.warming_up else self.runs_a_day / DAY
-        chances = np.clip(pace * _MONTH / np.maximum(runs, 1), _MONTH / LONGEST_S, _MONTH / 60)
+        chances = np.clip(pace * _MONTH / np.maximum(runs, 1), _MONTH / LONGEST_S, _MONTH / MINUTE)
         budget = self.options.false_pages_per_month * rule.test.budget
         if rule.whole:
             budget *= rule.by_segment / self._segments
@@ -151,6 +139,15 @@ class Watch:
         """A level of `attempts` in attempts, with those beyond the ceiling added back."""
         beyond = self.before.mean(np.maximum(self.before.attempts - self.ceiling, 0))
         return 1 + share * (self.ceiling - 1) + beyond
+
+    def _applies(self, rule: Rule) -> bool:
+        if rule.name in self.options.disabled:
+            return False
+        if self.in_burst and rule.severity != "page" and rule.figure.table != "stages":
+            return False
+        if isinstance(rule.test, Limit):
+            return rule.test.under(self.options) is not None and (self.warming_up or not rule.test.only_warming)
+        return not self.warming_up
 
     @cached_property
     def _segments(self) -> int:
@@ -177,9 +174,9 @@ class Watch:
     def _baseline(self, signal: Signal) -> Baseline | None:
         rule = signal.rule
         if isinstance(rule.test, Limit):
-            level = rule.test.level(self.options)
+            level = rule.test.under(self.options)
             lifted = rule.key == "fingerprint" and not self.warming_up and self.accepted.lifts(signal)
-            return None if level is None or lifted else Baseline(rule.family, level)
+            return None if level is None or lifted else Baseline(rule.figure.family, level)
         if self.warming_up:
             return None
         if rule is ATTEMPTS:
@@ -191,7 +188,7 @@ class Watch:
         if not self.schedule.accepts:
             return baseline
         moved = self.accepted.moved(signal, baseline, self._counts(signal, baseline), self._calm_for(signal.rule))
-        if moved is baseline or signal.rule.count != ATTEMPTS.count or (bins := self.accepted.bins(ATTEMPTS)) is None:
+        if moved is baseline or signal.rule.figure is not RETRIES or (bins := self.accepted.bins(ATTEMPTS)) is None:
             return moved
         # Attempts scatter more at a higher level.
         spread = self._family_of(Attempts(self.frame, bins)).spread
@@ -205,22 +202,18 @@ class Watch:
         count = signal.size * baseline.expected(self.frame.start)
         if baseline.work:
             terms = Terms(self.frame, signal.rule, signal.value)
-            count = count + self.frame.sums(terms.size_table, terms.size * self._own_level(terms, baseline.work))
+            count = count + terms.weigh(terms.own_levels(baseline.work))
         return np.asarray(count)
 
     def _learned(self, signal: Signal) -> Baseline | None:
         rule = signal.rule
-        own = [
-            self.schedule.stretch(alert)
-            for alert in self.schedule.alerts
-            if alert.name == rule.name and alert.severity == "ticket" == rule.severity
-        ]
-        incident = ~self._calm_for(rule) | self.frame.touching(own)
+        tickets = (a for a in self.schedule.alerts if a.name == rule.name and a.severity == "ticket" == rule.severity)
+        incident = ~self._calm_for(rule) | self.frame.touching([self.schedule.stretch(alert) for alert in tickets])
         size = signal.size @ ~incident
         if not rule.whole:
             return self._fit(signal, incident) if size >= rule.least_size else None
         whole = self.baseline(self.signal(rule.whole))
-        if whole and size < max(NEW_SEGMENT_RUNS, rule.least_size * (not rule.family.bounded)):
+        if whole and size < max(NEW_SEGMENT_RUNS, rule.least_size * (not rule.figure.family.bounded)):
             # A new model or version should do as well as the old. A new tenant's work may be harder by nature.
             return replace(whole, unfamiliar=rule.key not in DEPLOYED) if rule.severity == "page" else None
         return whole and self._fit(signal, incident, whole)
@@ -236,13 +229,13 @@ class Watch:
             mean = signal.count @ calm / (signal.size @ calm)
             for key in self.frame.kinds_of_work:
                 size, total = terms.by(key, calm)
-                known = self.frame.totals_by(terms.size_table, terms.size * self._own_level(terms, work), key, calm)
+                known = terms.weigh_by(terms.own_levels(work), key, calm)
                 if (levels := own_levels(size, total - size * mean - known, family.variance(mean))).any():
                     work[key] = levels
-            by_row = self._own_level(terms, work)
-            count = count - self.frame.sums(terms.size_table, terms.size * by_row)
+            by_row = terms.own_levels(work)
+            count = count - terms.weigh(by_row)
             if family.bounded:
-                explained = self.frame.sums(terms.size_table, terms.size * by_row**2) @ calm / (signal.size @ calm)
+                explained = terms.weigh(by_row**2) @ calm / (signal.size @ calm)
                 left = max(1 - explained / family.variance(mean), _LEAST_VARIANCE)
                 family = replace(family, spread=family.spread * left)
         if not family.bounded:  # a few runs may cost many times the mean, which only the baseline itself can show
@@ -252,11 +245,6 @@ class Watch:
             family = replace(family, spread=float(np.clip(spread, family.spread, _WIDEST_SPREAD)))
         bins = self.frame.start[used], signal.size[used], count[used], incident[used]
         # A segment shares the loop's rhythm, which it may be too new or too small to have shown.
-        baseline = fit(family, *bins, whole.rhythm if whole and rule.family.bounded else None)
+        baseline = fit(family, *bins, whole.rhythm if whole and rule.figure.family.bounded else None)
         like = self.attempts if rule is not ATTEMPTS and rule.severity == "page" else None
         return replace(baseline, level=max(baseline.level, 1e-9), like=like, work=work)
-
-    def _own_level(self, terms: Terms, work: dict[str, Array]) -> Values:
-        """For each row, how far its kind of work usually lies above the average."""
-        rows = self.frame.tables[terms.size_table]
-        return sum(np.append(levels, 0).take(rows[key], mode="clip") for key, levels in work.items())

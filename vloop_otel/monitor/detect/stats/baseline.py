@@ -12,7 +12,7 @@ from vloop_otel.monitor.detect.data.frame import Array, running
 from vloop_otel.monitor.detect.stats.noise import Noise, measure_noise
 from vloop_otel.monitor.detect.stats.rhythm import Rhythm, learn_rhythm
 
-_TINY = 1e-9
+_TINY = 1e-9  # keeps logarithms and ratios finite
 _LEAST_SIDE = 150  # runs before a split of a young baseline; fewer give too rough a level to keep
 FIRST_DAYS_S = 2 * DAY  # the least in which a daily rhythm can be seen to repeat
 _LASTING_S = 5 * DAY  # an improvement this old is the new level; a shorter one may be a holiday

@@ -8,10 +8,8 @@ import numpy as np
 from vloop_otel.monitor.detect.data.frame import Array, Frame
 
 _MOST = 10_000  # bounds the histogram of attempts
-_EDGE_SHARE, _EDGE_RUNS = (
-    0.1,
-    100,
-)  # the oldest or newest runs from which a cap is read: enough to hold some that gave up
+# The oldest or newest runs from which a cap is read: enough to hold some that gave up.
+_EDGE_SHARE, _EDGE_RUNS = 0.1, 100
 _NEARLY_ALL = 0.98  # runs beyond this quantile are stragglers, whose attempts would be mostly noise
 _STRAYS = 0.25  # a cap counts as lowered when at most this share of the usual runs still pass it, as in a rollout
 

@@ -1,15 +1,15 @@
-"""Tells a change in the mix of work from a change within it.
+"""Distinguishes a change in the mix of work from a change within it.
 
 A kind of work is one value of an attribute, or one task. Each has a level of its own, and a usual volume.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 
 from vloop_otel.model.units import DAY, HOUR, MINUTE
 from vloop_otel.monitor.detect.data.frame import Array, Bins, down, running, up
+from vloop_otel.monitor.detect.stats.noise import by_chance
 
+_MOST_BETWEEN = 0.9  # of the variance may lie between kinds, so that no kind's own level is taken as certain
 _LEAST_BURST = 20  # runs in an hour, and twice that in a day; fewer, however hard, are too little evidence for a page
 LEAST_NEW = 10  # the same for a new kind of work, which may be harder by nature and does not stop after a day
 _BUSIER = 2  # a burst has this many times the runs of a busy day or hour, and this many times the usual share
@@ -22,22 +22,16 @@ def own_levels(size: Array, excess: Array, variance: float) -> Array:
 
     `excess` is the sum of a kind's deviations from the average, and `variance` that of one value.
     """
-    kinds, total = np.count_nonzero(size) - 1, size.sum()
+    kinds, total = int(np.count_nonzero(size)) - 1, size.sum()
     if not 0 < kinds <= total / 2:
         return np.zeros(len(size))
-    by_chance = (kinds + 2 * np.sqrt(2 * kinds)) * variance
-    between = np.clip(((excess**2 / np.maximum(size, 1e-9)).sum() - by_chance) / (total - kinds), 0, 0.9 * variance)
+    between = ((excess**2 / np.maximum(size, 1e-9)).sum() - by_chance(kinds) * variance) / (total - kinds)
+    between = np.clip(between, 0, _MOST_BETWEEN * variance)
     return np.asarray(excess * between / (size * between + variance - between))
 
 
-@dataclass(frozen=True)
-class Bursts:
-    during: Array  # for each kind of work and bin, whether it lies in a burst of that kind
-    until: float  # when the runs still to come change that
-
-
-def find_bursts(bins: Bins, runs: Array, now: float) -> Bursts:
-    """The hours and days in which a kind of work came far more than it usually does, as known at `now`.
+def find_bursts(bins: Bins, runs: Array, now: float) -> tuple[Array, float]:
+    """The hours and days in which each kind of work came far more than usual, and when later runs change that.
 
     `runs` has a row of counts by bin for each kind. The bin that `now` lies in, or the next, counts as known.
     """
@@ -45,7 +39,7 @@ def find_bursts(bins: Bins, runs: Array, now: float) -> Bursts:
     past = int(bins.start.searchsorted(down(now, DAY)))
     current = min(int(bins.end.searchsorted(now, "right")), len(bins) - 1)
     if not past:
-        return Bursts(during, until)
+        return during, until
     counts = np.vstack([runs, bins.runs])  # the last row is the whole loop
     totals, usual = running(counts), counts[:, :past].sum(axis=1, keepdims=True)
     days = np.unique(bins.start[:past] // DAY, return_index=True)[1]
@@ -81,4 +75,4 @@ def find_bursts(bins: Bins, runs: Array, now: float) -> Bursts:
         near = running(known)
         early, late = (bins.start.searchsorted(bins.start // HOUR * HOUR + hours * HOUR) for hours in (-1, 2))
         during |= near[:, late] > near[:, early]
-    return Bursts(during, until)
+    return during, until

@@ -12,6 +12,7 @@ import numpy as np
 
 from vloop_otel.monitor.detect.data.frame import Array, running
 
+# The numbers of runs at which noise is worked out, up to any store's. Between them it is interpolated.
 _SIZES = np.append(2.0 ** np.arange(0, 14), 4.0 ** np.arange(7, 16))
 # A model has a quick part, of any strength and reach (in runs), and a weak slow part that lasts about half a day.
 _STRENGTH = np.geomspace(2e-5, 0.7, 26)
@@ -27,6 +28,9 @@ _USUAL_WEIGHT, _SHORTEST_REACH, _USUAL_STRENGTH, _PRIOR_POWER = 0.4, 9, 0.0002, 
 _SUSPICIOUS_RUNS = 750
 # The allowance for a rare long batch: its size, the strength at which half of it applies, and how it fades.
 _TAIL, _TAIL_STRENGTH, _TAIL_FADE = 0.8, 0.02, 0.3
+# Blocks grow by this factor. The history must hold so many of the largest, and so many of the longest reach.
+_BLOCK_STEP, _LEAST_BLOCKS, _LEAST_REACHES = 3, 4, 3
+_LONGEST_DAYS = 2  # variation that is slower than this is left to the baseline's own level
 _OVERLAP_FREEDOM = 2 / 3  # degrees of freedom of a step between neighbours, since consecutive steps share a block
 
 
@@ -46,8 +50,8 @@ class Noise:
 
 def measure_noise(residual: Array, size: Array, day: float) -> Noise:
     """`residual` is each bin's sum of deviations, scaled so that one run has variance one. A day has `day` runs."""
-    scales, energy, freedom = _energies(residual, size, 2 * day)
-    longest = min(size.sum() / 3, 2 * day)
+    scales, energy, freedom = _energies(residual, size, _LONGEST_DAYS * day)
+    longest = min(size.sum() / _LEAST_REACHES, _LONGEST_DAYS * day)
     reach, slow_reach = _REACH[: max(int(_REACH.searchsorted(longest)), 3)], np.array([min(day / 2, longest)])
 
     def between_neighbours(reach: Array) -> Array:
@@ -76,6 +80,11 @@ def measure_noise(residual: Array, size: Array, day: float) -> Noise:
     return Noise(np.maximum(((factors + tail) * weight).max(axis=1), 1), np.maximum(likely, 1))
 
 
+def by_chance(terms: int) -> float:
+    """What a sum of so many squared deviates of variance one may reach: two standard deviations above its mean."""
+    return float(terms + 2 * np.sqrt(2 * terms))
+
+
 def _log_prior(strength: Array, reach: Array) -> Array:
     """Strong correlation over a long reach is believed only when the data shows it."""
     usual = _USUAL_WEIGHT / np.maximum(reach, _SHORTEST_REACH) + _USUAL_STRENGTH
@@ -95,8 +104,8 @@ def _energies(residual: Array, size: Array, longest: float) -> Array:
     """
     sizes, sums = running(size), running(residual)
     found: list[tuple[float, float, float]] = []
-    scale = max(sizes[-1] / len(size), 3)
-    while scale <= min(sizes[-1] / 4, longest) or not found:
+    scale = max(sizes[-1] / len(size), _BLOCK_STEP)
+    while scale <= min(sizes[-1] / _LEAST_BLOCKS, longest) or not found:
         edges = sizes.searchsorted(np.arange(0, sizes[-1] + 0.5, scale) - 0.5)
         wide = edges[1:] > edges[:-1]
         left, right = edges[:-1][wide], edges[1:][wide]
@@ -106,5 +115,5 @@ def _energies(residual: Array, size: Array, longest: float) -> Array:
         means = (sums[right] - sums[left]) / counts
         steps = (means[1:] - means[:-1]) ** 2 / (1 / counts[1:] + 1 / counts[:-1])
         found.append((counts.sum() / len(counts), steps.sum() / len(steps), len(steps) * _OVERLAP_FREEDOM))
-        scale *= 3
+        scale *= _BLOCK_STEP
     return np.array(found).reshape(-1, 3).T

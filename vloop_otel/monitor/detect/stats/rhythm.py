@@ -6,12 +6,14 @@ import numpy as np
 
 from vloop_otel.model.units import HOUR
 from vloop_otel.monitor.detect.data.frame import Array, running
+from vloop_otel.monitor.detect.stats.noise import by_chance
 
-_WEEK = 168
+_WEEK = 168  # hours
 _MONDAY = 96  # the hour of the epoch at which its first Monday began
 _OFFSETS = np.arange(-12, 13)  # the weekend is local, and the time zone is not known
 _SATURDAY, _WEEKEND, _DOUBTFUL = 120, 48, 2  # in hours: its start, its length, and how roughly its edges are known
 _LEAST_SPAN_S = 30 * HOUR  # a day, and enough of the next for some hours to repeat
+_FEW_REPEATS = 2.5  # two days may agree by luck, so up to here chance is allowed twice as much
 _LEAST_DAYS = 3, 2  # weekdays and days of a weekend, before the two are compared
 # The evidence at which an effect begins to count: three standard deviations, and a little less for the one weekend.
 _CLEAR_HOUR, _CLEAR_WEEKEND = 9, 7
@@ -71,9 +73,8 @@ def _repeats(residual: Array, size: Array, variance: float) -> tuple[Array, floa
     noise = max(scatter.sum() / (repeats - 1).sum(), variance)
     # A few hours may stand out clearly, or all of them may differ a little.
     trust = 1 - _CLEAR_HOUR * np.maximum(scatter / (repeats - 1), noise) / np.maximum(runs * mean**2, 1e-300)
-    by_chance = (len(mean) + 2 * np.sqrt(2 * len(mean))) * noise
-    by_chance *= 1 if repeats.mean() > 2.5 else 2  # two days may agree by luck
-    between = max(runs @ mean**2 - by_chance, 0) / runs.sum()
+    chance = by_chance(len(mean)) * noise * (1 if repeats.mean() > _FEW_REPEATS else 2)
+    between = max(runs @ mean**2 - chance, 0) / runs.sum()
     trust = np.maximum(trust, between / (between + noise / runs))
     effects[seen] = trust * mean
     return effects, float(runs @ (trust / repeats) / runs.sum())

@@ -1,0 +1,1 @@
+"""What the detectors ask of the store."""
