@@ -66,15 +66,16 @@ def import_files(
     from vloop_otel.monitor.transfer.importing.columns import parse_attributes, parse_mapping
     from vloop_otel.monitor.transfer.importing.load import read_files
     from vloop_otel.monitor.transfer.importing.source import ImportOptions, argument
+    from vloop_otel.monitor.transfer.importing.values import option_name
 
     if not files and sys.stdin.isatty():
         raise InputError("Name a file, as in `vloop import attempts.csv`, or pipe one in.")
     options = ImportOptions(
         mapping=parse_mapping([argument(pair) for pair in mapping or []])
         | parse_attributes([argument(column) for column in attribute or []]),
-        loop=None if loop is None else _name("--loop", loop),
-        environment=None if environment is None else _name("--environment", environment),
-        id_prefix=id_prefix and _name("--id-prefix", id_prefix),
+        loop=None if loop is None else option_name("--loop", loop),
+        environment=None if environment is None else option_name("--environment", environment),
+        id_prefix=id_prefix and option_name("--id-prefix", id_prefix),
         zero_based=zero_based,
         date_order=date_order,
         decimal=decimal,
@@ -91,13 +92,6 @@ def import_files(
             ledger = rows.save(store, time.time(), advance)
         update(store, settings)
     _summarize(ledger, as_json=as_json)
-
-
-def _name(option: str, text: str) -> str:
-    from vloop_otel.monitor.transfer.importing.source import argument
-    from vloop_otel.monitor.transfer.importing.values import option_name
-
-    return option_name(option, argument(text))
 
 
 def _zone(name: str) -> tzinfo | None:

@@ -1,4 +1,4 @@
-"""Rows of the import format that are sent as they happen. They are read, settled and written as an import's are."""
+"""Rows of the import format that are sent as they happen. They are read, reconciled and written as in an import."""
 
 import re
 from collections import defaultdict
@@ -17,16 +17,14 @@ import pyarrow.compute as pc
 from vloop_otel.model.errors import InputError, StoreError
 from vloop_otel.monitor.ingest.admission import REFUSALS, Admission, describe_adjustment
 from vloop_otel.monitor.store import Store
-from vloop_otel.monitor.store.retention import horizon
 from vloop_otel.monitor.transfer.importing.checks import Causes
 from vloop_otel.monitor.transfer.importing.columns import FIELDS, required
 from vloop_otel.monitor.transfer.importing.labels import labels_of, new_labels
 from vloop_otel.monitor.transfer.importing.ledger import EXAMPLES, Ledger
+from vloop_otel.monitor.transfer.importing.reconcile import Reconciler, under_stored_ids
 from vloop_otel.monitor.transfer.importing.rows import Rows
-from vloop_otel.monitor.transfer.importing.settle import Settler, under_stored_ids
 from vloop_otel.monitor.transfer.importing.source import ImportOptions, Source
 from vloop_otel.monitor.transfer.importing.spool import RUN, column, decoded, first_match, numbers_of, with_columns
-from vloop_otel.monitor.transfer.importing.times import SECOND
 from vloop_otel.monitor.transfer.importing.values import QUANTITIES
 from vloop_otel.monitor.transfer.importing.write import priced, write_attempts, write_labels
 from vloop_otel.otlp.decode import TooLargeError
@@ -113,7 +111,7 @@ def _read_together(posts: list[Post]) -> pa.Table:
 
 def _with_live(rows: pa.Table) -> pa.Table:
     """A sender that gives several attempts of a run at once sends whole runs, or has few of them under way."""
-    run, is_attempt = first_match(rows, rows, (*RUN, "file")), np.asarray(column(rows, "step", pa.string()).is_null())
+    run, is_attempt = first_match(rows, rows, (*RUN, "file")), np.asarray(column(rows, "step").is_null())
     return with_columns(rows, live=np.bincount(run[is_attempt], minlength=len(rows))[run] == 1)
 
 
@@ -156,21 +154,17 @@ class Poster:
                 self._save_alike(posts[len(posts) // 2 :])
 
     def _save(self, posts: list[Post]) -> None:
-        def place(table: pa.Table, at: int) -> str:
-            file, line, row = (int(table[name][at].as_py()) for name in ("file", "line", "row"))
-            return posts[file].source.place(line, row)
-
         now, options = round(self._clock() * 10**6) * 1000, posts[0].source.options
         if not len(rows := _read_together(posts)):
             return
         rows = under_stored_ids(self._store, with_columns(rows, order=np.arange(len(rows))))
         ledger = Ledger(options.skip_bad and len(posts) == 1)
-        loops = set(pc.unique(rows["loop"]).to_pylist())
-        settler = Settler(self._store, ledger, place, loops, horizon(self._store) * SECOND, options.price)
-        new = settler.attempts(_with_live(rows)) if "attempt" in rows.column_names else None
+        sources, loops = [post.source for post in posts], pc.unique(rows["loop"]).to_pylist()
+        reconciler = Reconciler(self._store, ledger, sources, loops)
+        new = reconciler.attempts(_with_live(rows)) if "attempt" in rows.column_names else None
         labels = labels_of(rows)
         if labels is not None:
-            labels = new_labels(settler, labels, now)
+            labels = new_labels(reconciler, labels, now)
         if ledger.expired and len(posts) > 1:
             raise InputError  # to learn whose they are
 
@@ -179,12 +173,12 @@ class Poster:
             new = priced(with_columns(new, **times), ledger, fill=options.price)
             refused, adjusted = write_attempts(self._admission, new)
             for at, file in enumerate(new["file"].to_pylist()):
-                account = posts[file].source.ledger
+                account = sources[file].ledger
                 if at in adjusted:
-                    account.note(f"{place(new, at)}: {describe_adjustment(adjusted[at])}.")
+                    account.note(f"{reconciler.place(new, at)}: {describe_adjustment(adjusted[at])}.")
                 if at in refused:
                     account.skipped += 1
-                    account.examples.append(f"{place(new, at)}: {REFUSALS[refused[at]]}.")
+                    account.examples.append(f"{reconciler.place(new, at)}: {REFUSALS[refused[at]]}.")
                 else:
                     posts[file].stored += 1
         if labels is not None:
@@ -192,6 +186,6 @@ class Poster:
             for file in numbers_of(labels["file"]):
                 posts[file].labels += 1
                 posts[file].stored += new is None
-        account = posts[0].source.ledger
+        account = sources[0].ledger
         account.skipped, account.expired = account.skipped + ledger.skipped, ledger.expired
         account.examples = (account.examples + ledger.examples)[:EXAMPLES]

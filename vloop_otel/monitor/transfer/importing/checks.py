@@ -62,11 +62,8 @@ class Causes:
                 given.get("signature", pa.scalar(None, pa.string())), columns["signature"].cast(pa.string())
             )
             own = pc.and_(rejected, pc.is_valid(given["fingerprint"]))
-            for field, values in {
-                "fingerprint": given["fingerprint"],
-                "template": template,
-                "signature": signature,
-            }.items():
+            exported = {"fingerprint": given["fingerprint"], "template": template, "signature": signature}
+            for field, values in exported.items():
                 columns[field] = pc.if_else(own, values, columns[field].cast(pa.string()))
         return columns
 

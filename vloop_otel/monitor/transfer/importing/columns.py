@@ -120,18 +120,3 @@ def required(fields: Collection[str]) -> Sequence[str]:
     if "accepted" not in fields and ("vloop_spend" in fields or "vloop_outcome" in fields):
         return ["run_id", "loop"]  # it may hold no attempts
     return ["run_id"] if "correct" in fields and "accepted" not in fields and "attempt" not in fields else REQUIRED
-
-
-def require(where: str, fields: Collection[str], names: Collection[str], mapping: Mapping[str, str]) -> None:
-    """Refuse a file that lacks a column altogether."""
-    has = f"The columns are {listed(names)}." if names else "It has no columns."
-    for field, column in mapping.items():
-        if column and field not in fields:
-            raise InputError(f"{where}: {option(field, column)} names a column that is not there. {has}")
-    if missing := [field for field in required(fields) if field not in fields]:
-        near = difflib.get_close_matches(missing[0], [name for name in names if name not in fields], 1)
-        raise InputError(
-            f"{where}: no column for {', '.join(missing)}. {has}\n"
-            f"Say which holds it, as in --map {missing[0]}={near[0] if near else 'COLUMN'}"
-            + (", or name the loop with --loop NAME." if "loop" in missing else ".")
-        )

@@ -4,6 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import counted
 
@@ -28,12 +31,13 @@ class Ledger:
     examples: list[str] = field(default_factory=list)  # the first skipped rows
     _notes: Counter[tuple[str, str]] = field(default_factory=Counter)
 
-    def reject(self, rows: int, explain: Callable[[int], str]) -> None:
-        """Stop at the first of some bad rows, or count them all. `explain(n)` gives the place and cause of the nth."""
-        if rows and not self.skip_bad:
-            raise InputError(f"{explain(0)}\nNothing was stored. Fix the row, or add --skip-bad to take the rest.")
-        self.skipped += rows
-        self.examples += map(explain, range(min(rows, EXAMPLES - len(self.examples))))
+    def reject(self, bad: NDArray[np.bool_], explain: Callable[[int], str]) -> None:
+        """Stop at the first bad row, or count them all. `explain` gives the place and cause of the row at an index."""
+        at = np.flatnonzero(bad).tolist()
+        if at and not self.skip_bad:
+            raise InputError(f"{explain(at[0])}\nNothing was stored. Fix the row, or add --skip-bad to take the rest.")
+        self.skipped += len(at)
+        self.examples += map(explain, at[: EXAMPLES - len(self.examples)])
 
     def note(self, text: str) -> None:
         self._notes[text, ""] = 1

@@ -16,16 +16,15 @@ from vloop_otel.model.errors import InputError
 from vloop_otel.model.units import HOUR
 from vloop_otel.monitor.ingest.admission import Admission
 from vloop_otel.monitor.store import Store
-from vloop_otel.monitor.store.queries.imports import last_imported_starts
-from vloop_otel.monitor.store.retention import horizon
+from vloop_otel.monitor.store.queries.imports import last_imported_starts, stored_runs
 from vloop_otel.monitor.transfer.importing.checks import Causes
 from vloop_otel.monitor.transfer.importing.columns import listed
-from vloop_otel.monitor.transfer.importing.labels import count_unmatched, labels_of, new_labels
+from vloop_otel.monitor.transfer.importing.labels import labels_of, new_labels
 from vloop_otel.monitor.transfer.importing.ledger import Ledger
+from vloop_otel.monitor.transfer.importing.reconcile import Reconciler, under_stored_ids
 from vloop_otel.monitor.transfer.importing.rows import Rows
-from vloop_otel.monitor.transfer.importing.settle import Settler, under_stored_ids
 from vloop_otel.monitor.transfer.importing.source import ImportOptions, Source, find
-from vloop_otel.monitor.transfer.importing.spool import Spool, column, with_columns
+from vloop_otel.monitor.transfer.importing.spool import RUN, Spool, column, first_match, with_columns
 from vloop_otel.monitor.transfer.importing.times import SECOND
 from vloop_otel.monitor.transfer.importing.write import Layout, priced, timeless_runs, write_attempts, write_labels
 
@@ -74,19 +73,18 @@ class Import:
         """Write what the store lacks, unless a row conflicts. The caller then derives the figures."""
         ledger, loops, now_ns = self._ledger, list(self._attempts.loops), round(now * 10**6) * 1000
         latest = last_imported_starts(store, loops, now_ns)
-        settler = Settler(store, ledger, self._place, set(latest), horizon(store) * SECOND, self._options.price)
+        reconciler = Reconciler(store, ledger, self._sources, latest)
         attempts, timeless, done = [], [np.zeros(0, np.int64)], 0
         for part in self._attempts.parts():
-            if len(new := settler.attempts(under_stored_ids(store, part))):
+            if len(new := reconciler.attempts(under_stored_ids(store, part))):
                 timeless.append(np.unique(timeless_runs(new)))
                 attempts.append(self._set_aside(new.drop_columns(["file", "line", "row", "order"])))
             done += len(part)
             progress(done / self._attempts.rows, 3)
         follow = [latest.get(loop, 0) for loop in loops]
-        layout = Layout(np.concatenate(timeless), follow, settler.horizon, now_ns, ledger)
-        labels = [
-            self._set_aside(new_labels(settler, under_stored_ids(store, part), now_ns)) for part in self._labels.parts()
-        ]
+        layout = Layout(np.concatenate(timeless), follow, reconciler.horizon, now_ns, ledger)
+        label_parts = (under_stored_ids(store, part) for part in self._labels.parts())
+        labels = [self._set_aside(new_labels(reconciler, part, now_ns)) for part in label_parts]
 
         admission = Admission(store, limit_names=False)
         for done, part in enumerate(map(feather.read_table, attempts), 1):
@@ -97,7 +95,8 @@ class Import:
         for part in filter(len, map(feather.read_table, labels)):
             write_labels(admission, part)
             ledger.labels += len(part)
-            ledger.tally(count_unmatched(store, part), "label", "Kept for runs that are not in the store yet")
+            unmatched = first_match(part, stored_runs(store, part["run_id"]), RUN) < 0
+            ledger.tally(unmatched.sum(), "label", "Kept for runs that are not in the store yet")
         return ledger
 
     def _set_aside(self, table: pa.Table) -> str:
@@ -107,23 +106,15 @@ class Import:
 
     def _count(self, written: pa.Table, now: int) -> None:
         ledger, refill = self._ledger, written["refill"]
-        other = pc.or_(written["only_outcome"], pc.is_valid(column(written, "step", pa.string())))
+        other = pc.or_(written["only_outcome"], pc.is_valid(column(written, "step")))
         new = written.select(["loop", "first", "ts"]).filter(pc.invert(pc.or_(refill, other)))
         ledger.tally(pc.sum(refill).as_py(), "attempt", "Already stored, and now given the cost that was unknown")
-        ledger.tally(
-            pc.sum(pc.and_not(other, refill)).as_py(),
-            "row",
-            "Stored with no verdict, as spend or an outcome",
-        )
+        ledger.tally(pc.sum(pc.and_not(other, refill)).as_py(), "row", "Stored with no verdict, as spend or an outcome")
         ledger.attempts += len(new)
         ledger.runs += pc.count_distinct(new["first"]).as_py()
         ledger.loops.update(pc.unique(new["loop"]).to_pylist())
         ahead = pc.sum(pc.greater(new["ts"], now + _CLOCK_SKEW)).as_py()
         ledger.tally(ahead, "attempt", "Stored with a time in the future (check the time zone and date order)")
-
-    def _place(self, table: pa.Table, index: int) -> str:
-        file, line, row = (int(table[name][index].as_py()) for name in ("file", "line", "row"))
-        return self._sources[file].place(line, row)
 
 
 def _alike(names: Iterable[str]) -> list[list[str]]:

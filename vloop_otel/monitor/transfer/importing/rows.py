@@ -83,10 +83,10 @@ class Rows:
         only_labels = "loop" not in required(self._fields)
         needed = ["run_id"] if only_labels else [f for f in REQUIRED if f != "loop" or not self._options.loop]
 
-        columns, faults, missing = {}, [], {}
+        columns, faults, missing, nothing = {}, [], {}, pa.nulls(size, pa.string())
         if batch.broken:
             faults.append(("", pa.array([batch.broken.get(index) for index in range(size)], pa.string())))
-        for field, raw in (dict.fromkeys(needed, pa.nulls(size, pa.string())) | batch.columns).items():
+        for field, raw in (dict.fromkeys(needed, nothing) | batch.columns).items():
             if raw.null_count == size and field not in needed:
                 continue
             try:
@@ -105,27 +105,23 @@ class Rows:
             for field in missing.keys() & {"attempt", "accepted"}:
                 faults[missing[field]] = field, pc.if_else(columns["step"].is_null(), faults[missing[field]][1], None)
         self._identify(columns, batch, size)
-        if keys := {
-            name.removeprefix(ATTRIBUTE): columns.pop(name) for name in [*columns] if name.startswith(ATTRIBUTE)
-        }:
-            columns["attributes"], causes = values.with_attributes(
-                keys, columns.get("attributes", pa.nulls(size, pa.string()))
-            )
+        if keys := [name for name in columns if name.startswith(ATTRIBUTE)]:
+            added = {name.removeprefix(ATTRIBUTE): columns.pop(name) for name in keys}
+            columns["attributes"], causes = values.with_attributes(added, columns.get("attributes", nothing))
             if causes is not None:
                 faults.append(("vloop_attributes", causes))
         if "attempt" in needed:
             faults += self._as_attempts(columns, size)
 
         table = pa.table({**columns, "line": lines, "row": rows})
-        bad = np.flatnonzero(np.logical_or.reduce([np.asarray(pc.is_valid(causes)) for _, causes in faults]))
+        bad = np.logical_or.reduce([np.asarray(pc.is_valid(causes)) for _, causes in faults])
 
-        def explain(nth: int) -> str:
-            at = bad[nth]
+        def explain(at: int) -> str:
             field, cause = next((field, causes[at].as_py()) for field, causes in faults if causes[at].is_valid)
             return f"{self._source.place(lines[at], rows[at])}{f', field {field}' * bool(field)}: {cause}"
 
-        self._source.ledger.reject(len(bad), explain)
-        return table.take(np.delete(np.arange(size), bad)) if len(bad) else table
+        self._source.ledger.reject(bad, explain)
+        return table.filter(~bad) if bad.any() else table
 
     def _convert(self, field: str, column: pa.Array) -> Column:
         if field in QUANTITIES:

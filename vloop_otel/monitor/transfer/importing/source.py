@@ -1,5 +1,6 @@
 """One file to import: what the user said about it, its bytes and lines, and the places in it."""
 
+import difflib
 import gzip
 import io
 import os
@@ -18,7 +19,7 @@ import pyarrow as pa
 
 from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.settings.encoding import encoding_of
-from vloop_otel.monitor.transfer.importing.columns import require
+from vloop_otel.monitor.transfer.importing.columns import listed, option, required
 from vloop_otel.monitor.transfer.importing.ledger import Ledger
 
 MAX_ROW_CHARS = 32 * 2**20
@@ -75,7 +76,19 @@ class Source:
         self.ledger.note(f"{self.name}: {text}")
 
     def require(self, where: str, fields: Collection[str], mapping: Mapping[str, str]) -> None:
-        require(where, {*fields, "loop"} if self.options.loop else fields, self.names, mapping)
+        """Refuse a file that lacks a column altogether."""
+        fields = {*fields, "loop"} if self.options.loop else fields
+        has = f"The columns are {listed(self.names)}." if self.names else "It has no columns."
+        for name, column in mapping.items():
+            if column and name not in fields:
+                raise InputError(f"{where}: {option(name, column)} names a column that is not there. {has}")
+        if missing := [name for name in required(fields) if name not in fields]:
+            near = difflib.get_close_matches(missing[0], [name for name in self.names if name not in fields], 1)
+            raise InputError(
+                f"{where}: no column for {', '.join(missing)}. {has}\n"
+                f"Say which holds it, as in --map {missing[0]}={near[0] if near else 'COLUMN'}"
+                + (", or name the loop with --loop NAME." if "loop" in missing else ".")
+            )
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

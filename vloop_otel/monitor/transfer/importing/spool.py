@@ -16,6 +16,7 @@ PART_ROWS = 300_000
 PART_BYTES = 96 * 2**20
 RUN, ATTEMPT = ("loop", "run_id"), ("loop", "run_id", "attempt")
 _SAMPLE_EVERY = 64
+_TEXT = pa.string()
 
 Numbers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -86,7 +87,7 @@ def numbers_of(column: pa.Array | pa.ChunkedArray, missing: int = 0) -> Numbers:
     return np.asarray(column.cast(pa.int64()).fill_null(missing))
 
 
-def column(table: pa.Table, name: str, kind: pa.DataType) -> pa.ChunkedArray:
+def column(table: pa.Table, name: str, kind: pa.DataType = _TEXT) -> pa.ChunkedArray:
     """A file may lack any optional column."""
     return table[name] if name in table.column_names else pa.chunked_array([pa.nulls(len(table), kind)])
 

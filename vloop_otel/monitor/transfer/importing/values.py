@@ -24,7 +24,7 @@ from vloop_otel.model.errors import InputError
 from vloop_otel.model.events import RANGES
 from vloop_otel.model.validation import MAX_NAME
 from vloop_otel.monitor.transfer.importing.ledger import shown
-from vloop_otel.monitor.transfer.importing.source import Batch
+from vloop_otel.monitor.transfer.importing.source import Batch, argument
 from vloop_otel.monitor.transfer.importing.spool import numbers_of
 from vloop_otel.reasons.scrub import scrub_attribute
 
@@ -171,7 +171,7 @@ def tidy(text: str) -> str:
 
 def option_name(option: str, text: str) -> str:
     """A name that an option gives to every row."""
-    name = tidy(text)
+    name = tidy(argument(text))
     if not name or len(name) > MAX_NAME or not name.isprintable():
         raise InputError(f"{option} must be 1 to {MAX_NAME:,} printable characters.")
     return name

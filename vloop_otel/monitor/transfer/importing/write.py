@@ -1,4 +1,4 @@
-"""Gives settled rows the times and prices that they lack, and writes them as events."""
+"""Gives reconciled rows the times and prices that they lack, and writes them as events."""
 
 from functools import lru_cache, reduce
 
@@ -89,7 +89,7 @@ def write_attempts(admission: Admission, part: pa.Table) -> Admitted:
     if "checks" in part.column_names:
         listing, kind = pc.is_valid(part["checks"]), pc.if_else(pc.equal(part["candidates"], 0), "usage", "generate")
         part = with_columns(part, kind=pc.if_else(listing, kind, "attempt"), candidate=pc.if_else(listing, ids, ""))
-    step, outcome = (column(part, name, pa.string()) for name in ("step", "outcome"))
+    step, outcome = (column(part, name) for name in ("step", "outcome"))
     boundary, own = pc.is_in(step, pa.array(["start", "end"])), {}
     if "step" in part.column_names:
         unchecked = pc.is_in(step, pa.array([UNCHECKED]))

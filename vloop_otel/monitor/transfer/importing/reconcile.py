@@ -1,7 +1,6 @@
-"""Sets attempts against each other and against the store: which are new, which repeat, and which conflict."""
+"""Compares attempts with each other and with the store: which are new, which repeat, and which conflict."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,9 +13,11 @@ from vloop_otel.model.events import NULLABLE
 from vloop_otel.model.units import when
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.queries.imports import ENDED, OPENED, UNCHECKED, stored_attempts, stored_runs
+from vloop_otel.monitor.store.retention import horizon
 from vloop_otel.monitor.transfer.importing.checks import RUNNING
 from vloop_otel.monitor.transfer.importing.columns import EVENT_NAME, MEASURES, NAMES
 from vloop_otel.monitor.transfer.importing.ledger import Ledger, shown
+from vloop_otel.monitor.transfer.importing.source import Source
 from vloop_otel.monitor.transfer.importing.spool import (
     ATTEMPT,
     RUN,
@@ -35,7 +36,7 @@ PROCESS = "import"
 _NO_TIME = np.iinfo(np.int64).max
 _TEXTS = ("verdict", "reason", "attributes", *NAMES)
 _NUMBERS = [EVENT_NAME[field] for field in MEASURES]
-# Two rows must agree in all their fields; `correct` is settled with the labels. The store is compared in those
+# Two rows must agree in all their fields; `correct` is compared with the labels. The store is compared in those
 # that it keeps on the attempt's own event, less the fingerprint, which a later release may work out differently.
 _IN_THE_STORE = (*_TEXTS, "listed", "ending", "ts", *_NUMBERS)
 _IN_FILES = ("own_loop", *(name for name in EVENT_NAME.values() if name not in (*ATTEMPT, "correct")))
@@ -55,14 +56,16 @@ def under_stored_ids(store: Store, part: pa.Table) -> pa.Table:
     return with_columns(part.drop_columns("old_id"), run_id=ids, process=process)
 
 
-@dataclass
-class Settler:
-    store: Store
-    ledger: Ledger
-    place: Callable[[pa.Table, int], str]
-    stored_loops: set[str]
-    horizon: int  # nanoseconds
-    price: bool
+class Reconciler:
+    def __init__(self, store: Store, ledger: Ledger, sources: Sequence[Source], stored_loops: Iterable[str]) -> None:
+        """A row's `file` is its index in `sources`. Only `stored_loops` are looked up in the store."""
+        self.store, self.ledger = store, ledger
+        self.horizon = horizon(store) * SECOND
+        self._sources, self._stored_loops = sources, set(stored_loops)
+
+    def place(self, rows: pa.Table, at: int) -> str:
+        file, line, row = (int(rows[name][at].as_py()) for name in ("file", "line", "row"))
+        return self._sources[file].place(line, row)
 
     def attempts(self, part: pa.Table) -> pa.Table:
         """The rows to write, with `started_at` null where their run has no time, and `first` its first row.
@@ -73,8 +76,8 @@ class Settler:
         run = first_match(part, part, RUN)  # a run is known by the index of its first row
         good = np.ones(len(part), np.bool_)
         if "environment" in part.column_names:
-            elsewhere = _differ("environment", part["environment"], part["environment"].take(run))
-            good = self._in_one_environment(part, elsewhere, lambda at: self._first_row(part, run[at]))
+            theirs = part["environment"].take(run)
+            good = self._in_one_environment(part, good, theirs, lambda at: f"at {self.place(part, run[at])}")
         original = _originals(part, run, good)
         part = _with_endings(part, original)
         new = self._without_repeats(part, original) & good
@@ -85,7 +88,7 @@ class Settler:
             np.minimum.at(starts, run[new], numbers_of(column(part, name, pa.int64()), _NO_TIME)[new])
 
         earlier = np.zeros((2, 0), np.int64)  # the run and number of each stored attempt
-        if loops := sorted(self.stored_loops.intersection(pc.unique(part["loop"]).to_pylist())):
+        if loops := sorted(self._stored_loops.intersection(pc.unique(part["loop"]).to_pylist())):
             stored = stored_attempts(self.store, loops, part["run_id"], _TEXTS, _NUMBERS)
             stored_run = first_match(stored, part, RUN)
             if (ours := stored_run >= 0).any():
@@ -101,12 +104,10 @@ class Settler:
                 known = (known | _superseded(part, stored)) & new & ~recorded
                 new, same, refill = self._against_stored(part, new & ~recorded & ~known, stored)
                 known |= same
-                opened, ended = (
-                    stored_run[np.asarray(pc.is_in(stored["step"], pa.array(steps)))]
-                    for steps in ([OPENED, "start"], [ENDED, "end"])
-                )
+                opened = stored_run[_holds(stored, "step", OPENED, "start")]
+                ended = stored_run[_holds(stored, "step", ENDED, "end")]
 
-        opens = np.asarray(pc.equal(column(part, "outcome", pa.string()), RUNNING).fill_null(False))
+        opens = _holds(part, "outcome", RUNNING)
         only_outcome = known & (_is_ending(part) & ~np.isin(run, ended) | opens & ~np.isin(run, opened))
         self.ledger.already_stored += int((known & ~only_outcome).sum())
         new, refill = new & ~known, refill & ~only_outcome
@@ -124,31 +125,29 @@ class Settler:
         part = with_columns(part, started_at=started_at, first=first, refill=refill, only_outcome=only_outcome)
         return part if keep.all() else part.filter(keep)
 
-    def _in_one_environment(self, rows: pa.Table, elsewhere: Mask, other: Callable[[int], tuple[str, str]]) -> Mask:
-        """An id names one run of a loop, to labels and `show` too. `other` gives a run's environment and its place."""
-        bad = np.flatnonzero(elsewhere)
+    def _in_one_environment(
+        self, rows: pa.Table, compared: Mask, theirs: pa.ChunkedArray, where: Callable[[int], str]
+    ) -> Mask:
+        """An id names one run of a loop, to labels and `show` too. `theirs` is the environment of each row's run."""
 
-        def explain(nth: int) -> str:
-            row, (theirs, where) = rows.slice(bad[nth], 1).to_pylist()[0], other(bad[nth])
+        def explain(at: int) -> str:
+            row = rows.slice(at, 1).to_pylist()[0]
             return (
-                f"{self.place(rows, bad[nth])}, field environment: run {shown(row['run_id'])} in loop "
+                f"{self.place(rows, at)}, field environment: run {shown(row['run_id'])} in loop "
                 f"{shown(row['loop'])} has {_value('environment', row.get('environment'))} here and "
-                f"{_value('environment', theirs)} {where}. If these are different runs, keep them apart with "
-                "--id-prefix '{environment}/'."
+                f"{_value('environment', theirs[at].as_py())} {where(at)}. If these are different runs, keep them "
+                "apart with --id-prefix '{environment}/'."
             )
 
-        self.ledger.reject(len(bad), explain)
+        elsewhere = compared & _differ("environment", column(rows, "environment"), theirs)
+        self.ledger.reject(elsewhere, explain)
         return ~elsewhere
-
-    def _first_row(self, part: pa.Table, at: int) -> tuple[str, str]:
-        return part["environment"][at].as_py(), f"at {self.place(part, at)}"
 
     def _in_stored_environment(self, part: pa.Table, new: Mask, stored: pa.Table) -> Mask:
         stored = stored.filter(pc.invert(_before_environments(stored)))
         at = first_match(part, stored, RUN)
         theirs = stored["environment"].take(pa.array(at, mask=at < 0))
-        elsewhere = new & (at >= 0) & _differ("environment", column(part, "environment", pa.string()), theirs)
-        return self._in_one_environment(part, elsewhere, lambda row: (theirs[row].as_py(), "in the store"))
+        return self._in_one_environment(part, new & (at >= 0), theirs, lambda _: "in the store")
 
     def _without_repeats(self, part: pa.Table, original: Numbers) -> Mask:
         first: Mask = original == np.arange(len(part))
@@ -163,7 +162,7 @@ class Settler:
 
     def _against_stored(self, part: pa.Table, new: Mask, stored: pa.Table) -> tuple[Mask, Mask, Mask]:
         """Which rows are still new, which are stored as they are, and which of those may bring an unknown cost."""
-        part = with_columns(part, step=column(part, "step", pa.string()).fill_null(""))
+        part = with_columns(part, step=column(part, "step").fill_null(""))
         at = first_match(part, stored, (*ATTEMPT, "step"))
         again, stored_as_is, refill = new & (at >= 0), np.zeros_like(new), np.zeros_like(new)
         if not again.any():
@@ -175,7 +174,7 @@ class Settler:
             rows = with_columns(rows, listed=pc.if_else(pc.is_valid(rows["checks"]), rows["signature"], None))
         found = {name: _differ_from_stored(name, rows, before) for name in _IN_THE_STORE if name != "environment"}
         stored_as_is[again] = same = self._reject_conflicts(rows, before, found, lambda _: "in the store")
-        offered = self.price or np.asarray(pc.is_valid(column(rows, "usd", pa.float64())))
+        offered = self._sources[0].options.price or np.asarray(pc.is_valid(column(rows, "usd", pa.float64())))
         refill[again] = same & offered & np.asarray(pc.is_null(before["usd"]))
         return new & ~again, stored_as_is, refill
 
@@ -184,10 +183,8 @@ class Settler:
     ) -> Mask:
         """Which rows say the same as their counterparts. The rest are bad."""
         same: Mask = ~np.logical_or.reduce(list(differences.values()))
-        bad = np.flatnonzero(~same)
 
-        def explain(nth: int) -> str:
-            at = bad[nth]
+        def explain(at: int) -> str:
             name = next(name for name, differs in differences.items() if differs[at])
             row, other = (table.slice(at, 1).to_pylist()[0] for table in (rows, others))
             what = f"attempt {row['attempt']}"
@@ -200,7 +197,7 @@ class Settler:
                 f"different runs, keep them apart with --id-prefix '{{{'loop' if name == 'own_loop' else 'file'}}}/'."
             )
 
-        self.ledger.reject(len(bad), explain)
+        self.ledger.reject(~same, explain)
         return same
 
     def _note_gaps(self, attempts: Numbers, written: Numbers, size: int) -> None:
@@ -238,18 +235,23 @@ def _with_endings(part: pa.Table, original: Numbers) -> pa.Table:
 
 def _superseded(part: pa.Table, others: pa.Table) -> Mask:
     """The unchecked attempts whose verdict is among `others`."""
-    unchecked: Mask = np.array(pc.equal(column(part, "step", pa.string()), UNCHECKED).fill_null(False))
+    unchecked = _holds(part, "step", UNCHECKED)
     if unchecked.any():
         unchecked &= first_match(part, others.filter(_is_attempt(others)), ATTEMPT) >= 0
     return unchecked
 
 
+def _holds(rows: pa.Table, name: str, *texts: str | None) -> Mask:
+    """Which rows have one of these texts in a column."""
+    return np.array(pc.is_in(column(rows, name), pa.array(texts, pa.string())))
+
+
 def _is_ending(rows: pa.Table) -> Mask:
-    return np.asarray(pc.not_equal(column(rows, "outcome", pa.string()), RUNNING).fill_null(False))
+    return ~_holds(rows, "outcome", RUNNING, None)
 
 
 def _is_attempt(rows: pa.Table) -> Mask:
-    return np.asarray(pc.equal(column(rows, "step", pa.string()), "").fill_null(True))
+    return _holds(rows, "step", "", None)
 
 
 def _differ(name: str, ours: pa.ChunkedArray, theirs: pa.ChunkedArray) -> Mask:
