@@ -46,7 +46,7 @@ class Loop:
         return vloop.run(self.name, **options)
 
 
-class Stretch:
+class PendingStep:
     """Some of the framework's work, timed and with the run current. What it was is said afterwards.
 
     The user's own decorated steps inside it stand, and what they already say is not recorded again.
@@ -88,7 +88,7 @@ class Stretch:
     def checked(
         self, verdict: "vloop.Verdict | None" = None, *, error: BaseException | None = None, **how: Any
     ) -> None:
-        if self.has_said(verdict, error):
+        if self.is_recorded(verdict, error):
             self.spent()
         else:
             self.run.checked(verdict, usage=self.watched, duration_s=self.duration_s, error=error, **how)
@@ -100,7 +100,7 @@ class Stretch:
         """It was one model call that made no candidate."""
         self.run.spent(self.watched, model=model, duration_s=self.duration_s)
 
-    def has_said(self, verdict: "vloop.Verdict | None", error: BaseException | None = None) -> bool:
+    def is_recorded(self, verdict: "vloop.Verdict | None", error: BaseException | None = None) -> bool:
         """Whether the user's own steps have recorded this verdict or this failure."""
         if error is not None:
             return bool(self.watched.failures)

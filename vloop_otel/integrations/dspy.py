@@ -9,7 +9,7 @@ from typing import Any, TypeVar, Unpack
 
 import vloop_otel as vloop
 from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
-from vloop_otel.integrations._recording import Loop, Options, Stretch, contained, ending, hook
+from vloop_otel.integrations._recording import Loop, Options, PendingStep, contained, ending, hook
 
 __all__ = ["instrument"]
 
@@ -72,7 +72,7 @@ class _Rollouts:
     def __init__(self, dspy: Any, run: "vloop.Run", module: Any) -> None:
         self._dspy, self._run, self._module = dspy, run, module
         self.result: Any = None
-        self._stretch: Stretch | None = None  # a rollout, a reward or Refine's feedback
+        self._step: PendingStep | None = None  # a rollout, a reward or Refine's feedback
         self._child: str | None = None  # the call id of the rollout or the feedback
         self._is_feedback = False
         self._requests: dict[str, tuple[ExitStack, list[tuple[str, Any]], bool]] = {}
@@ -82,32 +82,32 @@ class _Rollouts:
     @hook
     def on_module_start(self, call_id: str, instance: Any, inputs: Any) -> None:
         callers = self._dspy.settings.caller_modules
-        if self._stretch is None and callers and callers[-1] is self._module:
+        if self._step is None and callers and callers[-1] is self._module:
             self._child, self._billed, self._hits = call_id, 0, 0
             self._is_feedback = getattr(getattr(instance, "signature", None), "__name__", "") == "OfferFeedback"
-            self._stretch = Stretch(self._run).__enter__()
+            self._step = PendingStep(self._run).__enter__()
 
     @hook
     def on_module_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
-        if call_id != self._child or (stretch := self._stretch) is None:
+        if call_id != self._child or (step := self._step) is None:
             return
-        self._stretch = None
-        stretch.stop()
+        self._step = None
+        step.stop()
         if self._is_feedback:
-            stretch.spent()
+            step.spent()
             return
         self._replayed = []
-        if self._hits and not self._billed and not stretch.watched.generates:
-            stretch.watched.read(vloop.Usage(input_tokens=0, output_tokens=0, usd=0.0))
-            self._replayed.append(lambda: self._rolled_out(stretch, outputs, exception))
+        if self._hits and not self._billed and not step.watched.generates:
+            step.watched.read(vloop.Usage(input_tokens=0, output_tokens=0, usd=0.0))
+            self._replayed.append(lambda: self._rolled_out(step, outputs, exception))
         else:
-            self._rolled_out(stretch, outputs, exception)
+            self._rolled_out(step, outputs, exception)
 
-    def _rolled_out(self, stretch: Stretch, prediction: Any, error: Any) -> None:
+    def _rolled_out(self, step: PendingStep, prediction: Any, error: Any) -> None:
         if type(error).__name__ != "AdapterParseError":
-            stretch.generated(_content(prediction), error=error)
+            step.generated(_content(prediction), error=error)
             return
-        stretch.generated(error.lm_response)
+        step.generated(error.lm_response)
         expected = ", ".join(error.signature.output_fields)  # its own message quotes the whole response
         reason = f"AdapterParseError: {error.adapter_name} could not read the output fields: {expected}"
         self._run.checked((False, reason), stage="parse")
@@ -134,29 +134,29 @@ class _Rollouts:
             self._hits += 1
         else:
             self._billed += 1
-        if self._stretch is not None:
+        if self._step is not None:
             for model, usage in billed:
-                self._stretch.watched.read({"model": model, "usage": usage})
+                self._step.watched.read({"model": model, "usage": usage})
 
     def reward(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        stretch = self._stretch = Stretch(self._run)
+        step = self._step = PendingStep(self._run)
         billed = self._billed
         try:
-            with stretch:
+            with step:
                 reward = function(*args)
         except BaseException as error:
-            self._rewarded(stretch, None, error, paid=True)
+            self._rewarded(step, None, error, paid=True)
             raise
-        self._rewarded(stretch, reward, None, paid=self._billed > billed)
+        self._rewarded(step, reward, None, paid=self._billed > billed)
         return reward
 
     @contained
-    def _rewarded(self, stretch: Stretch, reward: Any, error: BaseException | None, *, paid: bool) -> None:
-        self._stretch, threshold, verdict = None, self._module.threshold, None
+    def _rewarded(self, step: PendingStep, reward: Any, error: BaseException | None, *, paid: bool) -> None:
+        self._step, threshold, verdict = None, self._module.threshold, None
         if error is None:
             accepted = None if threshold is None else bool(reward >= threshold)
             verdict = vloop.Verdict(accepted, getattr(reward, "feedback", None), score=float(reward))
-        self._replayed.append(lambda: stretch.checked(verdict, stage=_STAGE, error=error))
+        self._replayed.append(lambda: step.checked(verdict, stage=_STAGE, error=error))
         if len(self._replayed) == 1 or paid:
             self._record_replay()
 

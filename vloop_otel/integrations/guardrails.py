@@ -11,7 +11,7 @@ from opentelemetry import context
 
 import vloop_otel as vloop
 from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
-from vloop_otel.integrations._recording import Loop, Options, Stretch, contained, ending
+from vloop_otel.integrations._recording import Loop, Options, PendingStep, contained, ending
 
 __all__ = ["instrument"]
 
@@ -82,7 +82,7 @@ class _Call:
         self.outcome: Any = None
         self._model = kwargs.get("model")
         self._generated: set[int] = set()  # the ids of iterations
-        self._settled: set[int] = set()
+        self._recorded: set[int] = set()
         self._free_since = time.time()  # when the latest check ended, on the validators' clock; 0 if unknown
 
     def begin(self) -> None:
@@ -113,33 +113,33 @@ class _Call:
     @contextmanager
     def _asking(self) -> Iterator[list[object]]:
         with contained:
-            self._settle(None, passed=False)
+            self._record_iterations(None, passed=False)
             self._generated.add(id(self.log.iterations.last))
         answers: list[object] = []
-        stretch = Stretch(self.run)
+        step = PendingStep(self.run)
         try:
-            with stretch:
+            with step:
                 yield answers
         except BaseException as error:
-            stretch.generated(model=self._model, error=error)
+            step.generated(model=self._model, error=error)
             raise
-        stretch.generated(answers[0], model=self._model)
+        step.generated(answers[0], model=self._model)
 
     def end(self, error: BaseException | None) -> None:
         with contained:
-            self._settle(error, passed=bool(getattr(self.outcome, "validation_passed", False)))
+            self._record_iterations(error, passed=bool(getattr(self.outcome, "validation_passed", False)))
             last = self.log.iterations.last if self.log is not None else None
-            if error is not None and last is not None and id(last) not in self._generated | self._settled:
+            if error is not None and last is not None and id(last) not in self._generated | self._recorded:
                 duration = max(0.0, time.time() - self._free_since) if self._free_since else None
                 self.run.generated(model=self._model, duration_s=duration, error=error)
         self.run.end(getattr(self.outcome, "validated_output", None), error=error)
 
-    def _settle(self, error: BaseException | None, *, passed: bool) -> None:
+    def _record_iterations(self, error: BaseException | None, *, passed: bool) -> None:
         """Record the iterations that have an answer and are not yet recorded."""
         for iteration in list(self.log.iterations) if self.log is not None else ():
-            if iteration.outputs.llm_response_info is None or id(iteration) in self._settled:
+            if iteration.outputs.llm_response_info is None or id(iteration) in self._recorded:
                 continue
-            self._settled.add(id(iteration))
+            self._recorded.add(id(iteration))
             if id(iteration) not in self._generated:
                 self._record_answer(iteration)
             is_last = iteration is self.log.iterations.last

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, Unpack
 
 import vloop_otel as vloop
 from vloop_otel.integrations._frameworks import require, wrong_target
-from vloop_otel.integrations._recording import Loop, Options, Stretch, contained, ending, hook
+from vloop_otel.integrations._recording import Loop, Options, PendingStep, contained, ending, hook
 
 __all__ = ["instrument"]
 
@@ -77,8 +77,8 @@ class _Call:
         self._started = False
         self._streams = False
         self._model: str | None = None
-        self._request: Stretch | None = None
-        self._parsing: Stretch | None = None
+        self._request: PendingStep | None = None
+        self._parsing: PendingStep | None = None
         hooks = instructor.core.Hooks()
         hooks.on("completion:kwargs", hook(self._on_request))
         hooks.on("completion:response", hook(self._on_response))
@@ -89,7 +89,7 @@ class _Call:
     def _on_request(self, /, *_: Any, **request: Any) -> None:
         self._parsed(None)  # a retry policy of the user's own may try again after a validator has crashed
         self._started, self._streams, self._model = True, bool(request.get("stream")), request.get("model")
-        self._request = Stretch(self._run).__enter__()
+        self._request = PendingStep(self._run).__enter__()
 
     def _on_response(self, response: Any) -> None:
         if self._request is None:
@@ -98,7 +98,7 @@ class _Call:
         if not self._streams:
             self._request.watched.read(response)  # now, since instructor goes on to turn its usage into a total
             self._requested(response)
-            self._parsing = Stretch(self._run).__enter__()
+            self._parsing = PendingStep(self._run).__enter__()
 
     def _on_failure(self, error: BaseException) -> None:
         self._requested(error=error)
@@ -116,7 +116,7 @@ class _Call:
             request.clock()  # the stream has been read since
         request.generated(*response, model=self._model, error=error)
         if self._streams and error is None:
-            self._parsing = Stretch(self._run)
+            self._parsing = PendingStep(self._run)
 
     def _parsed(self, verdict: "vloop.Verdict | None", error: BaseException | None = None) -> None:
         parsing, self._parsing = self._parsing, None

@@ -5,12 +5,12 @@ import re
 from importlib import import_module
 from inspect import iscoroutinefunction
 from types import CellType, FunctionType
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 import vloop_otel as vloop
 from vloop_otel.integrations._frameworks import original_class, require, wrong_target
-from vloop_otel.integrations._recording import AgentOptions, Loop, Stretch, contained, warn
-from vloop_otel.integrations.langgraph import Roles, current_call, observed, reading
+from vloop_otel.integrations._recording import AgentOptions, Loop, PendingStep, contained, warn
+from vloop_otel.integrations.langgraph import Call, GraphStep, Roles, observed
 
 __all__ = ["instrument"]
 
@@ -66,45 +66,30 @@ def _with_hook(node: Any, name: str) -> Any:
     return FunctionType(node.__code__, node.__globals__, closure=tuple(cells.values()))
 
 
-class _Request:
+class _Request(GraphStep):
     """One call of the model, and the parsing of its response."""
 
     def __init__(self, request: Any) -> None:
         self.request = request
         self.response: Any = None
-        self._run, self._call = vloop.current_run(), current_call()
         self._handled: Exception | None = None
 
-    def __enter__(self) -> Self:
-        if self._run is not None and self._call is not None:
-            self._listen()
-            self._stretch = Stretch(self._run).__enter__()
-            self._token = reading.set(self._stretch)
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._call is None:
-            return
-        with contained:
-            self._stretch.stop()
-            reading.reset(self._token)
-            model = getattr(self.request.model, "model_name", None) or getattr(self.request.model, "model", None)
-            model = model if isinstance(model, str) else None
-            outcome = self._answered() if error is None else self._raised(error)
-            if error is not None and outcome is None:
-                self._stretch.generated(model=model, error=error)
-            elif outcome is None or self._call.agent:
-                self._stretch.called(model)
-            else:
-                candidate, verdict = outcome
-                self._stretch.run.generated(
-                    candidate, model=model, usage=self._stretch.watched, duration_s=self._stretch.duration_s
-                )
-                if verdict is not None and not self._stretch.has_said(verdict):
-                    self._stretch.run.checked(verdict, stage=_STAGE)
+    def _record(self, call: Call, step: PendingStep, error: BaseException | None) -> None:
+        model = getattr(self.request.model, "model_name", None) or getattr(self.request.model, "model", None)
+        model = model if isinstance(model, str) else None
+        outcome = self._answered() if error is None else self._raised(error)
+        if error is not None and outcome is None:
+            step.generated(model=model, error=error)
+        elif outcome is None or call.agent:
+            step.called(model)
+        else:
+            candidate, verdict = outcome
+            step.run.generated(candidate, model=model, usage=step.watched, duration_s=step.duration_s)
+            if verdict is not None and not step.is_recorded(verdict):
+                step.run.checked(verdict, stage=_STAGE)
 
     @contained
-    def _listen(self) -> None:
+    def _prepare(self, call: Call, run: "vloop.Run") -> None:
         """Where the user words the feedback, it does not tell the cause, so the error is taken on its way there."""
         feedback: Any = getattr(self.request.response_format, "handle_errors", None)
         if isinstance(feedback, type) or not (isinstance(feedback, str) or callable(feedback)):
@@ -141,7 +126,7 @@ class _Request:
         if isinstance(refused, import_module("langchain.agents.structured_output").StructuredOutputError):
             return _output(refused.ai_message), _rejection(refused)
         if type(error).__name__ == "LengthFinishReasonError":  # OpenAI's SDK raises before LangChain has the response
-            self._stretch.watched.read(getattr(error, "completion", None))
+            self._step.watched.read(getattr(error, "completion", None))
             return None, _rejection("The output reached the token limit")
         return None
 

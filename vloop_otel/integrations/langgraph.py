@@ -2,6 +2,7 @@
 
 import re
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
@@ -13,7 +14,7 @@ from typing import Any, Self, TypeVar, Unpack
 import vloop_otel as vloop
 from vloop_otel.integrations import _node_output
 from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
-from vloop_otel.integrations._recording import Loop, Options, Paused, Stretch, contained, warn
+from vloop_otel.integrations._recording import Loop, Options, Paused, PendingStep, contained, warn
 from vloop_otel.model.verdicts import read_verdict
 
 __all__ = ["instrument"]
@@ -33,7 +34,7 @@ class Roles:
 
 
 @dataclass
-class _Call:
+class Call:
     roles: Roles
     agent: bool
     candidates: list[object] = field(default_factory=list)  # of the current attempt
@@ -42,9 +43,9 @@ class _Call:
     state: object = None
 
 
-_calls: "weakref.WeakKeyDictionary[vloop.Run, _Call]" = weakref.WeakKeyDictionary()
+_calls: "weakref.WeakKeyDictionary[vloop.Run, Call]" = weakref.WeakKeyDictionary()
 _paused = Paused()
-reading: ContextVar[Stretch | None] = ContextVar("vloop_node", default=None)  # takes model calls' usage
+_reading: ContextVar[PendingStep | None] = ContextVar("vloop_node", default=None)  # takes model calls' usage
 
 
 def instrument(
@@ -88,7 +89,7 @@ def observed(graph: Any, settings: Loop, roles: Roles) -> Any:
         waiting = _paused.take(key)
         resumes = input is None or type(input).__name__ == "Command" or key[-1]  # a subgraph gets its input again
         run = waiting if waiting is not None and resumes else settings.run(None, (input,), {})
-        call = _calls[run] = _Call(roles, settings.agent)
+        call = _calls[run] = Call(roles, settings.agent)
         with run.active():
             bound = vloop.bind(stream)
         error = None
@@ -148,54 +149,66 @@ def _is_handover(error: BaseException | None) -> bool:
     return type(error).__name__ == "ParentCommand"
 
 
-def current_call() -> _Call | None:
+def _current_call() -> Call | None:
     run = vloop.current_run()
     return None if run is None else _calls.get(run)
 
 
-class _Visit:
+class GraphStep(ABC):
+    """A `with` block that takes the usage of the model calls inside it. Outside a graph's run it does nothing."""
+
+    def __enter__(self) -> Self:
+        self._run, self._call = vloop.current_run(), _current_call()
+        if self._run is not None and self._call is not None:
+            self._prepare(self._call, self._run)
+            self._step = PendingStep(self._run).__enter__()
+            self._token = _reading.set(self._step)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._call is not None:
+            with contained:
+                self._step.stop()
+                _reading.reset(self._token)
+                self._record(self._call, self._step, error)
+
+    @abstractmethod
+    def _prepare(self, call: Call, run: "vloop.Run") -> None: ...
+
+    @abstractmethod
+    def _record(self, call: Call, step: PendingStep, error: BaseException | None) -> None: ...
+
+
+class _Visit(GraphStep):
     """One execution of a node."""
 
     def __init__(self, name: str, state: Any) -> None:
         self._name, self._state = name, state
-        self._run, self._call = vloop.current_run(), current_call()
         self.output: Any = None
 
-    def __enter__(self) -> Self:
-        if self._run is not None and (call := self._call) is not None:
-            if call.judged and self._name in call.roles.generators:
-                call.judged, call.candidates = False, []
-                self._run.attempt()
-            self._stretch = Stretch(self._run).__enter__()
-            self._token = reading.set(self._stretch)
-        return self
+    def _prepare(self, call: Call, run: "vloop.Run") -> None:
+        if call.judged and self._name in call.roles.generators:
+            call.judged, call.candidates = False, []
+            run.attempt()
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._call is None:
-            return
-        with contained:
-            self._stretch.stop()
-            reading.reset(self._token)
-            if error is not None and _is_handover(error):
-                self.output, error = error.args[0], None
-            self._record(self._call, self._stretch, error)
-
-    def _record(self, call: _Call, stretch: Stretch, error: BaseException | None) -> None:
+    def _record(self, call: Call, step: PendingStep, error: BaseException | None) -> None:
+        if error is not None and _is_handover(error):
+            self.output, error = error.args[0], None
         if self._name in call.roles.generators:
             made = _node_output.candidate(self.output, self._state)
             call.candidates += made
-            stretch.generated(*made, error=error)
+            step.generated(*made, error=error)
             if self._name in call.roles.verifiers and error is None:
-                self._check(call, Stretch(stretch.run), stretch, None)
+                self._check(call, PendingStep(step.run), step, None)
         elif self._name in call.roles.verifiers:
-            self._check(call, stretch, stretch, error)
+            self._check(call, step, step, error)
         else:
-            stretch.spent()
+            step.spent()
 
-    def _check(self, call: _Call, check: Stretch, node: Stretch, error: BaseException | None) -> None:
+    def _check(self, call: Call, check: PendingStep, node: PendingStep, error: BaseException | None) -> None:
         call.judged = True
         verdict = None if error is not None else self._verdict(call.roles, quietly=bool(node.watched.checks))
-        if node.has_said(verdict, error):
+        if node.is_recorded(verdict, error):
             check.spent()
             return
         held = _node_output.fields(self._state).values()
@@ -254,21 +267,21 @@ def _handler() -> object:
         raise_error = True  # or an interrupt that lands in a hook would be swallowed
 
         def on_interrupt(self, event: Any) -> None:
-            if (call := current_call()) is not None:
+            if (call := _current_call()) is not None:
                 call.interrupted = True
 
         def on_chain_end(self, outputs: Any, **_: Any) -> None:
-            if (call := current_call()) is not None:
+            if (call := _current_call()) is not None:
                 call.state = outputs  # the graph's own comes last
 
         @contained
         def on_llm_end(self, response: Any, **_: Any) -> None:
-            run, stretch = vloop.current_run(), reading.get()
+            run, step = vloop.current_run(), _reading.get()
             if run is None or run not in _calls:
                 return
             for usage in _usages(response):
-                if stretch is not None and stretch.run is run:
-                    stretch.watched.read(usage)
+                if step is not None and step.run is run:
+                    step.watched.read(usage)
                 else:
                     run.spent(usage)  # in the function of a conditional edge
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, Unpack
 
 import vloop_otel as vloop
 from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
-from vloop_otel.integrations._recording import AgentOptions, Loop, Paused, Stretch, contained
+from vloop_otel.integrations._recording import AgentOptions, Loop, Paused, PendingStep, contained
 
 __all__ = ["instrument"]
 
@@ -34,7 +34,7 @@ def instrument(target: T, *, loop: str, **options: Unpack[AgentOptions]) -> T:
             if kwargs.get("deferred_tool_results") is not None and (history := kwargs.get("message_history")):
                 run = _paused.take(getattr(history[-1], "run_id", None))
             run = run or settings.run(None, (user_prompt,), kwargs)
-            rounds = (_AgentRounds if settings.agent else _Rounds)(run, framework)
+            rounds = _Rounds(run, framework, agent=settings.agent)
             kwargs["capabilities"] = [*(kwargs.get("capabilities") or ()), capability(rounds)]
             try:
                 with run.active():
@@ -75,11 +75,14 @@ def _capability_class() -> type:
 
 
 class _Round:
-    """One request. It is an attempt if its response is judged as an output, and otherwise only spend."""
+    """One request. It is an attempt if its response is judged as an output, and otherwise only spend.
 
-    def __init__(self, run: "vloop.Run", model: str | None) -> None:
-        self.stretch = Stretch(run)
-        self.model = model
+    With `agent=True` no response is a candidate, not even the last.
+    """
+
+    def __init__(self, run: "vloop.Run", model: str | None, *, agent: bool) -> None:
+        self.step = PendingStep(run)
+        self.model, self._agent = model, agent
         self.response: Any = None
         self.offered = False
         self.passed: set[str] = set()
@@ -89,41 +92,31 @@ class _Round:
             return
         self.offered = True
         if self.response is None:  # a streamed output is checked before its request returns with the usage
-            self.stretch.clock()
-            self.stretch.run.generated(*candidate, model=self.model, duration_s=self.stretch.duration_s)
+            self.step.clock()
+            self.step.run.generated(*candidate, model=self.model, duration_s=self.step.duration_s)
         else:
-            self.stretch.generated(*candidate, model=self.model)
+            self.step.generated(*candidate, model=self.model)
 
     def reject(self, reason: object) -> None:
         """For a response that the agent refuses without calling a hook."""
-        if not self.offered:
+        if not self.offered and not self._agent:
             self.offer()
-            self.stretch.run.checked((False, reason), stage=_SCHEMA)
+            self.step.run.checked((False, reason), stage=_SCHEMA)
 
     def answered(self, response: Any) -> None:
         self.response = response
-        self.stretch.watched.read(response)
+        self.step.watched.read(response)
 
     def close(self) -> None:
-        self.stretch.spent(self.model)  # whatever no attempt has taken
-
-
-class _Thought(_Round):
-    """With `agent=True` no response is a candidate, not even the last."""
-
-    def reject(self, reason: object) -> None:
-        pass
-
-    def close(self) -> None:
-        if not self.offered:  # or else it failed, and is recorded
-            self.stretch.called(self.model)
+        if not self._agent:
+            self.step.spent(self.model)  # whatever no attempt has taken
+        elif not self.offered:  # or else it failed, and is recorded
+            self.step.called(self.model)
 
 
 class _Rounds:
-    kind = _Round
-
-    def __init__(self, run: "vloop.Run", framework: Any) -> None:
-        self._run = run
+    def __init__(self, run: "vloop.Run", framework: Any, *, agent: bool) -> None:
+        self._run, self._agent = run, agent
         self._exceptions = exceptions = framework.exceptions
         self._rejections = (exceptions.ModelRetry, exceptions.ToolRetryError, import_module("pydantic").ValidationError)
         self._round: _Round | None = None
@@ -131,9 +124,9 @@ class _Rounds:
 
     async def request(self, request: Any, handler: Any) -> Any:
         self._before_request(request)
-        this = self._round = self.kind(self._run, getattr(request.model, "model_name", None))
+        this = self._round = _Round(self._run, getattr(request.model, "model_name", None), agent=self._agent)
         try:
-            with this.stretch:
+            with this.step:
                 response = await handler(request)
         except self._exceptions.ModelRetry as error:  # from a hook of another capability
             this.reject(error)
@@ -141,9 +134,12 @@ class _Rounds:
         except BaseException as error:
             if not this.offered:
                 this.offered = True
-                this.stretch.generated(model=this.model, error=error)
+                this.step.generated(model=this.model, error=error)
             raise
         this.answered(response)
+        if self._agent:  # now, so that it comes before the tools that it calls
+            this.close()
+            self._round = None
         return response
 
     @contained
@@ -157,22 +153,23 @@ class _Rounds:
 
     async def check(self, stage: str, output: Any, handler: Any) -> Any:
         this = self._round
-        if this is None or stage in this.passed or _VALIDATORS in this.passed:  # a stream's output is checked again
+        # A stream's output is checked again.
+        if this is None or self._agent or stage in this.passed or _VALIDATORS in this.passed:
             return await handler(output)
         this.offer(output)
-        stretch = Stretch(self._run)
+        step = PendingStep(self._run)
         try:
-            with stretch:
+            with step:
                 result = await handler(output)
         except self._rejections as error:
             wrapped = isinstance(error, self._exceptions.ToolRetryError)  # whose text quotes the output
-            stretch.checked(vloop.Verdict(False, (wrapped and error.__cause__) or error), stage=stage)
+            step.checked(vloop.Verdict(False, (wrapped and error.__cause__) or error), stage=stage)
             raise
         except BaseException as error:
-            stretch.checked(stage=stage, error=error)
+            step.checked(stage=stage, error=error)
             raise
         this.passed.add(stage)
-        stretch.checked(vloop.Verdict(True), stage=stage)
+        step.checked(vloop.Verdict(True), stage=stage)
         return result
 
     @contained
@@ -188,17 +185,3 @@ class _Rounds:
         elif isinstance(error, self._exceptions.OutputTokenLimitExceeded):
             self._round.reject(error)
         self._round.close()
-
-
-class _AgentRounds(_Rounds):
-    kind = _Thought
-
-    async def request(self, request: Any, handler: Any) -> Any:
-        response = await super().request(request, handler)
-        if self._round is not None:  # now, so that it comes before the tools that it calls
-            self._round.close()
-            self._round = None
-        return response
-
-    async def check(self, stage: str, output: Any, handler: Any) -> Any:
-        return await handler(output)

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar, Unpack
 
 import vloop_otel as vloop
 from vloop_otel.integrations._frameworks import original_class, require, stand_in, wrong_target
-from vloop_otel.integrations._recording import Loop, Options, Stretch, contained, ending
+from vloop_otel.integrations._recording import Loop, Options, PendingStep, contained, ending
 from vloop_otel.model.verdicts import read_verdict
 
 __all__ = ["instrument"]
@@ -85,9 +85,9 @@ class _Tries:
         self._shared, self._run, self._stage, self._rejects = shared, run, stage, rejects
         self.result: tuple[Any, ...] = ()  # what the call returned, once it has
         self._state: Any = None
-        self._try: Stretch | None = None
+        self._try: PendingStep | None = None
         self.policy = copy.copy(shared)
-        self.policy.after = _both(self._retried, shared.after)
+        self.policy.after = _both(lambda _: self._record(retried=True), shared.after)
 
     def for_call(self) -> Any:
         self.policy.before = _both(self.begin, self._shared.before)
@@ -95,14 +95,14 @@ class _Tries:
 
     def begin(self, state: Any) -> None:
         self._share_statistics()
-        self._state, self._try = state, Stretch(self._run).__enter__()
+        self._state, self._try = state, PendingStep(self._run).__enter__()
 
     def leave(self) -> None:
         if self._try is not None:
             self._try.stop()
 
     def end(self, error: BaseException | None = None) -> None:
-        self._settle(retried=False, raised=error)
+        self._record(retried=False, raised=error)
         self._share_statistics()
         if self._state is not None:
             self._run.end(*self.result, error=error)
@@ -110,42 +110,39 @@ class _Tries:
     def _share_statistics(self) -> None:
         self._shared.statistics.update(self.policy.statistics)
 
-    def _retried(self, state: Any) -> None:
-        self._settle(retried=True)
-
     @contained
-    def _settle(self, *, retried: bool, raised: BaseException | None = None) -> None:
+    def _record(self, *, retried: bool, raised: BaseException | None = None) -> None:
         self.leave()
-        stretch, self._try = self._try, None
-        if stretch is None or (outcome := self._state.outcome) is None:
+        step, self._try = self._try, None
+        if step is None or (outcome := self._state.outcome) is None:
             return
         if (error := outcome.exception()) is None:
             result = outcome.result()
-            stretch.watched.read(result)
-            stretch.generated(result)
+            step.watched.read(result)
+            step.generated(result)
             if raised is not None:  # by the predicate
-                if not stretch.has_said(None, raised):
+                if not step.is_recorded(None, raised):
                     self._run.checked(stage=self._stage, error=raised)
                 return
             stated = read_verdict(result) if retried and not isinstance(result, list) else None
             verdict = stated if stated is not None and stated.accepted is False else vloop.Verdict(not retried)
-        elif self._is_rejection(error, retried, stretch):
-            stretch.generated()
+        elif self._is_rejection(error, retried, step):
+            step.generated()
             cause = error.__cause__ or error.__context__ if type(error).__name__ == "TryAgain" else None
             verdict = vloop.Verdict(False, cause or error)
         else:
-            stretch.generated(error=error)
+            step.generated(error=error)
             return
-        if not stretch.has_said(verdict):
+        if not step.is_recorded(verdict):
             self._run.checked(verdict, stage=self._stage)
         self._run.attempt()  # a try whose only step is the user's own check would not open one
 
-    def _is_rejection(self, error: BaseException, retried: bool, stretch: Stretch) -> bool:
+    def _is_rejection(self, error: BaseException, retried: bool, step: PendingStep) -> bool:
         if self._rejects is not None and isinstance(error, self._rejects):
             return True
-        if stretch.watched.failures or not retried or not isinstance(error, Exception):
+        if step.watched.failures or not retried or not isinstance(error, Exception):
             return False
-        return bool(stretch.watched.rejections) or (self._rejects is None and not _is_transport(error))
+        return bool(step.watched.rejections) or (self._rejects is None and not _is_transport(error))
 
 
 def _both(ours: Callable[[Any], None], theirs: Any) -> Callable[[Any], Any]:
