@@ -66,6 +66,11 @@ def git_files(folder):
     return {path: path.read_bytes() for path in paths}
 
 
+def test_an_old_link_that_is_made_again_is_no_change(tmp_path):
+    with Work(tmp_path, PLACES["plain"] + "touch -h -t 202001010000 link") as work:
+        assert not work.changes("ln -sf src/a.py link")
+
+
 @pytest.mark.parametrize("place", PLACES)
 def test_each_change_is_seen_and_undoing_it_gives_the_same_state(tmp_path, place):
     with Work(tmp_path, PLACES[place]) as work:

@@ -112,7 +112,10 @@ class Folder:
         return tree
 
     def _is_indexed(self, path: bytes) -> bool:
-        return not (path.endswith(b"/") or self._is_skipped(path)) and os.lstat(path).st_size <= _LARGEST
+        """Git compares a link with its stored content, which we lack, so a link that was made again would differ."""
+        if path.endswith(b"/") or self._is_skipped(path) or os.path.islink(path):
+            return False
+        return os.lstat(path).st_size <= _LARGEST
 
     def _differing(self) -> Iterator[bytes]:
         within = () if self._top == self._root else ("--", ".")  # with any path, git leaves its cache of folders unused
