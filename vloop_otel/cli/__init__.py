@@ -1,7 +1,6 @@
 """The `vloop` command: the list of commands, and how they end. Nothing heavy loads until one is chosen."""
 
 import argparse
-import atexit
 import gc
 import os
 import sys
@@ -50,8 +49,9 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every installed package
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
     code = run(sys.argv[1:])
+    if not code:  # otherwise chdb may have a connection left to close, and it finds them through the collector
+        gc.freeze()
     if code == CLOSED_PIPE:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush fails again
     sys.exit(code)

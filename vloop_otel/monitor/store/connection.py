@@ -25,6 +25,7 @@ class Store:
     cluster: str | None = None
     # How long an insert may take to show in every table and replica. Zero where this process is the only user.
     settle_s: int = 0
+    small: bool = False  # the last refresh found no daily rollups, so it is quicker not to ask for them
     # Held while derived tables are rewritten, where all users of the store can share a lock.
     deriving: Callable[[], AbstractContextManager[object]] = nullcontext
     release: Callable[[], None] = lambda: None

@@ -20,7 +20,8 @@ _STATE = f"""SELECT maxIf(value, name = '{DAYS_SUMMED}') AS done, maxIf(value, n
 def sum_days(store: Store, now: int, changed: Collection[int], of_loops: str, loops: list[str]) -> None:
     """`changed` are the days on which runs started that have just been derived, and `of_loops` selects their loops."""
     done, begun, hours = store.rows(_STATE)[0].values()
-    if not begun and hours < WORTHWHILE_ROWS:
+    store.small = not begun and hours < WORTHWHILE_ROWS
+    if store.small:
         return
     end = max(begun, now - now % DAY)
     if end > begun:  # announced first, so that a server which changes an hour meanwhile sums its day again too

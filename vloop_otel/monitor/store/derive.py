@@ -244,6 +244,6 @@ def _statement(name: str) -> Template:
         dimensions_of_attempt=", ".join(of_attempt),
         dimensions_of_run=", ".join(f"argMinIf(a_{d}, number, a_{d} != '') AS {d}" for d in DIMENSION_NAMES),
         run_usd=figures.ROW_USD,
-        attempt_usd=figures.spend("g", "v"),
+        attempt_usd=figures.ATTEMPT_USD.replace("by_attempt.", "a."),
     )
     return Template(text)

@@ -30,6 +30,10 @@ SETTINGS: dict[str, Any] = {
     "distributed_foreground_insert": 1,
     "prefer_global_in_and_join": 1,
     "do_not_merge_across_partitions_select_final": 1,  # every partition key is a part of its table's sort key
+    # Compiling a query to machine code takes longer than most of ours run.
+    "compile_expressions": 0,
+    "compile_aggregate_expressions": 0,
+    "compile_sort_description": 0,
     "max_partitions_per_insert_block": 0,
     "max_query_size": 16 * 2**20,
     "output_format_arrow_string_as_string": 1,

@@ -41,8 +41,10 @@ ROW_USD_OR_ZERO = f"ifNull({ROW_USD}, 0)"
 
 # On one row of `runs`. The arrays have zero for an attempt whose cost or time is unknown.
 IS_OPEN = f"NOT {HAS_ENDED} AND (loop, toStartOfMinute(started_at)) IN (SELECT loop, started FROM open_runs FINAL)"
-ATTEMPT_USD = f"arrayMap((g, v) -> ifNull({spend('g', 'v')}, 0), by_attempt.generate_usd, by_attempt.verify_usd)"
-ATTEMPT_S = f"arrayMap((g, v) -> ifNull({known_sum('g', 'v')}, 0), by_attempt.generate_s, by_attempt.verify_s)"
+ATTEMPT_USD, ATTEMPT_S = (
+    f"arrayMap((g, v) -> ifNull(g, 0) + ifNull(v, 0), by_attempt.generate_{unit}, by_attempt.verify_{unit})"
+    for unit in ("usd", "s")
+)
 RUN_TOKENS = known_sum("input_tokens", "output_tokens")
 # These need the run's labels. One names its loop or none, and of those that fit the latest counts.
 LABEL = "tupleElement(arrayLast(label -> label.2 = '' OR label.2 = loop, said), 3)"

@@ -59,7 +59,7 @@ def totals(
     words = set(
         re.findall(r"\w+", " ".join([*figures.values(), *by, "attributes" * bool(selection.attributes(split))]))
     )
-    coarsest = MINUTE if "slot" in words else HOUR if words & {"baseline", "hour"} else DAY
+    coarsest = MINUTE if "slot" in words else HOUR if store.small or words & {"baseline", "hour"} else DAY
     step = math.gcd(coarsest, *edges) if words & {"time", "at"} else coarsest
     folded = is_folded(store, selection, split)
     reads = words & {"attributes", "first_slot", "last_slot"}

@@ -201,11 +201,11 @@ run_outcomes AS
         (toUnixTimestamp64Nano(if(declared != '', greatest(end_at, started_at), quiet_since))
             - toUnixTimestamp64Nano(started_at)) / 1e9 AS elapsed,
         $run_usd AS usd,
-        arrayMap((g, v) -> ifNull($attempt_usd, 0), a.generate_usd, a.verify_usd) AS spend,
+        $attempt_usd AS spend,
         arrayMap(
-            (n, r, k, n0, r0, k0) -> n = n0 + 1 AND (r != 0 AND r = r0 OR k != 0 AND k = k0),
-            a.number, a.reason_key, a.candidate_key,
-            arrayShiftRight(a.number, 1), arrayShiftRight(a.reason_key, 1), arrayShiftRight(a.candidate_key, 1)
+            (r, k, dn, dr, dk) -> dn = 1 AND (r != 0 AND dr = 0 OR k != 0 AND dk = 0),
+            a.reason_key, a.candidate_key,
+            arrayDifference(a.number), arrayDifference(a.reason_key), arrayDifference(a.candidate_key)
         ) AS repeats,
         -- What each check judged, or zero if it gave no verdict on a known candidate.
         arrayMap(
@@ -242,4 +242,4 @@ SELECT
 FROM run_outcomes
 -- Batches run side by side instead, and nothing here is worth putting off.
 SETTINGS max_threads = 1, max_block_size = 8192, short_circuit_function_evaluation = 'disable',
-    compile_expressions = 0, compile_aggregate_expressions = 0, optimize_move_to_prewhere_if_final = 1
+    optimize_move_to_prewhere_if_final = 1
