@@ -1,6 +1,7 @@
 """Imports point down, and the user's process stays light."""
 
 import ast
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -70,6 +71,21 @@ def test_imports_point_down_and_the_monitor_never_imports_the_runtime():
 
 def test_no_imports_form_a_circle():
     assert set(TopologicalSorter(imports()).static_order()) == imports().keys()  # a circle raises, and is named
+
+
+def test_sql_stays_in_the_store():
+    """Grafana runs its panels' queries itself, and `alerts` keeps the tables of alerts, silences and notifications."""
+    clause = re.compile(r"\b(SELECT(?! on )|FROM|WHERE|GROUP BY|INSERT INTO|ALTER TABLE|DROP [A-Z]+|IS NULL)(\s|$)")
+    package = ROOT / "vloop_otel"
+    homes = [package / "monitor" / name for name in ("store", "deploy/grafana", "alerts")]
+    files = [path for name in ("monitor", "cli") for path in (package / name).rglob("*.py")]
+    assert not [
+        f"{path.relative_to(ROOT)}:{node.lineno}"
+        for path in files
+        if not any(map(path.is_relative_to, homes))
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and clause.search(node.value)
+    ]
 
 
 def test_no_folder_holds_too_many_files_to_take_in():

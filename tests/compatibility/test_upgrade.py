@@ -16,11 +16,11 @@ from tests.support.delivery import check
 from tests.support.paging import notifier, page, pager
 from vloop_otel.monitor.detect.evaluate import evaluate
 from vloop_otel.monitor.doctor import stored
-from vloop_otel.monitor.ingest.collector import feed_for, install
 from vloop_otel.monitor.settings import Settings
 from vloop_otel.monitor.settings.alerts import AlertOptions
 from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.monitor.store.embedded import open_embedded
+from vloop_otel.monitor.store.feed import feed_for, install
 from vloop_otel.monitor.store.migrate import migrate, migrations
 from vloop_otel.monitor.store.write import write_events
 

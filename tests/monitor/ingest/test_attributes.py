@@ -11,9 +11,9 @@ from vloop_otel.journal.files import journal_folder
 from vloop_otel.model.attributes import MAX_VALUE
 from vloop_otel.monitor.doctor.stored import events as findings
 from vloop_otel.monitor.ingest.admission import MAX_VALUES, Admission
-from vloop_otel.monitor.ingest.collector import feed_for, install
 from vloop_otel.monitor.ingest.journal import take_journal
 from vloop_otel.monitor.settings import Settings
+from vloop_otel.monitor.store.feed import feed_for, install
 from vloop_otel.monitor.store.write import as_table
 from vloop_otel.otlp.decode_json import decode_json
 from vloop_otel.otlp.decode_protobuf import decode_protobuf

@@ -10,7 +10,8 @@ from tests.support.cli import app
 from tests.support.delivery import T0, check, every_field, stored, stored_ids
 from vloop_otel.journal.files import exit_event, loss_event
 from vloop_otel.model.errors import InputError
-from vloop_otel.monitor.ingest.collector import Backfilled, Feed, backfill, feed_for, install
+from vloop_otel.monitor.ingest.backfill import Backfilled, backfill
+from vloop_otel.monitor.store.feed import Feed, feed_for, install
 from vloop_otel.monitor.store.retention import expire
 from vloop_otel.monitor.store.write import write_events
 

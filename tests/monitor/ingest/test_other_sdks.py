@@ -14,11 +14,12 @@ from tests.monitor.ingest.ways import MAP, counted_losses, create_logs, export
 from tests.support.delivery import T0, as_json, check, stored
 from tests.support.otlp import request_of
 from vloop_otel.monitor.ingest import finishing
-from vloop_otel.monitor.ingest.collector import backfill, feed_for, install
+from vloop_otel.monitor.ingest.backfill import backfill
 from vloop_otel.monitor.ingest.inbox import take_inbox
 from vloop_otel.monitor.server.receiver import Receiver
 from vloop_otel.monitor.server.receiver_wire import JSON, PROTOBUF
 from vloop_otel.monitor.store.derive import refresh
+from vloop_otel.monitor.store.feed import feed_for, install
 from vloop_otel.otlp.encode import encode_request
 
 pytestmark = pytest.mark.slow

@@ -10,9 +10,9 @@ from starlette.testclient import TestClient
 from tests.support.commands import vloop, vloop_json
 from tests.support.delivery import T0, as_json, ids, lost, stored
 from tests.support.otlp import request_of
-from vloop_otel.monitor.ingest.collector import FED, feed_for, install
 from vloop_otel.monitor.server.receiver import Receiver
 from vloop_otel.monitor.store import open_store
+from vloop_otel.monitor.store.feed import FED, feed_for, install
 
 MAP = "Map(LowCardinality(String), String)"
 # What a sender may give as attributes, and what is stored of it.

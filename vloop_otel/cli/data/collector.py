@@ -31,7 +31,8 @@ def collector(
     """Feed the store from the Collector's ClickHouse logs table. With no action, print the SQL."""
     if install or backfill or remove:
         require_local()
-    from vloop_otel.monitor.ingest import collector as feeds
+    from vloop_otel.monitor.ingest.backfill import backfill as copy_events
+    from vloop_otel.monitor.store import feed as feeds
 
     feed = feeds.Feed(table, database or "vloop", cluster, "JSON" if json_attributes else "")
     start = parse_time(since, time.time())
@@ -50,9 +51,7 @@ def collector(
 
     with opened() as (store, settings):
         if remove:
-            feed = feeds.Feed(table, store.value("SELECT currentDatabase()"), store.cluster)
-            for fed in feeds.FED:
-                store.execute(feed.drop(fed))
+            feeds.remove(store, table)
             print(f"The store is no longer fed from {table}.")
             return
         feed = feeds.feed_for(store, table)
@@ -64,7 +63,7 @@ def collector(
         if not backfill:
             return
         with progress("Copying events") as advance:
-            copied = feeds.backfill(store, feed, start or 0, advance)
+            copied = copy_events(store, feed, start or 0, advance)
         update(store, settings)
     print(f"Events copied from {table}: {copied.events:,}. Any that the store already had count once.")
     if copied.malformed:

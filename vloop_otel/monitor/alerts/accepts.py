@@ -54,4 +54,4 @@ def read_normals(store: Store) -> list[Normal]:
 
 
 def accepts_in_force(store: Store) -> list[Accept]:
-    return Accept.read(store, "undone_at IS NULL")
+    return Accept.where(store, "undone_at IS NULL")

@@ -9,6 +9,7 @@ from vloop_otel.model.errors import InputError, NotFoundError
 from vloop_otel.model.units import iso
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
+from vloop_otel.monitor.store.selection import Selection
 
 LONGEST_REASON = 1000
 
@@ -26,14 +27,18 @@ class Record:
     undone_at: float | None = None
 
     @classmethod
-    def read(cls, store: Store, where: str = "1", **params: Any) -> list[Self]:
-        """Newest first."""
+    def read(cls, store: Store, loop: str | None = None) -> list[Self]:
+        """Those of one loop or of all, newest first."""
+        return cls.where(store, Selection(loop).where(), loop=loop or "")
+
+    @classmethod
+    def where(cls, store: Store, where: str, **params: Any) -> list[Self]:
         query = f"SELECT * FROM {cls.table} FINAL WHERE {where} ORDER BY {cls.times[0]} DESC, id"
         return [cls.of(row) for row in store.rows(query, **params)]
 
     @classmethod
     def find(cls, store: Store, key: str) -> Self:
-        for found in cls.read(store, "id = {id:String}", id=key):
+        for found in cls.where(store, "id = {id:String}", id=key):
             return found
         raise NotFoundError(f"No {cls.__name__.lower()} has the id {key[:80]!r}.")
 

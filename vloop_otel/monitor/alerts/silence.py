@@ -94,7 +94,7 @@ def undo_silence(store: Store, key: str, now: float) -> Silence:
 
 def read_silences(store: Store, now: float, loop: str | None = None, *, ended: bool = False) -> list[Silence]:
     """Those that hold, newest first. With `ended`, the latest of the others follow."""
-    found = Silence.read(store, "1" if loop is None else "loop = {loop:String}", loop=loop or "")
+    found = Silence.read(store, loop)
     past = [each for each in found if ended and each.state(now) != "active"]
     return [each for each in found if each.state(now) == "active"] + past[:_ENDED_LISTED]
 

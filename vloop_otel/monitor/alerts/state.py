@@ -1,7 +1,7 @@
 """What evaluations have stored: alerts, the heartbeat, each loop's status and its baseline."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from itertools import pairwise
 from statistics import median_high
@@ -42,6 +42,11 @@ def history(store: Store, since: float | None = None, loop: str | None = None) -
     if since is not None:
         conditions.append("(resolved_at IS NULL OR toFloat64(resolved_at) >= {since:Float64})")
     return read_alerts(store, " AND ".join(conditions), loop=loop or "", since=since or 0)
+
+
+def named(store: Store, name: str, loops: Collection[str]) -> list[Alert]:
+    """Every alert of one name that these loops have had."""
+    return read_alerts(store, "name = {name:String} AND loop IN {loops:Array(String)}", name=name, loops=list(loops))
 
 
 def save(store: Store, alerts: Iterable[Alert]) -> None:

@@ -60,7 +60,7 @@ def accept(
 
 def accepts(store: Store, loop: str | None = None) -> Json:
     require_names(store, Selection(loop))
-    found = Accept.read(store, Selection(loop).where(), loop=loop or "")
+    found = Accept.read(store, loop)
     return {"accepts": [each.to_json() for each in found[:_ACCEPTS_LISTED]]}
 
 

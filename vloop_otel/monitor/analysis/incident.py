@@ -108,7 +108,7 @@ def build_incident(store: Store, key: str, now: float) -> IncidentReport:
     after = Selection(leader.loop, leader.since, None if end is None else end + MINUTE, place)
     (before, old), new = _before(store, leader, after), _figures(store, after)
     silences = {each.id: each for a in incident.alerts for each in a.silences if each.starts_at <= (end or now)}
-    accepts = Accept.read(store, "loop = {loop:String}", loop=leader.loop)
+    accepts = Accept.read(store, leader.loop)
     return IncidentReport(
         incident=incident,
         before=before,

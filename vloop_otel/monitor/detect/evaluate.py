@@ -19,11 +19,9 @@ from vloop_otel.monitor.detect.judge.schedule import LOOKBACK_S
 from vloop_otel.monitor.detect.replay import Replay
 from vloop_otel.monitor.settings.alerts import OptionsFor
 from vloop_otel.monitor.store import Store
-from vloop_otel.monitor.store.detection.scope import Scope, changes
+from vloop_otel.monitor.store.detection.scope import Scope, active_hours, changes
 from vloop_otel.monitor.store.engine import Row
-from vloop_otel.monitor.store.queries import totals
 from vloop_otel.monitor.store.queries.loops import last_runs
-from vloop_otel.monitor.store.selection import Selection
 
 # History that is new to the detectors is replayed for at most this long, shared among the loops that have some.
 _CATCH_UP_S, _LEAST_CATCH_UP_S = 150 * DAY, 2 * HOUR
@@ -93,7 +91,7 @@ def backtest(
     the alerts that had resolved by then.
     """
     end = max(last_runs(store).values(), default=0) + MINUTE
-    rows = totals(store, Selection(loop), {"since": "min(at)", "hours": "uniqExact(at)"}, by=("loop", "environment"))
+    rows = active_hours(store, loop)
     # When the monitor itself was down is a matter of record, not of replay.
     alerts = state.history(store, since, "") if loop is None and _watches_itself(options_for) else []
     work = [

@@ -83,9 +83,7 @@ def _store(directory: Path, url: str | None, settings: Settings | None, now: flo
     try:
         with open_store(directory, url) as store:
             faults = list(_store_faults(store, directory, settings, now))
-            yield from faults or [
-                Finding("store", "ok", f"ClickHouse {store.value('SELECT version()')} at {store.description}.")
-            ]
+            yield from faults or [Finding("store", "ok", f"ClickHouse {health.version(store)} at {store.description}.")]
             settings = settings or Settings()
             if not any(fault.status == "problem" for fault in faults):
                 yield from stored.events(store, settings, now)

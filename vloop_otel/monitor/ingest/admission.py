@@ -1,7 +1,7 @@
 """The one step between any way in and the store: ranges, retention and the limits on names.
 
 Each event is stored, perhaps with a field adjusted, or else refused and counted as a loss. It works on Arrow columns,
-so its cost hardly grows with a batch. `collector` derives SQL from the same ranges, for events that never pass Python.
+so its cost hardly grows with a batch. `store.feed` derives SQL from the same ranges, for events that never pass Python.
 """
 
 import hashlib
@@ -20,11 +20,9 @@ from vloop_otel.model.events import EVENT_VERSION, MEASURES, RANGES, Event
 from vloop_otel.model.units import DAY, HOUR, MINUTE
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.retention import horizon
-from vloop_otel.monitor.store.write import as_table, read_names, write_table
+from vloop_otel.monitor.store.write import FORGET_AFTER_S, MAX_LOOPS, as_table, read_names, write_table
 
-MAX_LOOPS: Final = 1000
 MAX_VALUES: Final = 250  # of each field in `_FOLDED`, within one loop: each multiplies rollup rows and series
-FORGET_AFTER_S: Final = DAY
 ATTRIBUTES_RULE: Final = f"a JSON object of up to {MAX_ATTRIBUTES} texts of {MAX_VALUE} characters, with valid keys"
 
 # A loss's `error` is a label of its series. Environments that were folded would share a baseline and incidents.

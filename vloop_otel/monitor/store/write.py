@@ -7,8 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vloop_otel.model.events import NULLABLE, Event
+from vloop_otel.model.units import DAY
 from vloop_otel.monitor.store.connection import Store
 from vloop_otel.monitor.store.engine import Row
+
+# The limit on loops, which admission and the Collector's feed share, and how long a name keeps its place unseen.
+MAX_LOOPS, FORGET_AFTER_S = 1000, DAY
 
 _TYPES = {int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _TIME = pa.timestamp("ns", "UTC")

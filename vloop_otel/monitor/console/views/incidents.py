@@ -8,7 +8,7 @@ from dataclasses import replace
 from vloop_otel.model.attributes import OTHER
 from vloop_otel.model.units import HOUR
 from vloop_otel.monitor.alerts import state
-from vloop_otel.monitor.alerts.accepts import Accept
+from vloop_otel.monitor.alerts.accepts import accepts_in_force
 from vloop_otel.monitor.alerts.browse import list_incidents
 from vloop_otel.monitor.alerts.incident import Incident, by_urgency, read_incidents
 from vloop_otel.monitor.alerts.silence import read_silences
@@ -151,7 +151,7 @@ def accepted(store: Store, incidents: list[Incident]) -> set[str]:
     """The ids of those that ended because someone accepted them. They did not recover."""
     ended = [each for each in incidents if not each.open]
     loops = [each.leader.loop for each in ended]
-    accepts = Accept.read(store, "undone_at IS NULL AND loop IN {loops:Array(String)}", loops=loops) if ended else []
+    accepts = [accept for accept in accepts_in_force(store) if accept.loop in loops] if ended else []
     return {each.id for each in ended if any(accept.resolved(alert) for accept in accepts for alert in each.alerts)}
 
 

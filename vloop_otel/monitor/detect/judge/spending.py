@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, replace
 
 from vloop_otel.model.catalog.alerts import BY_NAME
 from vloop_otel.model.units import DAY, HOUR, counted, duration, usd, when
+from vloop_otel.monitor.alerts import state
 from vloop_otel.monitor.alerts.alert import Alert, place_of
-from vloop_otel.monitor.alerts.state import read_alerts
 from vloop_otel.monitor.detect.data.scope import Scopes
 from vloop_otel.monitor.settings.alerts import AlertOptions, OptionsFor
 from vloop_otel.monitor.store import Store
@@ -159,7 +159,7 @@ def _learned(store: Store, places: Scopes, scopes: list[Scope]) -> dict[Scope, L
     handovers = {s.loop: max(each.handover for each in (s, *places.by_loop.get(s.loop, ()))) for s in scopes}
     paged = [
         (alert.loop, alert.since, alert.resolved_at or _NO_LIMIT, limits.attempts, limits.usd)
-        for alert in read_alerts(store, f"name = '{RUNAWAY}' AND loop IN {{loops:Array(String)}}", loops=[*handovers])
+        for alert in state.named(store, RUNAWAY, handovers)
         for limits in [_limits_of(alert)]
     ]
     history = defaultdict(list)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
-from vloop_otel.monitor.store.selection import has_value
+from vloop_otel.monitor.store.queries import totals
+from vloop_otel.monitor.store.selection import Selection, has_value
 
 _ARRIVALS = """
 SELECT loop, environment, toUInt32(min(slot)) AS first FROM runs_1m FINAL
@@ -80,3 +81,8 @@ def changes(store: Store, start: float, now: float) -> list[Row]:
     `evaluated` is when it last was, and `changed` the oldest hour that has been rewritten since. Zero is none.
     """
     return store.rows(_CHANGES, start=max(int(start), 0), now=now)
+
+
+def active_hours(store: Store, loop: str | None) -> list[Row]:
+    """For each loop and environment: in how many `hours` it has had runs, and `since` which."""
+    return totals(store, Selection(loop), {"since": "min(at)", "hours": "uniqExact(at)"}, by=("loop", "environment"))

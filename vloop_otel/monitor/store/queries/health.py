@@ -97,3 +97,7 @@ def miscounted_hours(store: Store) -> int:
     with store.deriving():
         limits = {"horizon": horizon(store), "summed": store.fact(DAYS_SUMMED)}
         return int(store.value(_MISCOUNTED, **limits) or 24 * store.value(_MISCOUNTED_DAYS, **limits))
+
+
+def version(store: Store) -> str:
+    return str(store.value("SELECT version()"))

@@ -5,51 +5,23 @@ A second view puts the records that need more than that in `inbox`.
 """
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from string import Template
 from typing import Final
 
 from vloop_otel.model import attributes, validation
 from vloop_otel.model.errors import InputError
-from vloop_otel.model.events import (
-    ATTRIBUTE_PREFIX,
-    EVENT_VERSION,
-    FIELD_TYPES,
-    KINDS,
-    MEASURES,
-    NULLABLE,
-    RANGES,
-    SCOPE,
-)
-from vloop_otel.monitor.ingest.admission import FORGET_AFTER_S, MAX_LOOPS
-from vloop_otel.monitor.ingest.inbox import take_inbox
+from vloop_otel.model.events import ATTRIBUTE_PREFIX, EVENT_VERSION, FIELD_TYPES, MEASURES, RANGES
 from vloop_otel.monitor.store import Store
-from vloop_otel.monitor.store.retention import horizon
+from vloop_otel.monitor.store.engine import Row
+from vloop_otel.monitor.store.feed import fields
+from vloop_otel.monitor.store.write import FORGET_AFTER_S, MAX_LOOPS
 from vloop_otel.otlp.decode import RESOURCE_KEYS
 
 _NAME: Final = re.compile(r"[\w-]+", re.ASCII)
-_RECORD_COLUMNS: Final = {
-    "service": "toString(ServiceName)",
-    "trace_id": "TraceId",
-    "span_id": "SpanId",
-    "ts": "toString(toUnixTimestamp64Nano(Timestamp))",
-}
 FED: Final = ("inbox", "events")  # in the order of installing, so that no record passes both views by
 _INBOX_ROW: Final = 5000  # records
-# The fields that make a refused record a loss. Its key comes from the record, so a replay counts once.
-# The rest stay as sent, since each further function adds about 1 ms to every insert of the Collector.
-_LOSS: Final = {
-    "v": f"'{EVENT_VERSION}'",
-    "kind": "'loss'",
-    "id": "concat(refusal, '-', hex(sipHash128(sent_loop, sent_run_id, sent_id)))",
-    "ts": "toString(toUnixTimestamp64Nano(now64(9)))",
-    "started_at": _RECORD_COLUMNS["ts"],
-    "error": "refusal",
-    "count": "'1'",
-    **dict.fromkeys(("loop", "run_id", "trace_id", "attempt", "required_passes"), "''"),
-}
 
 
 @dataclass(frozen=True)
@@ -100,12 +72,12 @@ class Feed:
             f"INSERT INTO `{self.database}`.inbox (id, open, records)\n{self._set_aside(span)}",
         ]
 
-    def census(self) -> str:
-        """For each day in the source: our records, those that pass, and those of a later release."""
-        return (
+    def census(self, store: Store, since: int) -> list[Row]:
+        """For each `day` in the source: our `records`, the `good` ones, and the `newer` ones of a later release."""
+        return store.rows(
             "SELECT intDiv(toUnixTimestamp(Timestamp), 86400) * 86400 AS day, count() AS records, "
             f"countIf(fault = '' OR raw) AS good, countIf(fault = 'too_new') AS newer FROM ({self._records()}) "
-            "WHERE Timestamp >= toDateTime({since:UInt32}) GROUP BY day ORDER BY day"
+            f"WHERE Timestamp >= toDateTime({since}) GROUP BY day ORDER BY day"
         )
 
     @property
@@ -127,7 +99,7 @@ class Feed:
         if name == "environment":
             texts = (f"nullIf({each}, '')" for each in (text, *map(self._of_resource, RESOURCE_KEYS[name])))
             return f"coalesce({', '.join(texts)}, '')"
-        return f"if({text} = '', {_RECORD_COLUMNS[name]}, {text})" if name in _RECORD_COLUMNS else text
+        return f"if({text} = '', {fields.RECORD_COLUMNS[name]}, {text})" if name in fields.RECORD_COLUMNS else text
 
     def _of_resource(self, key: str) -> str:
         """A table of the user's own design may have no such column, and then the pattern matches none."""
@@ -142,10 +114,10 @@ class Feed:
     def _records(self) -> str:
         """Our records, with each field as the text `sent_<field>`, and the `fault` that refuses one, if any."""
         texts = "".join(f"    {self._attribute(name)} AS sent_{name},\n" for name in FIELD_TYPES)
-        well_formed = "\n        AND ".join(filter(None, map(_well_formed, FIELD_TYPES)))
-        in_range = " AND ".join(_in_range(name) for name in RANGES if name not in MEASURES)
+        well_formed = "\n        AND ".join(filter(None, map(fields.well_formed, FIELD_TYPES)))
+        in_range = " AND ".join(fields.in_range(name) for name in RANGES if name not in MEASURES)
         return (
-            f"SELECT Timestamp,\n{texts}    {_is_raw(lambda name: f'sent_{name}')} AS raw,\n"
+            f"SELECT Timestamp,\n{texts}    {fields.is_raw(lambda name: f'sent_{name}')} AS raw,\n"
             f"    multiIf(toUInt64OrZero(sent_v) > {EVENT_VERSION}, 'too_new',\n"
             f"        NOT ({well_formed}), 'malformed',\n        NOT ({in_range}), 'out_of_range', '') AS fault\n"
             f"FROM {self._table} WHERE sent_kind != ''"
@@ -157,19 +129,19 @@ class Feed:
 
     def _set_aside(self, where: str = "1") -> str:
         """Rows of `inbox`. A record there is a JSON list of its attributes, and of the fields that it has otherwise."""
-        own = ", ".join(f"'{name}', {self._attribute(name)}" for name in (*_RECORD_COLUMNS, "environment"))
+        own = ", ".join(f"'{name}', {self._attribute(name)}" for name in (*fields.RECORD_COLUMNS, "environment"))
         record = f"toValidUTF8(concat('[', toJSONString(LogAttributes), ',', toJSONString(map({own})), ']'))"
         return (
             "SELECT generateUUIDv4() AS id, toInt8(1) AS open, groupArray(record) AS records FROM (\n"
             f"    SELECT {record} AS record, rowNumberInAllBlocks() AS number FROM {self._table}\n"
-            f"    WHERE {where} AND {self._attribute('kind')} != '' AND {_is_raw(self._attribute)}\n"
+            f"    WHERE {where} AND {self._attribute('kind')} != '' AND {fields.is_raw(self._attribute)}\n"
             f") GROUP BY intDiv(number, {_INBOX_ROW})"
         )
 
     def _select(self, records: str) -> str:
         """An event for each record: itself, or the loss that counts it."""
-        columns = "".join(f"    {_column(name)} AS `{name}`,\n" for name in FIELD_TYPES)
-        outside = "".join(f"NOT {_in_range(name)}, '{name}', " for name in MEASURES)
+        columns = "".join(f"    {fields.column(name)} AS `{name}`,\n" for name in FIELD_TYPES)
+        outside = "".join(f"NOT {fields.in_range(name)}, '{name}', " for name in MEASURES)
         adjusted = f"multiIf(refusal != '', '', {outside}attributes_changed, 'attributes', '')"
         checked = _sql("feed_attributes").substitute(
             key=attributes.KEY_PATTERN,
@@ -185,64 +157,9 @@ def _sql(name: str) -> Template:
     return Template(files("vloop_otel.monitor.store").joinpath(f"sql/{name}.sql").read_text(encoding="utf-8"))
 
 
-def _is_raw(sent: Callable[[str], str]) -> str:
-    """Whether a record is from another SDK, or lacks what `finishing` gives. `sent` is the SQL of a field's text."""
-    rejected, reason = f"{sent('verdict')} = 'rejected'", sent("reason")
-    signs = (
-        f"concat('', COLUMNS('^ScopeName$')) NOT IN ('', '{SCOPE}')",
-        f"{sent('v')} = '' OR {sent('id')} = '' OR length({sent('ts')}) != 19",
-        f"{sent('kind')} NOT IN ('label', 'exit', 'loss') AND length({sent('started_at')}) != 19",
-        f"{rejected} AND {sent('template')} = '' AND ({sent('fingerprint')} = '' OR {reason} != '')",
-        f"{sent('usd')} = '' AND {sent('model')} != '' AND {sent('input_tokens')} || {sent('output_tokens')} != ''",
-    )
-    return f"({sent('v')} IN ('', '{EVENT_VERSION}') AND ({' OR '.join(signs)}))"
-
-
-def _in_range(name: str) -> str:
-    number = "toFloat64OrZero" if name in MEASURES else "toUInt64OrZero"
-    return f"({RANGES[name].sql(f'{number}(sent_{name})')})"
-
-
-def _well_formed(name: str) -> str:
-    """What `validation` asks of a field, as a condition on its text."""
-    text, kind, conditions = f"sent_{name}", FIELD_TYPES[name], []
-    if choices := validation.CHOICES.get(name) or (("true", "false") if kind is bool else ()):
-        conditions.append(f"{text} IN {('', *choices)}")
-    elif name in MEASURES:
-        conditions.append(f"({text} = '' OR toFloat64OrNull({text}) IS NOT NULL)")
-    elif kind is int:
-        conditions.append(f"match({text}, '^[0-9]{{0,19}}$')")
-    elif name in validation.ID_FIELDS:
-        conditions.append(f"lengthUTF8({text}) <= {validation.MAX_NAME}")
-    if kinds := [each for each, names in validation.REQUIRED.items() if name in names]:
-        given = f"toUInt64OrZero({text}) > 0" if kind is int else f"{text} != ''"
-        exempt = [each for each in KINDS if each not in kinds]
-        conditions.append(f"({given} OR has({exempt}, sent_kind))" if exempt else given)
-    return " AND ".join(conditions)
-
-
-def _column(name: str) -> str:
-    kind, sent = FIELD_TYPES[name], f"sent_{name}"
-    if name == "attributes":
-        return "valid_attributes"
-    if name == "started_at":
-        sent = f"if(toInt64OrZero({sent}) = 0, sent_ts, {sent})"
-    elif name in MEASURES:
-        sent = f"if({_in_range(name)}, {sent}, '')"
-    text = f"if(refusal = '', {sent}, {_LOSS[name]})" if name in _LOSS else sent
-    if name in validation.TIME_FIELDS:
-        return f"fromUnixTimestamp64Nano(toInt64OrZero({text}), 'UTC')"
-    if kind in (int, float):
-        number = f"toFloat64Or{'Null' if name in NULLABLE else 'Zero'}({text})"
-        return number if kind is float else f"toUInt64({number})"
-    if kind is bool:
-        return f"{text} = 'true'"
-    return f"leftUTF8(toValidUTF8({text}), {validation.LONGEST.get(name, validation.MAX_NAME)})"
-
-
 def feed_for(store: Store, source: str) -> Feed:
     """The feed from `source`, fitted to the table as it is on this server."""
-    feed = Feed(source, store.value("SELECT currentDatabase()"), store.cluster)
+    feed = _into(store, source)
     database, table = source.split(".")
     logged = store.value(
         "SELECT type FROM system.columns "
@@ -260,33 +177,22 @@ def feed_for(store: Store, source: str) -> Feed:
             else "Start the Collector once, so that it creates its table, and point VLOOP_CLICKHOUSE_URL at its server."
         )
         raise InputError(f"The store at {store.description} has no Collector logs table {source}. {advice}")
-    return Feed(source, feed.database, feed.cluster, logged if logged.startswith("JSON") else "")
+    return replace(feed, json_type=logged if logged.startswith("JSON") else "")
 
 
 def install(store: Store, feed: Feed) -> None:
-    for statement in filter(
-        None, (feed.declare_text(), *(sql(to) for to in FED for sql in (feed.create, feed.update)))
-    ):
-        store.execute(statement)
+    if declaration := feed.declare_text():
+        store.execute(declaration)
+    for table in FED:
+        store.execute(feed.create(table))
+        store.execute(feed.update(table))
 
 
-@dataclass(frozen=True)
-class Backfilled:
-    events: int
-    malformed: int
-    newer: int
+def remove(store: Store, source: str) -> None:
+    """The source itself may be gone."""
+    for table in FED:
+        store.execute(_into(store, source).drop(table))
 
 
-def backfill(
-    store: Store, feed: Feed, since: float = 0, progress: Callable[[int, int], None] = lambda done, total: None
-) -> Backfilled:
-    """Copy what the table already holds, a day at a time. Copying a record twice is harmless."""
-    start = max(int(since), horizon(store))
-    days = store.rows(feed.census(), since=start)
-    for done, day in enumerate(days):
-        progress(done, len(days))
-        for statement in feed.backfill(max(day["day"], start), day["day"] + 86400) if day["good"] else ():
-            store.execute(statement)
-        take_inbox(store)
-    records, good, newer = (sum(day[count] for day in days) for count in ("records", "good", "newer"))
-    return Backfilled(events=good, malformed=records - good - newer, newer=newer)
+def _into(store: Store, source: str) -> Feed:
+    return Feed(source, store.value("SELECT currentDatabase()"), store.cluster)
