@@ -131,7 +131,8 @@ def test_page(
 ) -> None:
     """Send a test page through each notifier, then resolve it. Exits with 1 if one fails."""
     require_local()
-    from vloop_otel.monitor.alerts.incident import Drill, Incident
+    from vloop_otel.monitor.alerts.alert import Alert
+    from vloop_otel.monitor.alerts.incident import Incident
     from vloop_otel.monitor.settings import load_settings
 
     pager = pager_for(load_settings(), alertmanager)
@@ -146,7 +147,7 @@ def test_page(
 
     now, name = time.time(), f"test-{os.urandom(6).hex()}"
     summary = "This is a test from `vloop test-page`. Nothing is wrong."
-    alert = Drill(name="TestPage", loop="", severity="page", fired_at=now, since=now, summary=summary)
+    alert = Alert(name="TestPage", loop="", severity="page", fired_at=now, since=now, summary=summary)
 
     def send(to: "Notifier", resolved_at: float | None) -> bool:
         severity: Severity = "page" if "page" in to.options.severities else "ticket"

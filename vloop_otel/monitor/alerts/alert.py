@@ -70,7 +70,7 @@ class Alert:
 
     @property
     def runbook(self) -> str:
-        return BY_NAME[self.name].runbook_path
+        return BY_NAME[self.name].runbook_path if self.name in BY_NAME else ""  # a test page has none
 
     def silence_at(self, time: float) -> Silence | None:
         """Of those that held then, the last to end."""

@@ -4,7 +4,7 @@ from vloop_otel.model.errors import InputError, NotFoundError
 from vloop_otel.monitor.alerts import state
 from vloop_otel.monitor.alerts.incident import OUTAGE, Incident, read_parts
 from vloop_otel.monitor.store import Store
-from vloop_otel.monitor.store.selection import Selection
+from vloop_otel.monitor.store.selection import Selection, parse_selection
 
 MOST_LISTED = 1000
 _STATES = {None: "1", "open": "ended = inf", "resolved": "ended < inf"}
@@ -41,7 +41,7 @@ def list_incidents(
         raise InputError(f"The limit must be from 1 to {MOST_LISTED:,}.")
     rows = store.rows(
         f"""SELECT toUnixTimestamp64Milli(fired_at) AS at, id, incident FROM ({_LEADERS})
-        WHERE {Selection(selection.loop, matching=_environment(selection)).where()}
+        WHERE {parse_selection(now, selection.loop, environment=selection.environment).where()}
             AND {_STATES[state]}
             AND ended >= {{since:Float64}} AND at < {{until:Float64}} * 1000
             AND (at, id) < ({{at:Int64}}, {{id:String}})
@@ -70,10 +70,6 @@ SELECT * FROM (
     )
     WHERE severity = 'page' OR own_end > pages_ended WINDOW part AS (PARTITION BY incident, severity)
 ) WHERE id = first"""
-
-
-def _environment(selection: Selection) -> dict[str, str]:
-    return {} if selection.environment is None else {"environment": selection.environment}
 
 
 def _position(cursor: str | None) -> dict[str, int | str]:

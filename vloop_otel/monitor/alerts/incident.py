@@ -15,14 +15,6 @@ from vloop_otel.monitor.store import Store
 OUTAGE = "monitor-down"  # the same for all monitors, so that PagerDuty and Alertmanager merge their pages
 
 
-class Drill(Alert):
-    """The alert of `vloop test-page`, which is not in the catalog."""
-
-    @property
-    def runbook(self) -> str:
-        return ""
-
-
 @dataclass(frozen=True)
 class Incident:
     id: str
@@ -51,7 +43,7 @@ class Incident:
 
     def silence_at(self, time: float) -> Silence | None:
         """What `silence` was just before this time."""
-        then = (a for a in self.alerts if a.fired_at < time and (a.resolved_at is None or a.resolved_at >= time))
+        then = (a for a in self.alerts if a.fired_at < time <= a.end)
         return _first_to_end(a.silence_at(time - 0.001) for a in then if a.severity == self.leader.severity)
 
     @property
@@ -194,8 +186,8 @@ def _parts(incident: Incident) -> Iterator[Incident]:
     tickets = incident.alerts
     if incident.leader.severity == "page":
         yield incident
-        end = incident.resolved_at
-        tickets = tuple(a for a in tickets if end is not None and (a.resolved_at is None or a.resolved_at > end))
+        end = max(alert.end for alert in tickets if alert.severity == "page")
+        tickets = tuple(alert for alert in tickets if alert.end > end)
     if tickets:
         yield Incident(tickets[0].id, tickets[0], tickets[1:])
 

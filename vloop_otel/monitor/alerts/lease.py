@@ -52,16 +52,13 @@ def lease(
 
 @contextmanager
 def _locked(path: Path) -> Iterator[Held | None]:
-    lock = FileLock(path)
     try:
-        lock.acquire(timeout=0)
+        lock = FileLock(path).acquire(timeout=0)
     except Timeout:
         yield None
-        return
-    try:
-        yield lambda: True
-    finally:
-        lock.release()
+    else:
+        with lock:
+            yield lambda: True
 
 
 @contextmanager

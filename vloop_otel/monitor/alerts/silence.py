@@ -11,7 +11,7 @@ from vloop_otel.model.units import DAY, parse_duration
 from vloop_otel.monitor.alerts.records import Record, checked_reason
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.queries.keys import require_names
-from vloop_otel.monitor.store.selection import Selection
+from vloop_otel.monitor.store.selection import parse_selection
 
 LONGEST_DAYS = 90
 # Whoever silences a drift has not asked to sleep through one of these, should it join that incident later.
@@ -67,7 +67,7 @@ def add_silence(
     names = [name for name in BY_NAME if name != "MonitorDown"]
     if alert is not None and alert not in names:
         raise InputError(f"No alert of a loop is named {alert[:80]!r}. There are: {', '.join(sorted(names))}.")
-    require_names(store, Selection(loop, matching={} if environment is None else {"environment": environment}))
+    require_names(store, parse_selection(now, loop, environment=environment))
     now = round(now, 3)
     silence = Silence(
         loop=loop,

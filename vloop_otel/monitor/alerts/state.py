@@ -90,8 +90,7 @@ def statuses(store: Store, environment: str | None = None) -> dict[str, str]:
 
 
 def last_evaluated(store: Store) -> float | None:
-    beats = evaluation_times(store, 1)
-    return beats[0] if beats else None
+    return max(evaluation_times(store, 1), default=None)
 
 
 def monitor_down(store: Store, now: float) -> Alert | None:

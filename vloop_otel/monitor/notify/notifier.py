@@ -5,7 +5,6 @@ import base64
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import cache
 from typing import ClassVar, Literal, NamedTuple
@@ -34,7 +33,7 @@ class Reply(NamedTuple):
 
 class Notifier(ABC):
     repeats: ClassVar[bool] = False  # the service wants to hear of every incident in every round
-    batch: ClassVar[int] = 1  # incidents in one request
+    batch: ClassVar[int] = 1  # messages in one request. A service that takes several takes a list.
     gap_s: ClassVar[float] = 0  # between two requests
     hold_s: ClassVar[float] = 0  # how long an incident must stay open for the service to notify someone
 
@@ -57,8 +56,8 @@ class Notifier(ABC):
             raise InputError(f"notifiers.{name}.headers can hold only printable ASCII, with no spaces in a name.")
 
     @abstractmethod
-    def payload(self, incidents: Sequence[Incident], now: float) -> object:
-        """The JSON that triggers the open ones and resolves the rest. There are at most `batch` of them."""
+    def message(self, incident: Incident, now: float) -> object:
+        """The JSON that triggers an open incident, or resolves any other."""
 
     def secret(self, text: str, setting: str) -> str:
         """A setting's value with its variables filled in. It will be kept out of every message."""

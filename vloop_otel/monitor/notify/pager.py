@@ -115,9 +115,9 @@ class Pager:
 
     def send(self, notifier: Notifier, incidents: Sequence[Incident], now: float) -> Reply:
         """One message, tried again a few times if the service is busy or down."""
-        payload = notifier.payload(incidents, now)
+        messages = [notifier.message(incident, now) for incident in incidents]
         for backoff in (*BACKOFF_S, None):
-            reply = notifier.post(payload)
+            reply = notifier.post(messages if notifier.batch > 1 else messages[0])
             self.counts[notifier.name, "sent" if reply.status == "sent" else "failed"] += 1
             if backoff is None or not reply.transient or reply.retry_after > LONGEST_WAIT_S:
                 break

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -27,10 +27,7 @@ class Alertmanager(Notifier):
         self.url = parts._replace(path=parts.path.rstrip("/").removesuffix(api) + api).geturl()
         self._labels = options.labels
 
-    def payload(self, incidents: Sequence[Incident], now: float) -> object:
-        return [self._alert(incident, now) for incident in incidents]
-
-    def _alert(self, incident: Incident, now: float) -> dict[str, Any]:
+    def message(self, incident: Incident, now: float) -> object:
         leader, links, resolved_at = incident.leader, self.links.of(incident), incident.resolved_at
         start = min(leader.fired_at, now)
         labels = {"alertname": leader.name, "loop": leader.loop, "severity": leader.severity, "incident": incident.id}
@@ -67,8 +64,7 @@ class PagerDuty(Notifier):
         super().__init__(name, options, links)
         self._routing_key = self.secret(options.routing_key, "routing_key")
 
-    def payload(self, incidents: Sequence[Incident], now: float) -> object:
-        (incident,) = incidents
+    def message(self, incident: Incident, now: float) -> object:
         leader = incident.leader
         event = {"routing_key": self._routing_key, "dedup_key": f"vloop-{incident.id}"}
         if not incident.triggers:
@@ -99,8 +95,7 @@ class PagerDuty(Notifier):
 class Slack(Notifier):
     gap_s = 1  # the rate that an incoming webhook allows
 
-    def payload(self, incidents: Sequence[Incident], now: float) -> object:
-        (incident,) = incidents
+    def message(self, incident: Incident, now: float) -> object:
         segment = incident.segment and f"Segment: {incident.segment}"
         if incident.resolved_at is None or incident.late:
             parts = [f"[{incident.leader.severity.upper()}] {incident.title}", segment, incident.description]
@@ -119,8 +114,7 @@ class Slack(Notifier):
 
 
 class Webhook(Notifier):
-    def payload(self, incidents: Sequence[Incident], now: float) -> object:
-        (incident,) = incidents
+    def message(self, incident: Incident, now: float) -> object:
         return {
             "version": 1,
             "status": "firing" if incident.triggers else "resolved",
@@ -129,7 +123,7 @@ class Webhook(Notifier):
             "segment": dict(incident.leader.segment or {}) or None,
             "title": incident.title,
             "links": self.links.of(incident),
-            "alerts": [alert.to_json() for alert in (incident.leader, *incident.followers)],
+            "alerts": [alert.to_json() for alert in incident.alerts],
         }
 
 

@@ -20,33 +20,23 @@ Seconds = Annotated[int, BeforeValidator(to_seconds)]
 
 
 class AlertOptions(BaseModel):
+    """docs/reference/settings.md describes each option."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    false_pages_per_month: float = Field(
-        default=0.1, gt=0, le=30, description="The budget of a healthy loop. A larger one pages sooner."
-    )
-    min_shift: float = Field(
-        default=0.1, ge=0, le=10, description="The smallest rise of mean attempts that matters; 0.1 is 10%."
-    )
-    min_cost_shift: float = Field(
-        default=0.25, ge=0, le=100, description="The smallest rise of cost per accepted output that matters."
-    )
-    slow_attempts: float = Field(
-        default=3, ge=1, description="SlowConvergence fires when accepted runs take more attempts than this."
-    )
-    stuck_share: float = Field(
-        default=0.3, gt=0, le=1, description="A standing share of stuck runs above this is a ticket."
-    )
-    min_acceptance: float | None = Field(
-        default=None, description="ObjectiveMissed pages when fewer runs than this share are accepted."
-    )
-    max_mean_attempts: float | None = Field(default=None, ge=1, description="The same for mean attempts.")
-    max_usd_per_accepted: float | None = Field(default=None, gt=0, description="The same for cost per accepted output.")
-    max_usd_per_day: float | None = Field(default=None, gt=0, description="The same for the spend of 24 hours.")
-    max_run_usd: float | None = Field(default=None, gt=0, description="RunawayRun pages when an open run spends more.")
-    max_run_attempts: int | None = Field(default=None, ge=1, description="The same for its attempts.")
-    max_run_age: Seconds | None = Field(default=None, description="The same for its age.")
-    disabled: tuple[str, ...] = Field(default=(), description="Names of alerts that never fire.")
+    false_pages_per_month: float = Field(default=0.1, gt=0, le=30)
+    min_shift: float = Field(default=0.1, ge=0, le=10)
+    min_cost_shift: float = Field(default=0.25, ge=0, le=100)
+    slow_attempts: float = Field(default=3, ge=1)
+    stuck_share: float = Field(default=0.3, gt=0, le=1)
+    min_acceptance: float | None = None
+    max_mean_attempts: float | None = Field(default=None, ge=1)
+    max_usd_per_accepted: float | None = Field(default=None, gt=0)
+    max_usd_per_day: float | None = Field(default=None, gt=0)
+    max_run_usd: float | None = Field(default=None, gt=0)
+    max_run_attempts: int | None = Field(default=None, ge=1)
+    max_run_age: Seconds | None = None
+    disabled: tuple[str, ...] = ()
 
     @field_validator("*", mode="before")
     @classmethod

@@ -68,11 +68,8 @@ def recoveries(watch: Watch, alert: Alert, earlier: Sequence[Alert]) -> Array:
         mostly_gone = baseline.below(seen, size, np.maximum(bar, (2 * expected + fault) / 3)) >= _FAIRLY_SURE
         recovered = under & (dropped & mostly_gone | (baseline.below(seen, size, bar) >= np.maximum(needed, _SURE)))
         # Or the rise was chance, or an error of the baseline: many runs later, there is no sign of it.
-        doubted = (
-            under & (size >= np.where(first == floor, _LONG_AT_ONCE, _LONG)) & (size >= _OUTWEIGHS * tested["size"])
-        )
-        if leader_recovered:
-            doubted = under & (size >= min(tested["size"], _LONG_FOR_FOLLOWER))
+        many = np.maximum(np.where(first == floor, _LONG_AT_ONCE, _LONG), _OUTWEIGHS * tested["size"])
+        doubted = under & (size >= (min(tested["size"], _LONG_FOR_FOLLOWER) if leader_recovered else many))
         recovered[doubted] |= baseline.above(seen[doubted], size[doubted], expected[doubted]) < _NO_SIGN
     if rule.key and rule.figure.per:
         recovered |= _withdrawn(watch, signal, tested["share"], first, last)

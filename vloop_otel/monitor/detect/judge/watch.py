@@ -94,9 +94,8 @@ class Watch:
         if isinstance(signal.rule.test, Limit):
             return level
         if signal.rule.key == "fingerprint":
-            level = np.minimum(
-                level + self.renames.inherited(signal.rule.figure.count, signal.value, first, last), _ALL
-            )
+            inherited = self.renames.inherited(signal.rule.figure.count, signal.value, first, last)
+            level = np.minimum(level + inherited, _ALL)
         level = np.maximum(level, max(signal.rule.test.floor, baseline.level / _HARDER))
         return baseline.family.odds_times(level, _HARDER if self.in_burst or baseline.unfamiliar else 1)
 

@@ -150,8 +150,7 @@ def _better_side(whole: Baseline, time: Array, size: Array, total: Array) -> Arr
         return None
     sides = [(totals[splits], sizes[splits]), (totals[-1] - totals[splits], sizes[-1] - sizes[splits])]
     (low, low_size), (high, high_size) = ((sums / n, n) for sums, n in (sides if new else sides[::-1]))
-    worth = whole.noise.independent
-    evidence = whole.family.excess(high, worth(high_size), low, worth(low_size))
+    evidence = whole.apart(high, high_size, low, low_size)
     if evidence.max() < (_EARLY_STEP if new else _LASTING_STEP):
         return None
     return np.asarray((np.arange(len(size)) < splits[evidence.argmax()]) == new)
