@@ -16,22 +16,22 @@ _SCALES = {"": 1, "k": 1000, "M": 1_000_000}
 
 
 class Meter:
-    """The spend in one command's output. `take` gives what is settled, and `close` settles the rest."""
+    """The spend in one command's output. `take` gives what is final, and `close` makes the rest so."""
 
     def __init__(self, model: str | None) -> None:
         self.model = model  # where a report names none
         self.answer: str | None = None
-        self._settled: list[Event] = []
+        self._final: list[Event] = []
         self._chunks = Spend(None)  # of providers' streams, whose counts are running totals
         self._messages = Spend(None)  # of Claude Code, which count only if it dies before its result
         self._awaiting_cost: list[Event] = []
 
     def take(self) -> list[Event]:
-        taken, self._settled = self._settled, []
+        taken, self._final = self._final, []
         return taken
 
     def close(self) -> None:
-        self._settle(self._awaiting_cost + self._chunks.parts() + self._messages.parts())
+        self._add(self._awaiting_cost + self._chunks.parts() + self._messages.parts())
 
     def read(self, report: object) -> None:
         """A JSON value, or a line of text."""
@@ -69,11 +69,11 @@ class Meter:
             case _:
                 self._response(report)
 
-    def _settle(self, parts: list[Event]) -> None:
+    def _add(self, parts: list[Event]) -> None:
         for part in parts:
             if self.model:
                 part.setdefault("model", clean_name(self.model))
-            add(self._settled, part)
+            add(self._final, part)
 
     def _answered(self, text: object) -> None:
         if isinstance(text, str):
@@ -81,7 +81,7 @@ class Meter:
 
     def _response(self, response: dict[str, Any]) -> None:
         if parts := usage_in(response):
-            self._settle(parts)
+            self._add(parts)
             self._answered("\n".join(response_texts(response)) or None)
 
     def _claude(self, result: dict[str, Any]) -> None:
@@ -104,7 +104,7 @@ class Meter:
                 total -= part["usd"]
         if parts:
             self._messages = Spend(None)
-            self._settle([part for part, _ in parts])
+            self._add([part for part, _ in parts])
 
     def _gemini(self, stats: dict[str, Any]) -> None:
         for model, counts in _by_model(stats.get("models")) or [("", stats)]:
@@ -114,7 +114,7 @@ class Meter:
             wrote = _number(tokens, "candidates", "output_tokens") + _number(tokens, "thoughts")
             wrote, cached = max(wrote, _number(tokens, "total_tokens") - read), _number(tokens, "cached") or None
             if read:
-                self._settle(usage_in(Usage(input_tokens=read, output_tokens=wrote, cached_tokens=cached, model=model)))
+                self._add(usage_in(Usage(input_tokens=read, output_tokens=wrote, cached_tokens=cached, model=model)))
 
     def _aider(self, line: str) -> None:
         """Its counts are rounded, and the cost may follow on a line of its own."""
@@ -128,10 +128,10 @@ class Meter:
                 cached_tokens=counts.get("cache hit"),
                 cache_write_tokens=counts.get("cache write"),
             )
-            self._settle(self._awaiting_cost)
+            self._add(self._awaiting_cost)
             self._awaiting_cost = usage_in(usage)
         if self._awaiting_cost and (cost := _AIDER_COST.search(line)):
-            self._settle([self._awaiting_cost.pop() | {"usd": float(cost[1])}])
+            self._add([self._awaiting_cost.pop() | {"usd": float(cost[1])}])
 
 
 def _by_model(value: object) -> list[tuple[str, dict[str, Any]]]:

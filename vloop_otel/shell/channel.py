@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from vloop_otel.shell.command import say
+from vloop_otel.shell.command import warn
 
 VARIABLE = "VLOOP_RUN"
 
@@ -26,7 +26,7 @@ _PIECE = select.PIPE_BUF - 32
 
 class Address(NamedTuple):
     pipe: str
-    patience_s: float  # for the loop to take one message in
+    timeout_s: float  # for the loop to take one message in
     carrier: dict[str, str]  # of the run
     folder: str  # tells the pipe's folder from another at the same path
     step: int = 0  # the wrapper that this process runs inside; 0 is the loop's own command
@@ -34,8 +34,8 @@ class Address(NamedTuple):
     @classmethod
     def from_environment(cls) -> "Address | None":
         match _loads(os.environ.get(VARIABLE, "")):
-            case [str(pipe), float(patience_s), dict(carrier), str(folder), int(step), *_]:
-                return cls(pipe, patience_s, carrier, folder, step)
+            case [str(pipe), float(timeout_s), dict(carrier), str(folder), int(step), *_]:
+                return cls(pipe, timeout_s, carrier, folder, step)
         return None
 
     def variables(self) -> dict[str, str]:
@@ -47,9 +47,9 @@ class Address(NamedTuple):
             return Sender(self, os.open(self.pipe, os.O_WRONLY | os.O_NONBLOCK))
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ENXIO):
-                say(f"this command is not recorded, since {self.pipe} cannot be written: {error.strerror}")
+                warn(f"this command is not recorded, since {self.pipe} cannot be written: {error.strerror}")
             elif error.errno == errno.ENOENT and _folder_of(self.pipe) != self.folder:
-                say(f"this command is not recorded, since {self.pipe} is not shared with it. Set the loop's TMPDIR.")
+                warn(f"this command is not recorded, since {self.pipe} is not shared with it. Set the loop's TMPDIR.")
             return None
 
 
@@ -72,7 +72,7 @@ class Sender:
         with self._lock:
             if self._failed:
                 return
-            deadline = time.monotonic() + self.address.patience_s
+            deadline = time.monotonic() + self.address.timeout_s
             try:
                 for start in range(0, len(text), _PIECE):
                     mark = b"+" if start + _PIECE < len(text) else b"."
@@ -84,7 +84,7 @@ class Sender:
             except OSError as error:
                 self._failed = True
                 if not isinstance(error, BrokenPipeError):  # which means that the loop is over
-                    say(f"this command may not be recorded, since its loop does not answer: {error}")
+                    warn(f"this command may not be recorded, since its loop does not answer: {error}")
 
     def _write(self, line: bytes, deadline: float) -> None:
         while True:
@@ -103,7 +103,7 @@ class Sender:
         if any(event & select.POLLERR for _, event in poll.poll(seconds * 1000)):
             raise BrokenPipeError
         if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {self.address.patience_s:g} s")
+            raise TimeoutError(f"waited {self.address.timeout_s:g} s")
 
 
 class Receiver:
@@ -112,8 +112,8 @@ class Receiver:
         os.mkfifo(self.path, 0o600)
         self._pipe = os.open(self.path, os.O_RDWR)  # as a writer too, so it never reads an end
 
-    def address(self, patience_s: float, carrier: dict[str, str]) -> Address:
-        return Address(self.path, patience_s, carrier, _folder_of(self.path))
+    def address(self, timeout_s: float, carrier: dict[str, str]) -> Address:
+        return Address(self.path, timeout_s, carrier, _folder_of(self.path))
 
     def messages(self) -> Iterator[tuple[int, Message]]:
         """Each with its sender's id, until `stop`."""
@@ -140,7 +140,7 @@ class Receiver:
         try:
             os.unlink(self.path)
         except OSError:  # the command has cleared the temporary folder
-            say(f"no command was recorded after {self.path} was removed. Give the loop another TMPDIR.")
+            warn(f"no command was recorded after {self.path} was removed. Give the loop another TMPDIR.")
         os.close(self._pipe)
 
 

@@ -11,7 +11,7 @@ from typing import NoReturn, TypeVar
 T = TypeVar("T")
 
 
-def say(message: str) -> None:
+def warn(message: str) -> None:
     with suppress(OSError):
         os.write(2, os.fsencode(f"vloop: {message}\n"))
 
@@ -39,14 +39,14 @@ def launch(start: Callable[[list[str]], T], command: list[str]) -> T:
     return start(["/bin/sh", "-c", 'exec "$@"', "sh", *command])  # a script with no #! line
 
 
-def refusal(command: list[str], error: OSError) -> int:
+def report_not_started(command: list[str], error: OSError) -> int:
     """Say why the command did not start, and give the exit code that a shell has for that."""
     absent = isinstance(error, FileNotFoundError)
-    say(f"{command[0]}: {'command not found' if absent else error.strerror}")
+    warn(f"{command[0]}: {'command not found' if absent else error.strerror}")
     return 127 if absent else 126
 
 
-def become(command: list[str]) -> NoReturn:
+def exec_command(command: list[str]) -> NoReturn:
     """Replace this process with the command, when there is nothing to record."""
     environment = given_environment()
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, which the command would inherit
@@ -54,10 +54,10 @@ def become(command: list[str]) -> NoReturn:
     try:
         launch(lambda words: os.execvpe(words[0], words, environment), command)
     except OSError as error:
-        os._exit(refusal(command, error))
+        os._exit(report_not_started(command, error))
 
 
-def leave(code: int) -> NoReturn:
+def exit_as(code: int) -> NoReturn:
     """Exit with `code`, or die of the signal `-code`. A shell stops its script only for the latter."""
     if code < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would overwrite the command's

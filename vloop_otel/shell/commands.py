@@ -4,10 +4,11 @@ import argparse
 import math
 import os
 import signal
+from contextlib import suppress
 from typing import NoReturn
 
 from vloop_otel.shell.channel import Address
-from vloop_otel.shell.command import become
+from vloop_otel.shell.command import exec_command
 
 # Programs whose first argument says which check it is.
 _TOOLBOXES = {"bazel", "bun", "cargo", "deno", "dotnet", "go", "gradle", "gradlew", "just", "make", "mix", "mvn"}
@@ -33,7 +34,7 @@ def main(name: str, args: list[str]) -> NoReturn:
             parser.error(str(error))
     address = Address.from_environment()
     if address is None or (sender := address.connect()) is None:
-        become(command)
+        exec_command(command)
     from vloop_otel.shell.step import run_step
 
     if name == "verify":
@@ -119,11 +120,9 @@ def _count(text: str) -> int:
 
 
 def _price(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 <= (usd := float(text)) < math.inf:
             return usd
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of US dollars, such as 0.25")
 
 

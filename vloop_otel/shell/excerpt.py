@@ -8,7 +8,7 @@ from vloop_otel.reasons.text import ERROR_MARKS
 _WHOLE = 192 * 1024
 _HEAD = 48 * 1024
 _TAIL = 64 * 1024
-_LAST_WORDS = 450  # a stored reason keeps about twice this of its end
+_SUMMARY = 450  # a stored reason keeps about twice this of its end
 _LONGEST_LINE = 4096  # that is searched whole
 _LEAD = 300  # of a line, before the words that make it an error
 _CUT = b"\n[... cut ...]\n"
@@ -61,6 +61,6 @@ class Excerpt:
             return b"\n".join(filter(None, (self._kept, errors._kept))).decode(errors="replace")
         first = bytes(self._error or errors._error or self._head or errors._head)
         parts = [first.rpartition(b"\n")[0] or first, self._tail(), errors._tail()]
-        if len(parts[-1]) > _LAST_WORDS:  # the summary may be on either
-            parts.append(self._tail(_LAST_WORDS))
+        if len(parts[-1]) > _SUMMARY:  # the summary may be on either
+            parts.append(self._tail(_SUMMARY))
         return _CUT.join(filter(None, parts)).decode(errors="replace")

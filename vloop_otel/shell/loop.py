@@ -17,14 +17,14 @@ from vloop_otel.runtime.state.recording import Recording
 from vloop_otel.runtime.wrapping.run import Run, resume
 from vloop_otel.shell import process
 from vloop_otel.shell.channel import Address, Receiver
-from vloop_otel.shell.command import become, given_environment, leave, say
+from vloop_otel.shell.command import exec_command, exit_as, given_environment, warn
 from vloop_otel.shell.recorder import Recorder, failure
 from vloop_otel.shell.reports import Reports
 from vloop_otel.shell.step import failure_of, log_files, model_in
 from vloop_otel.shell.workspace import Workspace
 
-_PATIENCE_S = 3.0
-_WORKSPACE_PATIENCE_S = 30.0  # a look at a large folder on a slow disk
+_TIMEOUT_S = 3.0
+_WORKSPACE_TIMEOUT_S = 30.0  # a look at a large folder on a slow disk
 _SHIPPING_S = 5.0
 
 
@@ -37,22 +37,22 @@ def run_loop(given: argparse.Namespace, command: list[str]) -> NoReturn:
     except ValueError as error:
         raise argparse.ArgumentTypeError(error) from None
     if config.disabled():
-        become(command)
+        exec_command(command)
     process.reserve_standard_streams()
     directory = Path(os.environ.get("VLOOP_DIR") or ".vloop").expanduser().absolute()
     with ExitStack() as cleanup:
         try:
             ending = _record(given, options, command, directory, cleanup)
         except process.NotStartedError as error:
-            say(f"this run is not recorded: {error.__cause__}")
+            warn(f"this run is not recorded: {error.__cause__}")
             cleanup.close()
-            become(command)
+            exec_command(command)
     process.release_signals()
     _hide_from_git(directory)  # again, after a `git clean -x`
     if not config.flush(_SHIPPING_S):
-        say(f"could not ship or record all of this run. What was recorded waits in {directory} for the next run.")
+        warn(f"could not ship or record all of this run. What was recorded waits in {directory} for the next run.")
     config.shutdown()
-    leave(ending.code)
+    exit_as(ending.code)
 
 
 def _record(
@@ -73,7 +73,7 @@ def _record(
         recorder = Recorder(recording, receiver, workspace, given.model or model_in(command), log_files())
         listener = threading.Thread(target=recorder.listen, name="vloop-loop", daemon=True)
         listener.start()
-        address = receiver.address(_WORKSPACE_PATIENCE_S if workspace else _PATIENCE_S, run.carrier())
+        address = receiver.address(_WORKSPACE_TIMEOUT_S if workspace else _TIMEOUT_S, run.carrier())
         own = address.connect()
 
     def report(text: str) -> None:
@@ -100,7 +100,7 @@ def _configure(directory: Path, environment: str | None, export: bool) -> None:
     try:
         config.configure(directory=directory, environment=environment, export=export)
     except ValueError as error:
-        say(f"{error} This run is only kept in {directory}, without its text.")
+        warn(f"{error} This run is only kept in {directory}, without its text.")
         plain = {"endpoint": "", "content": "none", "max_bytes": config.DEFAULT_MAX_BYTES}
         config.configure(directory=directory, environment=environment, **plain)  # type: ignore[arg-type]
 

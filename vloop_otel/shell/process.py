@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from vloop_otel.shell import standby
-from vloop_otel.shell.command import launch, refusal, say
+from vloop_otel.shell.command import launch, report_not_started, warn
 from vloop_otel.shell.taps import Tap, Watcher, open_taps
 
 _ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
@@ -60,11 +60,11 @@ def reserve_standard_streams() -> None:
 
 def release_signals() -> None:
     for number in _PASSED:
-        if signal.getsignal(number) is _note:
+        if signal.getsignal(number) is _on_signal:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _note(number: int, frame: object) -> None:
+def _on_signal(number: int, frame: object) -> None:
     """Python has written the number to the wake-up pipe, which is all that is needed."""
 
 
@@ -78,7 +78,7 @@ class _Child:
         self._wake: Callable[[], object] = lambda: os.write(wake, bytes([signal.SIGCHLD]))
         # One that is ignored, as under nohup, stays so for the command.
         for number in {each for each in _PASSED if signal.getsignal(each) != signal.SIG_IGN} | {signal.SIGCHLD}:
-            signal.signal(number, _note)
+            signal.signal(number, _on_signal)
         self._interrupted_by = 0
         self._standby = _Standby(self._taps)
 
@@ -97,7 +97,7 @@ class _Child:
             child = launch(start, command)
         except OSError as error:
             self._standby.dismiss()
-            return Ending(refusal(command, error), time.monotonic() - began, type(error).__name__)
+            return Ending(report_not_started(command, error), time.monotonic() - began, type(error).__name__)
         self._standby.bind(child.pid if bound else 0)
         # The taps' threads inherit this mask. They must never be stopped for writing to a terminal.
         signal.pthread_sigmask(signal.SIG_SETMASK, _STOPPING)
@@ -109,7 +109,7 @@ class _Child:
         ending = Ending(code, time.monotonic() - began, "", self._interrupted_by)
         self._drain(hurried=bool(code and self._interrupted_by))
         for error_text in {tap.write_error for tap in taps} - {""}:  # the command would have met it itself
-            say(f"{command[0]}: write error: {error_text}")
+            warn(f"{command[0]}: write error: {error_text}")
             ending = ending._replace(code=ending.code or 1, failure="OSError")
         return ending
 

@@ -57,19 +57,19 @@ class Recorder:
                     case "end" if sender in self._running:
                         self._end(sender, message)
         with contained("the end of the loop could not be recorded"):
-            self._bury(all_of_them=True)
+            self._end_lost_commands(all_of_them=True)
             self._own.meter.close()
-            self._pay()
-            self._look()
+            self._record_own_spend()
+            self._record_change()
 
     def _begin(self, sender: int, message: Message) -> None:
-        self._bury()
+        self._end_lost_commands()
         model = _name(message["model"] or message["named_model"])
         if "stage" in message:
             pays = message["kind"] == "judge" or message["model"] is not None
             logs = [*map(tuple, message["logs"]), *(teed_files() if self._workspace else ())]
             command = _Command(Meter(model if pays else None), logs, True, pays)
-            self._look(*command.logs)
+            self._record_change(*command.logs)
             name, gate = _name(message["stage"]) or "verify", not message["advisory"]
             kinds, options = VERIFY, StepOptions(phase="verify", name=name, kind=message["kind"], gate=gate)
         else:
@@ -103,11 +103,11 @@ class Recorder:
             else:
                 step.finish(NOTHING, error)
             self._busy_until = time.monotonic()
-            self._look(by=command)
+            self._record_change(by=command)
         finally:
             del self._running[sender]
 
-    def _bury(self, *, all_of_them: bool = False) -> None:
+    def _end_lost_commands(self, *, all_of_them: bool = False) -> None:
         """A wrapper that was killed outright, or outlives the loop, sends no end."""
         for sender, command in list(self._running.items()):
             if not (is_alive := self._receiver.is_alive(sender)) or all_of_them:
@@ -117,7 +117,7 @@ class Recorder:
                 self._end(sender, {"code": 1, "text": "", "error": error, "duration_s": None})
                 self._busy_until = busy_until
 
-    def _look(self, *logs: File, by: _Command | None = None) -> None:
+    def _record_change(self, *logs: File, by: _Command | None = None) -> None:
         """Record a change of the workspace. While a check runs, all that is written there counts as the check's."""
         if self._workspace is None:
             return
@@ -147,9 +147,9 @@ class Recorder:
             command.echoes[mark] -= 1
         elif command.pays:
             command.meter.read(report)
-            self._pay()
+            self._record_own_spend()
 
-    def _pay(self) -> None:
+    def _record_own_spend(self) -> None:
         """With a duration, spend that follows a check counts towards the attempt that it went on to make."""
         if parts := self._own.meter.take():
             options = StepOptions(phase="spend", name=self._recording.options.name, took=0.0)

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from vloop_otel.shell import process
 from vloop_otel.shell.channel import Message, Sender
-from vloop_otel.shell.command import become, given_environment, leave
+from vloop_otel.shell.command import exec_command, exit_as, given_environment
 from vloop_otel.shell.excerpt import Excerpt
 from vloop_otel.shell.reports import Reports
 
@@ -39,12 +39,12 @@ def run_step(sender: Sender, options: Message, command: list[str]) -> NoReturn:
     try:  # bound, since a caller's timeout often kills this process alone
         ending = process.run(command, environment, {1: watch, 2: errors.add} if checking else {1: watch}, bound=True)
     except process.NotStartedError:
-        become(command)
+        exec_command(command)
     reports.close()
     text = output.reason(errors) if checking else output.candidate()
     end = {"is": "end", "code": ending.code, "duration_s": ending.duration_s, "error": failure_of(ending, text)}
     sender.send(end | {"text": "" if checking and not ending.code else text}, wait=True)
-    leave(ending.code)
+    exit_as(ending.code)
 
 
 def failure_of(ending: process.Ending, output: str = "") -> str:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from vloop_otel.shell.command import say
+from vloop_otel.shell.command import warn
 from vloop_otel.shell.standby import write_all
 from vloop_otel.shell.terminal import Terminal
 
@@ -75,7 +75,7 @@ class Tap:
         poll.register(self.numbers[0], 0)  # which still reports that its reader has left
         while self._finished not in (ready := dict(poll.poll(_TICK_MS if self._terminal else None))):
             if self._terminal:
-                self._terminal.attend()
+                self._terminal.relay()
             if self.outlet in ready:
                 if not self._pass():
                     return True
@@ -86,7 +86,7 @@ class Tap:
         left, deadline = _MOST_BUFFERED, time.monotonic() + _LINGER_S
         while left > 0 and select.select([self.outlet], [], [], max(deadline - time.monotonic(), 0))[0]:
             if self._terminal:
-                self._terminal.attend()
+                self._terminal.relay()
             if not (size := self._pass()):
                 return True
             left -= size
@@ -101,7 +101,7 @@ class Tap:
                 self._watcher(data)  # first, so that the loop hears of a report before it sees it pass
         except Exception as error:
             self._watcher = None
-            say(f"the rest of the output is passed on unread: {error!r}")
+            warn(f"the rest of the output is passed on unread: {error!r}")
         try:
             write_all(self.numbers[0], data)
         except OSError as error:

@@ -31,7 +31,7 @@ class Terminal:
                 return True
         return False
 
-    def attend(self) -> None:
+    def relay(self) -> None:
         """Serve programs that use their output as the whole terminal: curses sets modes on it, and less reads it."""
         with suppress(OSError, termios.error):
             if (modes := termios.tcgetattr(self.master)) != self._modes:

@@ -20,7 +20,7 @@ def causes(text: str) -> list[str]:
     if output := harness.inside(text):
         if found := _in_known_format(output):
             return found
-        text = harness.telling(output, text)
+        text = harness.failure_in(output, text)
         if "\n" not in text:
             return causes(text)
     return _in_known_format(text) or fallback(text)

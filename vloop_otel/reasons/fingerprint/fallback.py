@@ -92,11 +92,8 @@ def statement(line: str) -> str:
     """One line, masked. Of a paragraph of prose, only the first complaint and the sentences that name something."""
     if line.endswith(("')", '")')) and (wrapped := _WRAPPED.fullmatch(line)):
         message = wrapped["message"].replace("\\'", "'").partition("\\n")[0]
-        line = (
-            f"{wrapped['kind']}: {message!r}"
-            if wrapped["kind"] == "KeyError"
-            else f"{wrapped['kind'] or 'Error'}: {message}"
-        )
+        kind = wrapped["kind"] or "Error"
+        line = f"{kind}: {message!r}" if kind == "KeyError" else f"{kind}: {message}"
     if " SELECT " in line or " INSERT " in line:
         line = _ECHOED_QUERY.sub("", line)
     masked = mask(line)

@@ -63,7 +63,7 @@ def inside(text: str) -> str | None:
     return _TAGS.sub("", text).strip() if found else None
 
 
-def telling(output: str, log: str) -> str:
+def failure_in(output: str, log: str) -> str:
     """The part of an output in no known format that may state the failure, or else what the harness says of it."""
     output = _CHATTER.sub("", output).strip()
     if COMPLAINT.search(output):

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TypeAlias
 
 from vloop_otel.reasons.fingerprint.fallback import statement
-from vloop_otel.reasons.fingerprint.validators import field_path, pydantic_cause
+from vloop_otel.reasons.fingerprint.validators import at_path, field_path, pydantic_cause
 from vloop_otel.reasons.fingerprint.words import COMPLAINT, MAX_FINDINGS
 from vloop_otel.reasons.patterns import pattern
 
@@ -74,7 +74,7 @@ def _findings(data: Data, path: list[str]) -> Iterator[str]:
             yield from _findings(item, path)
     elif isinstance(data, str):
         if not path or path[-1] in _LIST_KEYS or (" " in data and COMPLAINT.search(data)):
-            yield _at(path, statement(data))
+            yield at_path(path, statement(data))
     elif finding := _error_object(data):
         yield finding
     else:
@@ -102,12 +102,8 @@ def _error_object(data: dict[str, Data]) -> str:
     else:
         steps = [str(step) for step in place or ()]
     if isinstance(kind := data.get("type"), str) and "loc" in data:
-        return pydantic_cause(field_path(steps), field_path([kind]), message)
+        return pydantic_cause(steps, field_path([kind]), message)
     if isinstance(params := data.get("params"), dict) and "additionalProperty" in params:
         steps.append(str(params["additionalProperty"]))
-    cause = _at(steps, statement(message))
+    cause = at_path(steps, statement(message))
     return f"{cause} [{field_path([code])}]" if code[:1].isalpha() and code not in ("None", "null") else cause
-
-
-def _at(steps: list[str], cause: str) -> str:
-    return f"{path}: {cause}" if (path := field_path(steps)) else cause

@@ -24,30 +24,32 @@ def field_path(steps: Iterable[str]) -> str:
     return ".".join(step[1:-1] if step[0] == "'" else "*" for step in shown)
 
 
-def pydantic_cause(path: str, kind: str, message: str) -> str:
+def at_path(steps: Iterable[str], cause: str) -> str:
+    return f"{path}: {cause}" if (path := field_path(steps)) else cause
+
+
+def pydantic_cause(steps: Iterable[str], kind: str, message: str) -> str:
     # After a comma, pydantic's own parsers say what was wrong with this one value.
     if "parsing" in kind or kind == "json_invalid":
         message = message.partition(", ")[0]
     elif message.startswith("value is not a valid email"):
         message = message.partition(": ")[0]
-    return f"{path}: {mask(message)} [{kind}]" if path else f"{mask(message)} [{kind}]"
+    return at_path(steps, f"{mask(message)} [{kind}]")
 
 
 def pydantic(text: str) -> list[str]:
     if not (header := _PYDANTIC_HEADER.search(text)):
         return []
     errors = islice(_PYDANTIC_ERROR.finditer(text, header.end()), MAX_FINDINGS)
-    return [pydantic_cause(field_path((error[1] or "")[:300].split(".")), error[3], error[2]) for error in errors]
+    return [pydantic_cause((error[1] or "")[:300].split("."), error[3], error[2]) for error in errors]
 
 
 def jsonschema(text: str) -> list[str]:
     if not (rule := _JSONSCHEMA_RULE.search(text)):
         return []
     message = _EXCEPTION_PREFIX.sub("", text[text.rfind("\n", 0, rule.start()) + 1 : rule.start()])
-    if place := _JSONSCHEMA_PLACE.search(text, rule.end()):
-        path = field_path(_SUBSCRIPT.findall(place[1][:300]))
-    else:
-        path = ""
+    place = _JSONSCHEMA_PLACE.search(text, rule.end())
+    steps = _SUBSCRIPT.findall(place[1][:300]) if place else []
     # Other messages start with the instance, which may be any JSON at all.
     if rule[1] in _RULES_THAT_NAME:
         cause = mask(message)
@@ -55,4 +57,4 @@ def jsonschema(text: str) -> list[str]:
         cause = mask("is not of type " + message.rpartition(" is not of type ")[2])
     else:
         cause = f"fails '{rule[1]}'"
-    return [f"{path}: {cause}" if path else cause]
+    return [at_path(steps, cause)]

@@ -1,4 +1,4 @@
-"""Sends one batch, and settles what becomes of it: delivered, split, set aside, or held for another try."""
+"""Sends one batch, and decides what becomes of it: delivered, split, set aside, or held for another try."""
 
 import hashlib
 import time
@@ -9,6 +9,7 @@ from typing import Final
 from vloop_otel.journal import files as journal
 from vloop_otel.journal.files import JOURNAL_VERSION, Header, LossCause, ReportFault, Segment
 from vloop_otel.journal.locks import private
+from vloop_otel.journal.writer import Writer
 from vloop_otel.model.events import Event
 from vloop_otel.model.threads import is_patched
 from vloop_otel.otlp.destination import Destination
@@ -31,16 +32,10 @@ class HeldError(Exception):
 
 
 class Sender:
-    def __init__(
-        self,
-        folder: Path,
-        destination: Destination,
-        append: Callable[[bytes], None],
-        report: ReportFault,
-    ) -> None:
+    def __init__(self, folder: Path, destination: Destination, writer: Writer, report: ReportFault) -> None:
         self._folder = folder
         self._destination = destination
-        self._append = append
+        self._writer = writer
         self._report = report
         self._transport: Callable[[bytes], Reply] | None = None
         self._patched = False
@@ -49,24 +44,24 @@ class Sender:
         self._probe = journal.exit_event("probe", time.time_ns())
         self._failures = 0
         # Of the batch in hand, kept across tries so that a split batch makes progress against a busy backend.
-        self._settled: set[tuple[str | None, str]] = set()
+        self._done: set[tuple[str | None, str]] = set()
         self._refused: list[Event] = []
         self._refusal = ""
         self._lost = False
 
     def deliver(self, events: list[Event]) -> bool:
         """Gives whether some of the events were lost."""
-        if self._settled:
-            events = [event for event in events if _key(event) not in self._settled]
+        if self._done:
+            events = [event for event in events if _key(event) not in self._done]
         if events:
-            self._settle(events)
+            self._deliver(events)
         if self._refused:
             self._set_aside(self._refused)
         lost = self._lost
-        self._failures, self._settled, self._refused, self._lost = 0, set(), [], False
+        self._failures, self._done, self._refused, self._lost = 0, set(), [], False
         return lost
 
-    def _settle(self, events: list[Event], is_part: bool = False) -> None:
+    def _deliver(self, events: list[Event], is_part: bool = False) -> None:
         reply = self._send(events)
         if reply.answer is Answer.DOUBTFUL:
             reply = self._examine(events, reply, is_part)
@@ -78,11 +73,11 @@ class Sender:
             raise self._held(reply)
         elif len(events) > 1 and (reply.answer is not Answer.REFUSED or self._path_works()):
             for half in events[: len(events) // 2], events[len(events) // 2 :]:
-                self._settle(half, is_part=True)
-                self._settled.update(map(_key, half))
+                self._deliver(half, is_part=True)
+                self._done.update(map(_key, half))
         else:
             self._refused += events
-            self._settled.update(map(_key, events))
+            self._done.update(map(_key, events))
             self._refusal = self._says(reply)
 
     def _examine(self, events: list[Event], reply: Reply, is_part: bool) -> Reply:
@@ -151,7 +146,7 @@ class Sender:
             count = min(len(lost), most)
             if cause == "refused":
                 count += sum(event.get("count", 0) for event in events if event["kind"] == "loss")
-            self._append(journal.encode(journal.loss_event(name, cause, count, lost[-1]["ts"])))
+            self._writer.append(journal.encode(journal.loss_event(name, cause, count, lost[-1]["ts"])))
             self._lost = True
 
 

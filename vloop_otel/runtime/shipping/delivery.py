@@ -32,7 +32,7 @@ class _Process:
         self.losses_reported = 0  # by a flush
         self.losses_past = 0  # those reported before the latest event, which no longer make a flush fail
 
-    def attend(self) -> None:
+    def start_and_report(self) -> None:
         """Do what only a thread of the program's own can."""
         prepare_hub()
         if self.shipper and not self.started:
@@ -73,7 +73,7 @@ class Delivery:
         self._by_pid: dict[int, _Process] = {}
         if self._destination:
             self._find_writable_folder()
-        self._here().attend()
+        self._here().start_and_report()
         atexit.register(self.close)
         if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
             # A worker skips atexit, and its parent may have no shipper to adopt what it leaves.
@@ -94,7 +94,7 @@ class Delivery:
             here.losses_past = here.losses_reported
             here.writer.append(journal.encode(event))
             if here.faults or not here.started:
-                here.attend()
+                here.start_and_report()
         except Exception as error:
             contain("an event could not be recorded", error)
 
@@ -104,14 +104,14 @@ class Delivery:
         A loss counts until a flush has reported it and the program has gone on to record more.
         """
         here = self._here()
-        here.attend()
+        here.start_and_report()
         done = here.writer.catch_up()
         if self._destination:
             done &= here.shipper.flush(timeout) if here.shipper else self._wait_for_others(here, timeout)
         here.losses_reported = here.writer.losses()
         if done and self._destination:
             here.writer.mark_shipped()
-        here.attend()
+        here.start_and_report()
         return done and here.losses_reported == here.losses_past
 
     def close(self) -> None:
@@ -122,7 +122,7 @@ class Delivery:
         if here.shipper and here.started:
             here.shipper.close()
         self._closed, here.shipper = True, None
-        here.attend()
+        here.start_and_report()
         atexit.unregister(self.close)
 
     def _here(self) -> _Process:

@@ -42,7 +42,7 @@ class Shipper:
         self._destination = destination
         self._writer = writer
         self._report = report
-        self._sender = Sender(folder, destination, writer.append, report)
+        self._sender = Sender(folder, destination, writer, report)
         self._tickets = [True]
         self._requests: SimpleQueue[_Waiter | None] = SimpleQueue()
         self._waiters: list[_Waiter] = []

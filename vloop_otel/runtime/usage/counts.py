@@ -38,6 +38,7 @@ _WRITTEN = (
     *(f"input_token_details.{tier}cache_creation" for tier in ("", "flex_", "priority_")),
     *("input_tokens_details.cache_write_tokens", "cache_write_tokens"),
 )
+_COST = ("cost", "cost.total_cost", "estimated_cost", "costUSD")  # OpenRouter, Perplexity, DeepInfra, Claude Code
 # Anthropic and Bedrock report these beside the input; all others within it.
 _CACHED_BESIDE = ("cache_read_input_tokens", "cacheReadInputTokens", "cacheReadInputTokenCount")
 _WRITTEN_BESIDE = (
@@ -256,12 +257,7 @@ def _reported(flat: Counts) -> Call:
     """What the provider says that it charged."""
     if flat.get("cost_in_usd_ticks"):  # xAI
         return {"usd": flat["cost_in_usd_ticks"] / 1e10}
-    for key in (
-        "cost",
-        "cost.total_cost",
-        "estimated_cost",
-        "costUSD",
-    ):  # OpenRouter, Perplexity, DeepInfra, Claude Code
+    for key in _COST:
         if type(usd := flat.get(key, "")) in (int, float):
             if not flat.get("is_byok"):
                 return {"usd": usd}
