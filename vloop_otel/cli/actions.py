@@ -1,9 +1,7 @@
 """`vloop silence` and `vloop accept`, on the store or through a server."""
 
 import time
-from collections.abc import Callable
-from types import ModuleType
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -11,9 +9,6 @@ from vloop_otel.cli.context import JsonOption, console, note, opened, print_json
 from vloop_otel.cli.text import at, printable, table
 from vloop_otel.client import path_part
 from vloop_otel.model.errors import InputError
-
-if TYPE_CHECKING:
-    from vloop_otel.monitor.store import Store
 
 Json = dict[str, Any]
 UndoOption = Annotated[str | None, typer.Option(metavar="ID", help="Undo the one with this id.")]
@@ -33,33 +28,23 @@ def silence(
     as_json: JsonOption = False,
 ) -> None:
     """Stop a loop's notifications for a time. Its alerts still show, and notify if they outlast the silence."""
-    wish = {
-        "loop": loop,
-        "for": length,
-        "reason": reason,
-        "alert": alert,
-        "incident": incident,
-        "environment": environment,
-    }
-    _alone(wish, listing, undo)
-    if undo is not None:
-        answer = _ask("DELETE", f"/silences/{path_part(undo)}", lambda do, *on: do.unsilence(*on, undo))
-        lines = [f"Silence {answer['id']} of {_place(answer)} is over."]
-    elif listing:
-        answer = _ask("GET", "/silences", lambda do, *on: do.silences(*on, loop), {"loop": loop})
-        rows = [(s["id"], _place(s), _covered(s), _when(s["ends_at"]), s["reason"]) for s in answer["silences"]]
-        lines = [] if as_json else _listed(("Id", "Loop", "Alerts", "Until", "Reason"), rows, "No silence holds.")
-    elif None in (loop, length, reason):
+    if undo is None and not listing and None in (loop, length, reason):
         raise InputError("Give a loop, a time and a reason, as in: vloop silence LOOP --for 2h --reason TEXT")
+    scope = {"alert": alert, "incident": incident, "environment": environment}
+    answer = _act("silence", {"loop": loop, "for": length, "reason": reason, **scope}, listing, undo)
+    if as_json:
+        print_json(answer)
+    elif undo is not None:
+        _print(f"Silence {answer['id']} of {_place(answer)} is over.")
+    elif listing:
+        rows = [(s["id"], _place(s), _covered(s), _when(s["ends_at"]), s["reason"]) for s in answer["silences"]]
+        _print_table(("Id", "Loop", "Alerts", "Until", "Reason"), rows, "No silence holds.")
     else:
-        answer = _ask("POST", "/silences", lambda do, *on: do.silence(*on, wish), wish)
         which = f"{_covered(answer)} in " if answer["alert"] else ""
-        lines = [
-            f"Silenced {which}{_place(answer)} until {_when(answer['ends_at'])}.",
-            *(f"{'Silenced' if each['silenced'] else 'Still notifies'}: {each['title']}" for each in answer["open"]),
-            f"To undo: vloop silence --undo {answer['id']}",
-        ]
-    _print(answer, lines, as_json)
+        _print(f"Silenced {which}{_place(answer)} until {_when(answer['ends_at'])}.")
+        for each in answer["open"]:
+            _print(f"{'Silenced' if each['silenced'] else 'Still notifies'}: {each['title']}")
+        _print(f"To undo: vloop silence --undo {answer['id']}")
 
 
 def accept(
@@ -80,70 +65,61 @@ def accept(
     as_json: JsonOption = False,
 ) -> None:
     """Take one incident's level as the new normal, and resolve it. With none open, take the loop's present level."""
-    wish = {"loop": loop, "incident": incident, "reason": reason, "since": since, "environment": environment}
-    _alone(wish, listing, undo)
-    if undo is not None:
-        answer = _ask("DELETE", f"/accepts/{path_part(undo)}", lambda do, *on: do.unaccept(*on, undo))
-        lines = [f"{_place(answer)} has its old baseline again.", *_changes("Reopened", answer)]
+    options = {"loop": loop, "incident": incident, "reason": reason, "since": since, "environment": environment}
+    answer = _act("accept", options, listing, undo)
+    if as_json:
+        print_json(answer)
+    elif undo is not None:
+        _print(f"{_place(answer)} has its old baseline again.", *_changes("Reopened", answer))
     elif listing:
-        answer = _ask("GET", "/accepts", lambda do, store, _: do.accepts(store, loop), {"loop": loop})
         rows = [
             (a["id"], _place(a), a["incident"], _when(a["accepted_at"]), _when(a["undone_at"]), a["reason"])
             for a in answer["accepts"]
         ]
-        titles = "Id", "Loop", "Incident", "Accepted", "Undone", "Reason"
-        lines = [] if as_json else _listed(titles, rows, "Nothing has been accepted.")
+        _print_table(("Id", "Loop", "Incident", "Accepted", "Undone", "Reason"), rows, "Nothing has been accepted.")
+    elif not answer["accepts"]:
+        _print("Nothing was accepted.")
     else:
-        wish["reason"] = reason or ""
-        answer = _ask("POST", "/accepts", lambda do, *on: do.accept(*on, **wish), wish)
-        lines = [] if answer["accepts"] else ["Nothing was accepted."]
         for each in answer["accepts"]:
-            lines.append(f"The baseline of {_place(each)} now starts at {_when(each['since'])}.")
-            lines += [*_changes("Resolved", each), f"To undo: vloop accept --undo {each['id']}"]
-    _print(answer, lines, as_json)
+            _print(f"The baseline of {_place(each)} now starts at {_when(each['since'])}.")
+            _print(*_changes("Resolved", each), f"To undo: vloop accept --undo {each['id']}")
     for each in answer.get("open", ()):
         advice = each["refusal"] or f"To accept it too: vloop accept --incident {each['id']}"
         note(f"{each['name']} still fires. {advice}")
 
 
-def _alone(wish: Json, listing: bool, undo: str | None) -> None:
-    given = [f"--{name}" for name, value in wish.items() if value is not None and name != "loop"]
-    if undo is not None and (others := given + ["--list"] * listing):
+def _act(kind: str, options: Json, listing: bool, undo: str | None) -> Json:
+    """Undo, list or add a silence or an accept: on the server, or else on the store.
+
+    For the `kind` "silence" that takes `unsilence`, `silences` or `silence` of `analysis.actions`.
+    """
+    given = {name: value for name, value in options.items() if value is not None}
+    flags = [f"--{name}" for name in given if name != "loop"]
+    if undo is not None and (others := flags + ["--list"] * listing):
         raise InputError(f"--undo does not go with {others[0]}.")
-    if listing and given:
-        raise InputError(f"--list does not go with {given[0]}.")
-
-
-def _ask(
-    method: str, path: str, local: Callable[[ModuleType, "Store", float], Json], given: Json | None = None
-) -> Json:
-    """The server's answer or, with none, what `local` makes of `analysis.actions`, the store and the time."""
-    given = {name: value for name, value in (given or {}).items() if value is not None}
+    if listing and flags:
+        raise InputError(f"--list does not go with {flags[0]}.")
     if client := server():
-        params, body = (None, given) if method == "POST" else (given, None)
-        return dict(client.request(method, path, params=params, body=body))
+        if undo is not None:
+            return client.request("DELETE", f"/{kind}s/{path_part(undo)}")
+        return client.request("GET", f"/{kind}s", given) if listing else client.request("POST", f"/{kind}s", body=given)
     with opened() as (store, _):
         from vloop_otel.monitor.analysis import actions
 
-        return local(actions, store, time.time())
+        name, arguments = (f"un{kind}", {"key": undo}) if undo is not None else (f"{kind}s" if listing else kind, given)
+        answer: Json = getattr(actions, name)(store, time.time(), **arguments)
+    return answer
 
 
-def _print(answer: Json, lines: list[str], as_json: bool) -> None:
-    if as_json:
-        print_json(answer)
-    for line in () if as_json else lines:
-        print(printable(line))
+def _print(*lines: str) -> None:
+    print("\n".join(map(printable, lines)))
 
 
-def _listed(titles: tuple[str, ...], rows: list[Any], empty: str) -> list[str]:
-    """Prints the rows, or returns the line that stands in for them."""
-    if not rows:
-        return [empty]
+def _print_table(titles: tuple[str, ...], rows: list[Any], empty: str) -> None:
     grid = table(*titles)
     for row in rows:
         grid.add_row(*map(printable, row))
-    console().print(grid)
-    return []
+    console().print(grid if rows else empty)
 
 
 def _changes(verb: str, accept: Json) -> list[str]:

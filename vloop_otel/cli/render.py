@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from vloop_otel.cli.context import note
+from vloop_otel.cli.text import printable
 from vloop_otel.model.errors import InputError
 
 _GRAFANA, _ALERTS, _RULES = "Grafana", "Alerts", "Thresholds of the rules on the application's metrics"
@@ -41,18 +42,16 @@ def render(
 
     from pydantic import ValidationError
 
-    from vloop_otel.cli.text import printable
     from vloop_otel.monitor.deploy.files import write
     from vloop_otel.monitor.deploy.options import RenderOptions
     from vloop_otel.monitor.settings import load_settings
 
     settings = load_settings()
-    if settings.public_url:
-        given.setdefault("console_url", settings.public_url)
+    for name, url in (("console_url", settings.public_url), ("trace_url", settings.trace_url)):
+        if url:
+            given.setdefault(name, url)
     tables = [(None, settings.alerts), *settings.loops.items()]
     disabled = {loop: table.disabled for loop, table in tables if "disabled" in table.model_fields_set}
-    if settings.trace_url:
-        given.setdefault("trace_url", settings.trace_url)
     try:
         options = RenderOptions(**given, disabled=disabled)
     except ValidationError as error:

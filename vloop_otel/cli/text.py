@@ -26,7 +26,7 @@ def at(iso: str) -> str:
     return when(datetime.fromisoformat(iso).timestamp())
 
 
-def table(*headers: str, title: str | None = None) -> Table:
+def table(*headers: str) -> Table:
     """A plain table. A header that starts with `>` makes a right-aligned column that never wraps."""
     columns = [
         Column(header[1:], justify="right", no_wrap=True) if header.startswith(">") else Column(header, overflow="fold")
@@ -34,9 +34,6 @@ def table(*headers: str, title: str | None = None) -> Table:
     ]
     return Table(
         *columns,
-        title=title and printable(title),
-        title_justify="left",
-        title_style="bold",
         header_style="dim",
         box=box.SIMPLE_HEAD,
         show_edge=False,

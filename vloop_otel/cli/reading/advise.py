@@ -7,14 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from vloop_otel.cli.asking import Chosen, ask, present
-from vloop_otel.cli.context import (
-    EnvironmentOption,
-    JsonOption,
-    LoopOption,
-    SinceOption,
-    UntilOption,
-    WhereOption,
-)
+from vloop_otel.cli.context import JsonOption
+from vloop_otel.cli.selecting import selecting
 from vloop_otel.cli.text import indented, printable, table
 from vloop_otel.model.answer import Answer
 from vloop_otel.model.units import UNKNOWN, duration, percent, times, usd
@@ -28,16 +22,10 @@ _REASONS_LISTED = 8
 _STYLES = {"warning": "bold red", "suggestion": "bold cyan", "note": "dim"}
 
 
-def advise(
-    as_json: JsonOption = False,
-    loop: LoopOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
-    environment: EnvironmentOption = None,
-    where: WhereOption = None,
-) -> None:
+@selecting()
+def advise(as_json: JsonOption = False, *, chosen: Chosen) -> None:
     """The retry budget, what repeats cost, the order of checks, and how far a pass can be trusted."""
-    present(ask("advice", Chosen(loop, since, until, environment, where)), as_json, _print_advice)
+    present(ask("advice", chosen), as_json, _print_advice)
 
 
 def _print_advice(out: Console, answer: Answer) -> None:
@@ -108,12 +96,8 @@ def _repairs(loop: Json, reasons: list[str]) -> Table:
 
 def _asymmetry(loop: Json) -> Table:
     grid = table("One attempt", ">Generating", ">Checking", ">Checking / generating")
-    parts = (
-        (("price", loop["asymmetry"]["price"], usd), ("time", loop["asymmetry"]["latency"], duration))
-        if loop["asymmetry"]
-        else ()
-    )
-    for name, balance, show in parts:
+    for name, key, show in (("price", "price", usd), ("time", "latency", duration)) if loop["asymmetry"] else ():
+        balance = loop["asymmetry"][key]
         if balance["generate"] and balance["verify"]:
             for at, ratio in (("median", balance["median_ratio"]), ("p95", balance["p95_ratio"])):
                 sides = (show(side[at]) for side in (balance["generate"], balance["verify"]))

@@ -7,15 +7,8 @@ from rich.console import Console
 from rich.text import Text
 
 from vloop_otel.cli.asking import Chosen, ask, present
-from vloop_otel.cli.context import (
-    EnvironmentOption,
-    JsonOption,
-    LoopOption,
-    SinceOption,
-    UntilOption,
-    WhereOption,
-    note,
-)
+from vloop_otel.cli.context import JsonOption, note
+from vloop_otel.cli.selecting import selecting
 from vloop_otel.cli.text import printable, table
 from vloop_otel.model.answer import Answer
 from vloop_otel.model.dimensions import DIMENSION_NAMES
@@ -25,6 +18,7 @@ _KINDS = f"loop, {', '.join(reversed(DIMENSION_NAMES))}, attribute or period"
 _STYLES = {"worse": "bold red", "better": "bold green", "higher": "bold", "lower": "bold"}
 
 
+@selecting()
 def compare(
     baseline: Annotated[
         str | None, typer.Argument(help=f"A {_KINDS}. Give an attribute's value; a period is 14d..7d.")
@@ -36,11 +30,8 @@ def compare(
         str | None,
         typer.Option(metavar="KIND", help="What the names are, if unclear: a kind above, or an attribute's key."),
     ] = None,
-    loop: LoopOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
-    environment: EnvironmentOption = None,
-    where: WhereOption = None,
+    *,
+    chosen: Chosen,
     as_json: JsonOption = False,
     fail_on_regression: Annotated[
         bool, typer.Option("--fail-on-regression", help="Exit 1 if the candidate is worse in any gated measure.")
@@ -52,8 +43,8 @@ def compare(
     ] = None,
 ) -> None:
     """Set a candidate beside a baseline, with intervals. With no names: the two variants, or the latest versions."""
-    chosen, gate = Chosen(loop, since, until, environment, where), {"level": level, "tolerance": tolerance}
-    answer = ask("compare", chosen, baseline=baseline, candidate=candidate, by=by, gate_on=gate_on, **gate)
+    gate = {"level": level, "tolerance": tolerance, "gate_on": gate_on}
+    answer = ask("compare", chosen, baseline=baseline, candidate=candidate, by=by, **gate)
     found = answer.document
     names = [found[side]["name"] for side in ("baseline", "candidate")]
     if fail_on_regression and baseline is None and found["by"] != "version":

@@ -7,16 +7,9 @@ from rich.console import Console
 from rich.text import Text
 
 from vloop_otel.cli.asking import Chosen, ask, present
-from vloop_otel.cli.context import (
-    EnvironmentOption,
-    JsonOption,
-    LoopOption,
-    SinceOption,
-    UntilOption,
-    WhereOption,
-    note,
-)
+from vloop_otel.cli.context import JsonOption, note
 from vloop_otel.cli.reading.show import verdict_of
+from vloop_otel.cli.selecting import selecting
 from vloop_otel.cli.text import at, printable, table
 from vloop_otel.model.answer import Answer
 from vloop_otel.model.events import OUTCOMES
@@ -25,13 +18,11 @@ from vloop_otel.model.units import usd
 _REASON_SHOWN = 80
 
 
+@selecting()
 def runs(
     as_json: JsonOption = False,
-    loop: LoopOption = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
-    environment: EnvironmentOption = None,
-    where: WhereOption = None,
+    *,
+    chosen: Chosen,
     outcome: Annotated[str | None, typer.Option(metavar="WORD", help=f"{', '.join(OUTCOMES)}, or running.")] = None,
     fingerprint: Annotated[str | None, typer.Option(metavar="ID", help="Only runs rejected for this cause.")] = None,
     stuck: Annotated[bool | None, typer.Option("--stuck/--not-stuck", help="Only stuck runs, or none.")] = None,
@@ -40,7 +31,6 @@ def runs(
     cursor: Annotated[str | None, typer.Option(metavar="NEXT", help="Go on where an earlier list ended.")] = None,
 ) -> None:
     """List runs. Open ones show their attempts and spend so far."""
-    chosen = Chosen(loop, since, until, environment, where)
     wanted = {"outcome": outcome, "fingerprint": fingerprint, "stuck": stuck}
     present(ask("runs", chosen, sort=sort, limit=limit, cursor=cursor, **wanted), as_json, _print)
 

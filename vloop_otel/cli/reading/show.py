@@ -7,12 +7,8 @@ from rich.console import Console
 from rich.text import Text
 
 from vloop_otel.cli.asking import Chosen, ask, present
-from vloop_otel.cli.context import (
-    EnvironmentOption,
-    JsonOption,
-    LoopOption,
-    WhereOption,
-)
+from vloop_otel.cli.context import JsonOption
+from vloop_otel.cli.selecting import selecting
 from vloop_otel.cli.text import at, indented, printable
 from vloop_otel.model.answer import why
 from vloop_otel.model.dimensions import DIMENSION_NAMES
@@ -24,16 +20,16 @@ _LINES_SHOWN, _CHARACTERS_SHOWN = 12, 1200
 _STYLES = {"accepted": "green", "rejected": "red", "exhausted": "red", "error": "red"}
 
 
+@selecting(without=("since", "until"))
 def show(
     run_id: Annotated[str, typer.Argument(help="A run's id, the start of one, or a trace id.")],
-    loop: LoopOption = None,
-    environment: EnvironmentOption = None,
-    where: WhereOption = None,
+    *,
+    chosen: Chosen,
     full: Annotated[bool, typer.Option("--full", help="Whole reasons, and prompts and candidates if kept.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """One run, attempt by attempt."""
-    answer = ask("run", Chosen(loop, environment=environment, where=where), run_id=run_id)
+    answer = ask("run", chosen, run_id=run_id)
     present(answer, as_json, lambda out, answer: _print_run(out, answer.document, full))
 
 

@@ -18,14 +18,15 @@ Json = dict[str, Any]
 _ACCEPTS_LISTED = 1000
 
 
-def silence(store: Store, now: float, wish: Json) -> Json:
-    scope = wish["alert"], wish["environment"], wish["incident"]
-    if wish["incident"] is not None:
-        if wish["alert"] is not None:
+def silence(store: Store, now: float, loop: str, reason: str, **given: Any) -> Json:
+    """`given` has the length as `for`, and may narrow it to an `alert`, an `environment` or an `incident`."""
+    alert, environment, incident = map(given.get, ("alert", "environment", "incident"))
+    if incident is not None:
+        if alert is not None:
             raise InputError("Give an incident or an alert, not both.")
-        leader = _leader(store, now, wish["incident"], wish["loop"], wish["environment"])
-        scope = leader.name, leader.environment, leader.incident
-    made = add_silence(store, now, wish["loop"], wish["for"], wish["reason"], *scope)
+        leader = _leader(store, now, incident, loop, environment)
+        alert, environment, incident = leader.name, leader.environment, leader.incident
+    made = add_silence(store, now, loop, given["for"], reason, alert, environment, incident)
     return made.to_json(now) | {"open": _open(store, made.loop, now)}
 
 
@@ -58,7 +59,7 @@ def accept(
     return {"accepts": [_outcome(each) for each in outcomes], "open": _open(store, loop, now)}
 
 
-def accepts(store: Store, loop: str | None = None) -> Json:
+def accepts(store: Store, now: float, loop: str | None = None) -> Json:
     require_names(store, Selection(loop))
     found = Accept.read(store, loop)
     return {"accepts": [each.to_json() for each in found[:_ACCEPTS_LISTED]]}

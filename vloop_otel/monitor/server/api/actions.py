@@ -12,11 +12,11 @@ from vloop_otel.monitor.server.backend import Served
 router = APIRouter(tags=["actions"])
 
 
-class _Wish(BaseModel):
+class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", str_max_length=10_000)  # a misspelt key would widen the action
 
 
-class NewSilence(_Wish):
+class NewSilence(_Body):
     loop: str
     length: str = Field(alias="for", description="From 1s to 90d, such as 30m or 2h.")
     reason: str
@@ -25,7 +25,7 @@ class NewSilence(_Wish):
     environment: str | None = Field(None, description="Only this one. Empty for runs that name none.")
 
 
-class Reason(_Wish):
+class Reason(_Body):
     reason: str = ""
 
 
@@ -101,9 +101,9 @@ async def list_silences(backend: Served, loop: str | None = None, ended: bool = 
 
 
 @router.post("/silences", response_model=Silenced, status_code=201)
-async def add_silence(backend: Served, wish: NewSilence) -> Any:
+async def add_silence(backend: Served, body: NewSilence) -> Any:
     """Stop a loop's notifications for a time."""
-    return await backend.act(lambda: actions.silence(backend.store, backend.clock(), wish.model_dump(by_alias=True)))
+    return await backend.act(lambda: actions.silence(backend.store, backend.clock(), **body.model_dump(by_alias=True)))
 
 
 @router.delete("/silences/{id}", response_model=Silence)
@@ -121,13 +121,13 @@ async def accept_incident(backend: Served, id: str, wish: Reason | None = None) 
 @router.get("/accepts", response_model=Accepts)
 async def list_accepts(backend: Served, loop: str | None = None) -> Any:
     """The latest thousand, newest first."""
-    return await backend.read(("api accepts", loop), lambda: actions.accepts(backend.store, loop))
+    return await backend.read(("api accepts", loop), lambda: actions.accepts(backend.store, backend.clock(), loop))
 
 
 @router.post("/accepts", response_model=Accepted)
-async def add_accept(backend: Served, wish: NewAccept) -> Any:
+async def add_accept(backend: Served, body: NewAccept) -> Any:
     """What `vloop accept` does."""
-    return await backend.act(lambda: actions.accept(backend.store, backend.clock(), **wish.model_dump()))
+    return await backend.act(lambda: actions.accept(backend.store, backend.clock(), **body.model_dump()))
 
 
 @router.delete("/accepts/{id}", response_model=Changed)
