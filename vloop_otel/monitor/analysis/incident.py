@@ -1,4 +1,4 @@
-"""All that is known of one incident: what changed and where, what it costs, who was told, and what was done."""
+"""All that is known of one incident: what changed and where, what it costs, who was notified, and what was done."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -128,12 +128,12 @@ def _before(store: Store, leader: Alert, after: Selection) -> tuple[Selection, R
     """The runs to compare with: the week before, but from the last page on, so that its cause is not given again."""
     since = leader.since
     week = max(since // HOUR * HOUR - _BEFORE_S, 0)
-    turns = [
+    page_times = [
         alert.since if alert.firing or (alert.resolved_at or 0) > since else alert.resolved_at or 0
         for alert in state.history(store, week, leader.loop)
         if alert.severity == "page" and alert.environment == leader.environment and alert.fired_at < since
     ]
-    periods = [(max(turns), since)] if turns else []
+    periods = [(max(page_times), since)] if page_times else []
     periods += [(week, since // HOUR * HOUR), (week, since)]  # whole hours are far quicker to read
     tried = []
     for place in [after.matching, *([{"environment": leader.environment}] if leader.segment else [])]:

@@ -1,7 +1,7 @@
 """A baseline against a candidate: two loops, two values of a dimension, or two periods."""
 
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass
 from typing import Any, Literal
 
 from vloop_otel.model.errors import InputError
@@ -38,41 +38,35 @@ class Gate:
 
 
 @dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float | None  # both ends are unknown with too few runs
+    high: float | None
+
+
+@dataclass(frozen=True)
 class Result:
     """One measure. The verdict is on the candidate, and the difference is the candidate less the baseline."""
 
     measure: Measure
+    baseline: Interval | None
+    candidate: Interval | None
+    difference: Estimate | None
     verdict: Verdict
-    values: list[float | None]
-    intervals: tuple[Estimate, Estimate] | None = None
-    difference: Estimate | None = None
-    gated: bool = False
-    p_worse: float | None = None  # allows for the other gated measures
+    gated: bool
+    p_worse: float | None  # allows for the other gated measures
 
     @property
     def cells(self) -> list[list[str]]:
         """The baseline, the candidate and the change as text: each a value, and then the ends of any interval."""
-        show, change, difference = self.measure.show, self.measure.show_change, self.difference
-        if self.intervals is None or difference is None:
-            return [[UNKNOWN if value is None else show(value)] for value in (*self.values, None)]
-        points = " pts" * (self.measure.unit == "share")
-        return [
-            *([show(side.value), show(side.low), show(side.high)] for side in self.intervals),
-            [change(difference.value) + points, change(difference.low), change(difference.high)],
+        show, change = self.measure.show, self.measure.show_change
+        cells = [
+            [text(number) for number in astuple(part) if number is not None] if part else [UNKNOWN]
+            for part, text in ((self.baseline, show), (self.candidate, show), (self.difference, change))
         ]
-
-    def to_json(self) -> dict[str, Any]:
-        bare = [None if value is None else {"value": value, "low": None, "high": None} for value in self.values]
-        baseline, candidate = map(asdict, self.intervals) if self.intervals else bare
-        return {
-            "measure": self.measure.name,
-            "baseline": baseline,
-            "candidate": candidate,
-            "difference": self.difference and asdict(self.difference),
-            "verdict": self.verdict,
-            "gated": self.gated,
-            "p_worse": self.p_worse,
-        }
+        if self.difference and self.measure.unit == "share":
+            cells[-1][0] += " pts"
+        return cells
 
 
 @dataclass(frozen=True)
@@ -167,7 +161,7 @@ class Comparison:
             "verdict": self.verdict,
             "regression": self.regression,
             "summary": self.summary,
-            "measures": [result.to_json() for result in self.results],
+            "measures": [asdict(result) | {"measure": result.measure.name} for result in self.results],
             "notes": self.notes,
         }
 
@@ -196,19 +190,21 @@ def judge(sample: Sample, gate: Gate) -> list[Result]:
     )
     results = []
     for measure in measures:
-        values = sample.sums[measure.name].values
-        if measure not in tested:
-            results.append(Result(measure, "unknown" if None in values else "too few runs", values))
-            continue
-        words: tuple[Verdict, Verdict] = ("worse", "better") if measure.worse else ("higher", "lower")
-        found = (word for word, p in zip(words, (worse[measure], better[measure]), strict=True) if p <= gate.level)
+        values, contrast = sample.sums[measure.name].values, contrasts.get(measure)
         # Where only the exact test can speak, its silence is no evidence that nothing changed.
-        verdict: Verdict = next(found, "no difference found" if measure in contrasts else "too few runs")
-        result = Result(measure, verdict, values)
-        if contrast := contrasts.get(measure):
-            first, second = (contrast.side(side, share=measure.unit == "share") for side in (0, 1))
-            result = replace(result, intervals=(first, second), difference=contrast.difference)
-        results.append(replace(result, gated=True, p_worse=worse[measure]) if measure in gated else result)
+        verdict: Verdict = "no difference found" if contrast else "too few runs"
+        if measure not in tested:
+            verdict, contrast = "unknown" if None in values else "too few runs", None
+        elif worse[measure] <= gate.level:
+            verdict = "worse" if measure.worse else "higher"
+        elif better[measure] <= gate.level:
+            verdict = "better" if measure.worse else "lower"
+        first, second = (None if value is None else Interval(value, None, None) for value in values)
+        if contrast:
+            first, second = (Interval(*astuple(contrast.side(side, share=measure.unit == "share"))) for side in (0, 1))
+        p_worse = worse[measure] if measure in gated else None
+        difference = contrast.difference if contrast else None
+        results.append(Result(measure, first, second, difference, verdict, measure in gated, p_worse))
     return results
 
 

@@ -6,10 +6,11 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from vloop_otel.monitor.alerts.browse import list_incidents
+from vloop_otel.monitor.alerts.notifications import Delivery
 from vloop_otel.monitor.analysis.incident import build_incident
 from vloop_otel.monitor.answers import Question
 from vloop_otel.monitor.server.api.actions import Accept, Silence
-from vloop_otel.monitor.server.api.models import Alert
+from vloop_otel.monitor.server.api.models import Alert, like
 from vloop_otel.monitor.server.backend import Served
 from vloop_otel.monitor.store.selection import parse_selection
 
@@ -76,14 +77,8 @@ class Runbook(BaseModel):
     do: list[str]
 
 
-class Notification(BaseModel):
-    notifier: str
-    action: Literal["trigger", "resolve", "silence"]
-    status: Literal["sent", "failed", "refused"]
-    error: str
-    first_at: str
-    last_at: str
-    times: int = Field(description="Failures in a row with one answer are counted together.")
+_TIMES = int, Field(description="Failures in a row with one answer are counted together.")
+Notification: Any = like("Notification", Delivery, first_at=str, last_at=str, times=_TIMES)
 
 
 class IncidentReport(Incident):

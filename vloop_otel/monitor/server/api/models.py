@@ -1,5 +1,7 @@
 """The shapes of the answers, for the OpenAPI description. Later releases may add keys. Null means unknown."""
 
+from collections.abc import Collection
+from dataclasses import fields
 from datetime import datetime
 from typing import Any, Literal, get_type_hints
 
@@ -11,13 +13,12 @@ from vloop_otel.monitor.analysis import advice, compare, report
 from vloop_otel.monitor.analysis.advice.budget import Budget
 from vloop_otel.monitor.analysis.advice.finding import Finding
 from vloop_otel.monitor.analysis.compare.sample import Side
-from vloop_otel.monitor.analysis.intervals import Estimate
 
 
-def _like(name: str, *sources: type, without: str = "", **changed: Any) -> Any:
-    """A model with the fields of these dataclasses."""
-    fields = {key: kind for source in sources for key, kind in get_type_hints(source).items() if key != without}
-    return create_model(name, **fields | changed)
+def like(name: str, *sources: Any, without: Collection[str] = (), **changed: Any) -> Any:
+    """A model with the fields of these dataclasses, less some, and with others changed or added."""
+    kinds = {each.name: get_type_hints(source)[each.name] for source in sources for each in fields(source)}
+    return create_model(name, **{key: kind for key, kind in kinds.items() if key not in without} | changed)
 
 
 class Alert(BaseModel):
@@ -79,8 +80,8 @@ class PaidModel(BaseModel):
 
 
 _TIMES: dict[str, Any] = {"first_at": datetime | None, "last_at": datetime | None}
-Group: Any = _like("Group", report.Figures, value=str, **_TIMES)
-Loop: Any = _like(
+Group: Any = like("Group", report.Figures, value=str, **_TIMES)
+Loop: Any = like(
     "Loop",
     report.LoopReport,
     stages=list[StageFigures],
@@ -173,7 +174,7 @@ class Run(_AnyRun):
     attempts: list[RunAttempt]
 
 
-LoopAdvice: Any = _like("LoopAdvice", advice.LoopAdvice, Budget, without="budget", findings=list[Finding])
+LoopAdvice: Any = like("LoopAdvice", advice.LoopAdvice, Budget, without=["budget"], findings=list[Finding])
 
 
 class Advice(BaseModel):
@@ -182,20 +183,7 @@ class Advice(BaseModel):
     max_attempts_rule: str
 
 
-class Interval(BaseModel):
-    value: float
-    low: float | None
-    high: float | None
-
-
-class Measure(BaseModel):
-    measure: str
-    baseline: Interval | None
-    candidate: Interval | None
-    difference: Estimate | None
-    verdict: compare.Verdict
-    gated: bool
-    p_worse: float | None
+Measure: Any = like("Measure", compare.Result, measure=str)
 
 
 class Comparison(BaseModel):
