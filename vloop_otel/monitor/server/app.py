@@ -20,10 +20,9 @@ from vloop_otel.monitor.alerts.state import last_evaluated
 from vloop_otel.monitor.server import api, console
 from vloop_otel.monitor.server.access import Guard, access_needed
 from vloop_otel.monitor.server.backend import Backend
-from vloop_otel.monitor.server.errors import EXPECTED, STORE_DOWN, answer_error, refusal
+from vloop_otel.monitor.server.errors import EXPECTED, STORE_DOWN, explain, refusal
 from vloop_otel.monitor.server.metrics import exposition, stored_figures
 from vloop_otel.monitor.server.monitor import INTERVAL_S, Monitor
-from vloop_otel.monitor.server.recent import Recent
 
 _DISCARDED = ("/v1/traces", "/v1/metrics")
 
@@ -38,7 +37,7 @@ def create_app(
 ) -> FastAPI:
     """`names` are the host names, beside localhost, that a server without a token answers to."""
     backend = Backend(monitor, interval_s)
-    probes = _Probes(backend)
+    probes = Route("/metrics", partial(_metrics, backend)), Route("/healthz", partial(_health, backend))
     app = FastAPI(
         title="vloop",
         version="1",
@@ -46,7 +45,7 @@ def create_app(
         docs_url=None,  # these pages load their scripts from another site
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        routes=[*backend.receiver.routes, Route("/metrics", probes.metrics), Route("/healthz", probes.health)],
+        routes=[*backend.receiver.routes, *probes],
         middleware=[
             Middleware(Guard, token, ingest_token, names, monitor.settings.public_url),
             Middleware(_senders, backend),
@@ -62,8 +61,9 @@ def create_app(
 
 
 async def _failed(request: Request, error: Exception) -> Response:
-    for_programs = request.scope["path"].startswith(("/api/", "/v1/"))
-    return await (answer_error if for_programs else console.error_page)(request, error)
+    if request.scope["path"].startswith(("/api/", "/v1/")):
+        return refusal(request, *explain(request, error), getattr(error, "headers", None))
+    return console.error_page(request, *explain(request, error))
 
 
 def _head_as_get(app: ASGIApp) -> ASGIApp:
@@ -87,27 +87,21 @@ def _senders(app: ASGIApp, backend: Backend) -> ASGIApp:
     return gated
 
 
-class _Probes:
-    """Each wait is bounded, so that a store that hangs cannot make a scrape or a probe time out."""
+async def _metrics(backend: Backend, _: Request) -> Response:
+    """The wait is bounded, here and for /healthz, so that a store that hangs cannot make a probe time out."""
+    stored = None
+    with suppress(StoreError, TimeoutError):
+        stored = await backend.read("/metrics", partial(stored_figures, backend.monitor), 5, "scrape")
+    return Response(exposition(backend.monitor, backend.receiver, stored), media_type=CONTENT_TYPE_LATEST)
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._heartbeat: Recent[float | None] = Recent(longest_s=1)
 
-    async def metrics(self, _: Request) -> Response:
-        backend, stored = self._backend, None
-        with suppress(StoreError, TimeoutError):
-            stored = await backend.read("/metrics", partial(stored_figures, backend.monitor), 5, "scrape")
-        return Response(exposition(backend.monitor, backend.receiver, stored), media_type=CONTENT_TYPE_LATEST)
-
-    async def health(self, _: Request) -> Response:
-        """Open to all, so it reveals nothing of loops, addresses or errors."""
-        backend = self._backend
-        try:
-            backend.require_store()
-            evaluated_at = await self._heartbeat.get(partial(run_in_threadpool, last_evaluated, backend.store), 4)
-        except (StoreError, TimeoutError):
-            return JSONResponse({"status": "store unreachable", "evaluated_at": None}, 503)
-        stalled = backend.is_stalled(evaluated_at)
-        body = {"status": "evaluation stalled" if stalled else "ok", "evaluated_at": evaluated_at and iso(evaluated_at)}
-        return JSONResponse(body, 503 if stalled else 200)
+async def _health(backend: Backend, _: Request) -> Response:
+    """Open to all, so it reveals nothing of loops, addresses or errors."""
+    try:
+        backend.require_store()
+        evaluated_at = await backend.heartbeat.get(partial(run_in_threadpool, last_evaluated, backend.store), 4)
+    except (StoreError, TimeoutError):
+        return JSONResponse({"status": "store unreachable", "evaluated_at": None}, 503)
+    stalled = backend.is_stalled(evaluated_at)
+    body = {"status": "evaluation stalled" if stalled else "ok", "evaluated_at": evaluated_at and iso(evaluated_at)}
+    return JSONResponse(body, 503 if stalled else 200)

@@ -9,13 +9,13 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Depends, Request
 from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 
 from vloop_otel.journal.files import may_hold_events
 from vloop_otel.model.errors import StoreUnavailableError
 from vloop_otel.monitor.server.monitor import Monitor
 from vloop_otel.monitor.server.pacing import Lane, Traffic
 from vloop_otel.monitor.server.receiver import Receiver
-from vloop_otel.monitor.server.receiver_wire import RefusalError
 from vloop_otel.monitor.server.recent import Recent
 from vloop_otel.monitor.store.engine import StoreDamagedError
 
@@ -44,6 +44,7 @@ class Backend:
         self.lanes = {name: lane(*limits) for name, limits in _LANES.items()}
         self._counting = lane(1, _COUNTING_SHARE)
         self._counted: Recent[object] = Recent(_KEPT_S)
+        self.heartbeat: Recent[float | None] = Recent(longest_s=1)
         self._answers: Callable[[Hashable], Recent[Any]] = lru_cache(64)(lambda _: Recent(_KEPT_S))
 
     async def read(self, key: Hashable, compute: Callable[[], T], timeout_s: float = 60, lane: LaneName = "quick") -> T:
@@ -93,7 +94,7 @@ class Backend:
         deadline = time.monotonic() + _FIRST_ROUND_WAIT_S
         while self.monitor.evaluating and not self.monitor.evaluated.is_set():
             if time.monotonic() > deadline:
-                raise RefusalError(503, "This server has just started, and is still evaluating alerts. Try again.")
+                raise HTTPException(503, "This server has just started, and is still evaluating alerts. Try again.")
             await asyncio.sleep(0.1)
 
     async def act(self, change: Callable[[], T]) -> T:

@@ -16,9 +16,8 @@ from vloop_otel.monitor.console.views.runs import run_view, runs_view
 from vloop_otel.monitor.console.visit import Visit
 from vloop_otel.monitor.deploy.runbooks import KINDS
 from vloop_otel.monitor.server.api import parameters  # noqa: F401 (it defines the converter `text`)
-from vloop_otel.monitor.server.backend import Backend, LaneName, Served
-from vloop_otel.monitor.server.errors import explain
-from vloop_otel.monitor.server.receiver_wire import RETRY_AFTER_S
+from vloop_otel.monitor.server.backend import LaneName, Served
+from vloop_otel.monitor.server.receiver_wire import retry_header
 
 router = APIRouter(include_in_schema=False)
 
@@ -30,45 +29,29 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _ASSETS = {"console.css": "text/css", "console.js": "text/javascript"}
+# Each takes the visit, and then the parts of its path.
+_VIEWS: dict[str, Callable[..., str]] = {
+    "/": overview,
+    "/loops/{name:text}": lambda visit, name: loop_view(visit, visit.named(name, "loop")),
+    "/runs": runs_view,
+    "/runs/{run_id:text}": lambda visit, run_id: run_view(visit, visit.named(run_id, "id")),
+    "/incidents": incidents_view,
+    "/incidents/{key}": incident_view,
+}
 
 
-async def error_page(request: Request, error: Exception) -> Response:
-    """For whatever fails outside the API and OTLP."""
-    status, message = explain(request, error)
-    again = {"retried": True} if status >= 500 else {}
-    page = render("error.html", _links(request, 0), status=status, message=message, **again)
-    headers = _HEADERS | ({"Retry-After": str(RETRY_AFTER_S)} if status == 503 else {})
-    return HTMLResponse(page.encode(errors="backslashreplace"), status, headers)
+async def show_view(backend: Served, request: Request) -> Response:
+    def draw() -> str:
+        links = _links(request, backend.clock())
+        visit = Visit(backend.store, backend.settings, links, backend.interval_s, bool(backend.monitor.error))
+        return _VIEWS[request.scope["route"].path](visit, **request.path_params)
+
+    lane: LaneName = "slow" if request.query_params.get("view") in ("advice", "compare") else "quick"
+    return HTMLResponse(await backend.read(_links(request, 0), draw, lane=lane), headers=_HEADERS)
 
 
-@router.get("/")
-async def show_overview(backend: Served, request: Request) -> Response:
-    return await _show(backend, request, overview)
-
-
-@router.get("/loops/{name:text}")
-async def show_loop(backend: Served, request: Request, name: str) -> Response:
-    return await _show(backend, request, lambda visit: loop_view(visit, visit.named(name, "loop")))
-
-
-@router.get("/runs")
-async def show_runs(backend: Served, request: Request) -> Response:
-    return await _show(backend, request, runs_view)
-
-
-@router.get("/runs/{run_id:text}")
-async def show_run(backend: Served, request: Request, run_id: str) -> Response:
-    return await _show(backend, request, lambda visit: run_view(visit, visit.named(run_id, "id")))
-
-
-@router.get("/incidents")
-async def show_incidents(backend: Served, request: Request) -> Response:
-    return await _show(backend, request, incidents_view)
-
-
-@router.get("/incidents/{key}")
-async def show_incident(backend: Served, request: Request, key: str) -> Response:
-    return await _show(backend, request, lambda visit: incident_view(visit, key))
+for _path in _VIEWS:
+    router.add_api_route(_path, show_view)
 
 
 @router.get("/runbooks")
@@ -85,13 +68,11 @@ async def show_asset(name: str) -> Response:
     return Response(asset(name), media_type=_ASSETS[name], headers=_HEADERS | kept)
 
 
-async def _show(backend: Backend, request: Request, view: Callable[[Visit], str]) -> Response:
-    def draw() -> str:
-        links = _links(request, backend.clock())
-        return view(Visit(backend.store, backend.settings, links, backend.interval_s, bool(backend.monitor.error)))
-
-    lane: LaneName = "slow" if request.query_params.get("view") in ("advice", "compare") else "quick"
-    return HTMLResponse(await backend.read(_links(request, 0), draw, lane=lane), headers=_HEADERS)
+def error_page(request: Request, status: int, message: str) -> Response:
+    """For whatever fails outside the API and OTLP."""
+    again = {"retried": True} if status >= 500 else {}
+    page = render("error.html", _links(request, 0), status=status, message=message, **again)
+    return HTMLResponse(page.encode(errors="backslashreplace"), status, _HEADERS | retry_header(status))
 
 
 def _links(request: Request, now: float) -> Links:

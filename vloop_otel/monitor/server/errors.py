@@ -11,14 +11,14 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from vloop_otel.model.errors import InputError, NotFoundError, StoreError, StoreUnavailableError
-from vloop_otel.monitor.server.receiver_wire import RETRY_AFTER_S, RefusalError, refuse
+from vloop_otel.monitor.server.receiver_wire import refuse, retry_header
 from vloop_otel.monitor.store.engine import StoreDamagedError
 
 log = logging.getLogger("vloop_otel")
 
 OTLP_PATHS = ("/v1/logs", "/v1/traces", "/v1/metrics")
 STORE_DOWN = "The store cannot be reached. Try again later; `vloop doctor` says why."
-EXPECTED = (InputError, StoreError, TimeoutError, RefusalError, RequestValidationError, HTTPException)
+EXPECTED = (InputError, StoreError, TimeoutError, RequestValidationError, HTTPException)
 
 
 class Error(BaseModel):
@@ -29,15 +29,13 @@ class Error(BaseModel):
 def refusal(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     path = request.scope["path"]
     if path in OTLP_PATHS:
-        response = refuse(request, RefusalError(status, message))
+        response = refuse(request, status, message)
     elif path.startswith("/api/"):
         message = message.encode(errors="backslashreplace").decode()  # it may quote half a surrogate pair
         response = JSONResponse(Error(error=HTTPStatus(status).name.lower(), message=message).model_dump(), status)
     else:
         response = PlainTextResponse(message, status)
-    response.headers.update({"X-Content-Type-Options": "nosniff", **(headers or {})})
-    if status == 503:
-        response.headers["Retry-After"] = str(RETRY_AFTER_S)
+    response.headers.update({"X-Content-Type-Options": "nosniff", **retry_header(status), **(headers or {})})
     return response
 
 
@@ -46,8 +44,6 @@ def explain(request: Request, error: Exception) -> tuple[int, str]:
     match error:
         case InputError():
             return 404 if isinstance(error, NotFoundError) else 400, str(error)
-        case RefusalError():
-            return error.status, str(error)
         case RequestValidationError() if error.body is not None and not isinstance(error.body, dict):
             return 400, "The body must be a JSON object, sent with Content-Type: application/json."
         case RequestValidationError():
@@ -66,7 +62,3 @@ def explain(request: Request, error: Exception) -> tuple[int, str]:
             unreachable = isinstance(error, StoreUnavailableError)
             return 503, STORE_DOWN if unreachable else "The store refused the query. The server's log says why."
     return 500, "This request failed unexpectedly. The server's log has the details."
-
-
-async def answer_error(request: Request, error: Exception) -> Response:
-    return refusal(request, *explain(request, error), getattr(error, "headers", None))

@@ -106,7 +106,7 @@ class Monitor:
 
     def run(self, interval_s: float = INTERVAL_S) -> None:
         """Rounds until `stop`, whatever fails."""
-        said = None
+        logged = None
         while not self.pager.stopping.is_set():
             began, pause = time.monotonic(), interval_s
             try:
@@ -114,13 +114,13 @@ class Monitor:
             except Exception as error:
                 if isinstance(error, StoreUnavailableError):
                     pause = min(pause, RECONNECT_S)
-                if said is not type(error):
+                if logged is not type(error):
                     log.error("Alerts cannot be evaluated: %s", error, exc_info=not _expected(error))
-                said = type(error)
+                logged = type(error)
             else:
-                if said:
+                if logged:
                     log.info("Alerts are being evaluated again.")
-                said = None
+                logged = None
             self.pager.stopping.wait(max(began + pause - time.monotonic(), pause / 10))
         self.pager.collect(block=True)
 

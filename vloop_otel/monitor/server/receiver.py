@@ -15,6 +15,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -26,7 +27,6 @@ from vloop_otel.monitor.ingest.admission import REFUSALS, Admission, Admitted, d
 from vloop_otel.monitor.ingest.batching import Batcher
 from vloop_otel.monitor.ingest.finishing import finish
 from vloop_otel.monitor.server import receiver_wire as wire
-from vloop_otel.monitor.server.receiver_wire import RefusalError
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.write import as_table
 from vloop_otel.monitor.transfer.importing.source import ImportOptions
@@ -98,9 +98,9 @@ class Receiver:
         try:
             with self._holding() as reserve:
                 return wire.answer(request, await take(request, reserve))
-        except RefusalError as refusal:
-            self._warn(f"answered {refusal.status}", str(refusal))
-            return wire.refuse(request, refusal)
+        except HTTPException as refusal:
+            self._warn(f"answered {refusal.status_code}", refusal.detail)
+            return wire.refuse(request, refusal.status_code, refusal.detail)
 
     @contextmanager
     def _holding(self) -> Iterator[_Reserve]:
@@ -109,7 +109,7 @@ class Receiver:
         def reserve(size: int) -> None:
             nonlocal held
             if self._held_bytes + size > MAX_HELD_BYTES:
-                raise RefusalError(503, "The receiver is behind. Send the batch again later.")
+                raise HTTPException(503, "The receiver is behind. Send the batch again later.")
             self._held_bytes += size
             held += size
 
@@ -130,7 +130,7 @@ class Receiver:
         refused, adjusted = write.admitted
         self.counts["stored"] += len(decoded.events) - len(refused)
         if decoded.newer:
-            raise RefusalError(503, f"This monitor is too old: {decoded.newer}.")
+            raise HTTPException(503, f"This monitor is too old: {decoded.newer}.")
 
         for cause in refused.values():
             decoded.reject(REFUSALS[cause])
@@ -169,16 +169,16 @@ class Receiver:
                     reserve(len(body))
                 return await _in_thread_if_large(decode, body), body
         except BadRequestError as error:
-            raise RefusalError(400, str(error)) from error
+            raise HTTPException(400, str(error)) from error
         except TooLargeError as error:
-            raise RefusalError(413, f"{error} Send smaller batches.") from error
+            raise HTTPException(413, f"{error} Send smaller batches.") from error
 
     async def _written(self, writing: Awaitable[None]) -> None:
         try:
             await writing
         except Exception as error:
             self._warn("cannot write to the store", str(error))
-            raise RefusalError(503, _STORE_DOWN) from error  # whatever the reason: a sender retries nothing but this
+            raise HTTPException(503, _STORE_DOWN) from error  # whatever the reason: a sender retries nothing but this
 
     def _insert(self, writes: list[_Write]) -> None:
         owners = [write for write in writes for _ in write.events]

@@ -9,14 +9,15 @@ from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 from google.rpc import code_pb2
 from google.rpc.status_pb2 import Status
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 PROTOBUF: Final = "application/x-protobuf"
 JSON: Final = "application/json"
 MAX_BODY: Final = 16 * 2**20  # as sent, and again after decompression
-RETRY_AFTER_S: Final = 2
 
+_RETRY_AFTER_S: Final = 2
 _READ_TIMEOUT_S: Final = 30
 _MAX_GZIP_MEMBERS: Final = 64
 _GZIP_OR_ZLIB: Final = 47
@@ -25,19 +26,13 @@ _CODES: Final = {408: code_pb2.DEADLINE_EXCEEDED, 413: code_pb2.RESOURCE_EXHAUST
 _TOO_LARGE: Final = f"A request may take {MAX_BODY // 2**20} MiB, compressed or not. Send smaller batches."
 
 
-class RefusalError(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
 def media_type(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 def is_json(request: Request) -> bool:
     if media_type(request) not in (PROTOBUF, JSON):
-        raise RefusalError(415, f"Send Content-Type {PROTOBUF} or {JSON}.")
+        raise HTTPException(415, f"Send Content-Type {PROTOBUF} or {JSON}.")
     return media_type(request) == JSON
 
 
@@ -45,10 +40,10 @@ def is_compressed(request: Request) -> bool:
     """Refuses, before any of the body is read, a request whose headers already rule it out."""
     length = request.headers.get("content-length", "")
     if length.isdecimal() and (len(length) > 18 or int(length) > MAX_BODY):
-        raise RefusalError(413, _TOO_LARGE)
+        raise HTTPException(413, _TOO_LARGE)
     compressed = _COMPRESSED.get(request.headers.get("content-encoding", "").strip().lower())
     if compressed is None:
-        raise RefusalError(415, "Send Content-Encoding gzip or deflate, or none.")
+        raise HTTPException(415, "Send Content-Encoding gzip or deflate, or none.")
     return compressed
 
 
@@ -58,11 +53,11 @@ async def read_body(request: Request, reserve: Callable[[int], None]) -> bytes:
         async with asyncio.timeout(_READ_TIMEOUT_S):
             async for chunk in request.stream():
                 if len(body) + len(chunk) > MAX_BODY:
-                    raise RefusalError(413, _TOO_LARGE)
+                    raise HTTPException(413, _TOO_LARGE)
                 reserve(len(chunk))
                 body += chunk
     except (TimeoutError, ClientDisconnect) as error:
-        raise RefusalError(408, f"The body did not arrive within {_READ_TIMEOUT_S} s.") from error
+        raise HTTPException(408, f"The body did not arrive within {_READ_TIMEOUT_S} s.") from error
     return bytes(body)
 
 
@@ -78,20 +73,22 @@ def decompress(data: bytes) -> bytes:
         except zlib.error:
             break
         if len(body) > MAX_BODY:
-            raise RefusalError(413, _TOO_LARGE)
+            raise HTTPException(413, _TOO_LARGE)
         if not inflater.eof:
             break
         data = inflater.unused_data
-    raise RefusalError(400, "The body is not the whole gzip or deflate stream that Content-Encoding announces.")
+    raise HTTPException(400, "The body is not the whole gzip or deflate stream that Content-Encoding announces.")
+
+
+def retry_header(status: int) -> dict[str, str]:
+    return {"Retry-After": str(_RETRY_AFTER_S)} if status == 503 else {}
 
 
 def answer(request: Request, message: Message, status: int = 200) -> Response:
-    headers = {"retry-after": str(RETRY_AFTER_S)} if status == 503 else None
     if media_type(request) == PROTOBUF:
-        return Response(message.SerializeToString(), status, headers, PROTOBUF)
-    return Response(MessageToJson(message, indent=None), status, headers, JSON)
+        return Response(message.SerializeToString(), status, retry_header(status), PROTOBUF)
+    return Response(MessageToJson(message, indent=None), status, retry_header(status), JSON)
 
 
-def refuse(request: Request, refusal: RefusalError) -> Response:
-    code = _CODES.get(refusal.status, code_pb2.INVALID_ARGUMENT)
-    return answer(request, Status(code=code, message=str(refusal)), refusal.status)
+def refuse(request: Request, status: int, message: str) -> Response:
+    return answer(request, Status(code=_CODES.get(status, code_pb2.INVALID_ARGUMENT), message=message), status)

@@ -7,6 +7,7 @@ from typing import IO, Annotated, Any, Literal
 
 import orjson
 from fastapi import APIRouter, Query, Request
+from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
 from vloop_otel.model.answer import FROM_COMMAND, ROW_COUNT, Answer
@@ -18,7 +19,6 @@ from vloop_otel.monitor.answers import Question
 from vloop_otel.monitor.server.api import models
 from vloop_otel.monitor.server.api.parameters import Choice, Period, Place, PlaceSince
 from vloop_otel.monitor.server.backend import Backend, LaneName, Served
-from vloop_otel.monitor.server.receiver_wire import RefusalError
 
 router = APIRouter()
 
@@ -50,7 +50,7 @@ async def alerts(request: Request, backend: Served, chosen: Place) -> Response:
         answer = answers.alerts(asked)
         paging = any(alert["severity"] == "page" and not alert.get("silenced") for alert in answer.document["alerts"])
         if not paging and (backend.monitor.error or backend.is_stalled(last_evaluated(asked.store))):
-            raise RefusalError(503, "Alerts are not being evaluated, so a page may be due. The server's log says why.")
+            raise HTTPException(503, "Alerts are not being evaluated, so a page may be due. The server's log says why.")
         return answer
 
     await backend.first_evaluation()
