@@ -5,6 +5,7 @@ from vloop_otel.monitor.deploy.grafana.panels import Column, Panel, Unit, lines,
 from vloop_otel.monitor.deploy.options import RenderOptions
 from vloop_otel.monitor.deploy.text import Json
 from vloop_otel.monitor.store import figures
+from vloop_otel.monitor.store.queries.runs import IS_STEP
 
 _DRAWN, _LISTED = 10, 50
 _CAUSES = f"reasons_shown WHERE {sql.picked('cause', 'fingerprint')}"
@@ -16,7 +17,7 @@ _RUN_ID = sql.typed("run")  # a link sets it to the id's key
 _CAUSE = shared.linked(
     Column("Cause", _TEMPLATE, wrap=True), "rejections", "Only this cause", loop="loop", cause="fingerprint"
 )
-_REJECTIONS = Column("Rejections", "sum(rejections)", width=110)
+_REJECTIONS = Column("Rejections", figures.REASON["count"], width=110)
 _RUNS = Column("Runs", figures.RUNS, width=110)
 _REPEATS = Column("Spend on repeats", "sum(stuck_usd)", Unit.USD, width=150, color="red")
 _OUTCOME = Column("Outcome", "outcome", width=110, colors=shared.OUTCOME_COLORS)
@@ -144,7 +145,7 @@ _STEPS = table(
             Column("Cost", "usd", Unit.USD, width=100),
         ],
         f"""
-        $db.events FINAL WHERE {_IS_THE_RUN} AND kind IN ('generate', 'check', 'attempt', 'usage')
+        $db.events FINAL WHERE {_IS_THE_RUN} AND {IS_STEP}
         ORDER BY attempt, ts, kind = 'check', id LIMIT 1000""",
         rejected_runs=_REJECTED_RUNS,
         the_run=_THE_RUN,

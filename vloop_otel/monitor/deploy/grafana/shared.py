@@ -11,6 +11,7 @@ from vloop_otel.monitor.deploy.grafana.panels import Column, Panel, Unit, stat, 
 from vloop_otel.monitor.deploy.options import RenderOptions
 from vloop_otel.monitor.deploy.text import Json
 from vloop_otel.monitor.store import figures
+from vloop_otel.monitor.store.queries.runs import COST
 
 _LINKED = ("fleet", "loop", "rejections", "cost", "verifiers")
 NO_RUNS = "No runs ended in this range"
@@ -36,8 +37,9 @@ ACCEPTANCE = Column("Acceptance", figures.ACCEPTANCE, Unit.SHARE, color="green")
 STUCK = Column("Stuck", figures.STUCK_SHARE, Unit.SHARE, color="red")
 SPEND = Column("Spend", figures.SPEND, Unit.USD)
 USD_PER_ACCEPTED = Column("Cost per accepted", figures.USD_PER_ACCEPTED, Unit.USD)
-RUN_COST = Column("Cost", f"if({figures.IS_PRICED}, {figures.ROW_USD}, NULL)", Unit.USD, width=100)
-ENVIRONMENT = Column("Environment", sql.label("environment"), width=120)
+RUN_COST = Column("Cost", COST, Unit.USD, width=100)
+_LOOP = Column("Loop", "loop", width=180)
+_ENVIRONMENT = Column("Environment", sql.label("environment"), width=120)
 RUN_VALUE = Column("Attribute", f"if({sql.HAS_ATTRIBUTE}, {sql.VALUE}, '')")
 FOLDED = f"Values beyond the rollups' limit count as {OTHER}: type one in Exact value to list its runs."
 # Only runs that began in the minutes which `open_runs` names are read.
@@ -153,13 +155,12 @@ def linked(column: Column, to: str, title: str, *, keep_cause: bool = False, **s
 
 
 def loop_link(to: str = "loop") -> list[Column]:
-    return linked(Column("Loop", "loop", width=180), to, "Show this loop", loop="loop")
+    return linked(_LOOP, to, "Show this loop", loop="loop")
 
 
 def place_link(to: str = "loop") -> list[Column]:
     """For a row that is about one loop in one environment."""
-    loop = Column("Loop", "loop", width=180)
-    return [*linked(loop, to, "Show this loop", loop="loop", environment="environment"), ENVIRONMENT]
+    return [*linked(_LOOP, to, "Show this loop", loop="loop", environment="environment"), _ENVIRONMENT]
 
 
 def run_link(*, keep_cause: bool = False) -> list[Column]:

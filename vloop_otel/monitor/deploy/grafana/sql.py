@@ -1,7 +1,7 @@
 """The SQL that panels share.
 
-A query names what it needs from `_DEFINITIONS`, and `complete` puts those in a WITH clause. Queries set nothing and
-say FINAL themselves, since they run as a `readonly=1` user. `$db` is the store's database.
+A query names what it needs from `_VALUES` and `_TABLES`, and `complete` puts those in a WITH clause. Queries set
+nothing and say FINAL themselves, since they run as a `readonly=1` user. `$db` is the store's database.
 """
 
 import re
@@ -78,6 +78,10 @@ def start_of_latest(count: int, counted: str, source: str) -> str:
         )"""
 
 
+def _names(variable: str) -> str:
+    return f"arrayMap(v -> if(v = {NONE}, '', {decoded('v')}), [${{{variable}:sqlstring}}])"
+
+
 def _rollup(name: str) -> str:
     return f"""
         SELECT * FROM $db.{name}_1h FINAL WHERE slot >= hours_from AND slot < hours_to
@@ -92,11 +96,8 @@ _VALUES = {
     # The whole hours inside the range come from the hourly rollups, and its two edges from those by the minute.
     "hours_from": "toStartOfHour(range_from + 3599, 'UTC')",
     "hours_to": "if(by_hour, greatest(hours_from, toStartOfHour(range_to, 'UTC')), hours_from)",
-    **{
-        f"picked_{name}": f"arrayMap(v -> if(v = {NONE}, '', {decoded('v')}), [${{{name}:sqlstring}}])"
-        for name in (*VARIABLES, "value")
-    },
-    "given_cause": f"arrayMap(v -> if(v = {NONE}, '', {decoded('v')}), [${{cause:sqlstring}}])",
+    **{f"picked_{name}": _names(name) for name in (*VARIABLES, "value")},
+    "given_cause": _names("cause"),
     # A link may hold a fingerprint of earlier rules.
     "picked_cause": """arrayConcat(given_cause,
     (SELECT groupArray(fingerprint) FROM $db.causes FINAL WHERE has(given_cause, former) AND fingerprint != ''))""",

@@ -44,7 +44,7 @@ _TILES = [
         "stages_shown",
     ),
     shared.tile(
-        Column("Returned unchecked", "sumIf(runs, outcome = 'unverified')", limits={1: "orange"}),
+        Column("Returned unchecked", figures.BY_OUTCOME["unverified"], limits={1: "orange"}),
         "Runs that returned with their last candidate unchecked. Any is bad in a loop that should check.",
     ),
     shared.tile(

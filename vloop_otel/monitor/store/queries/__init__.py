@@ -44,7 +44,8 @@ def totals(
 
     `split` is a user's key, a dimension or an attribute, that parts the rows further. It comes back as `value`.
     The key `time` is the start of a step, in epoch seconds. Rows come in the order of their keys, after that of the
-    figures in `rank`, largest first. `most` limits the rows of each loop. A figure that overflows is unknown.
+    figures in `rank`, largest first. `most` limits the rows of each value of the first key.
+    A figure that overflows is unknown.
     A figure that names `slot` is exact to the minute; one may instead use `at`, which is exact to `grain` seconds.
     `unfold` is what to ARRAY JOIN. A key in `by` may be the name of a figure, which is then no aggregate.
     """
@@ -56,9 +57,8 @@ def totals(
         params |= {"names": list(steps), "starts": starts, "steps": widths}
     else:
         return []
-    words = set(
-        re.findall(r"\w+", " ".join([*figures.values(), *by, "attributes" * bool(selection.attributes(split))]))
-    )
+    named = [*figures.values(), *by, unfold, "attributes" * bool(selection.attributes(split))]
+    words = set(re.findall(r"\w+", " ".join(named)))
     coarsest = MINUTE if "slot" in words else HOUR if store.small or words & {"baseline", "hour"} else DAY
     step = math.gcd(coarsest, *edges) if words & {"time", "at"} else coarsest
     folded = is_folded(store, selection, split)
@@ -79,7 +79,7 @@ def totals(
     found = store.rows(
         f"""SELECT {", ".join(f"{sql} AS out_{name}" for name, sql in columns.items())} FROM {rows}
         GROUP BY {", ".join(keys)} ORDER BY {", ".join([*(f"out_{name} DESC" for name in rank), *keys])}
-        {f"LIMIT {most} BY out_loop" if most else ""} {FILTER_FIRST}""",
+        {f"LIMIT {most} BY {keys[0]}" if most else ""} {FILTER_FIRST}""",
         **selection.params | params,
     )
     return [dict(zip(columns, map(finite, row.values()), strict=True)) for row in found]

@@ -7,8 +7,8 @@ from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.causes.lineage import ids_of
 from vloop_otel.monitor.store.engine import Row
-from vloop_otel.monitor.store.figures import HAS_ENDED, IS_OPEN, IS_PRICED, ROW_USD
-from vloop_otel.monitor.store.queries.runs import AMONG, KEY
+from vloop_otel.monitor.store.figures import HAS_ENDED, IS_OPEN, IS_PRICED, ROW_USD_OR_ZERO
+from vloop_otel.monitor.store.queries.runs import AMONG, COST, KEY
 from vloop_otel.monitor.store.rollups import FILTER_FIRST
 from vloop_otel.monitor.store.selection import Selection, text_sql
 
@@ -18,12 +18,12 @@ Position = tuple[int, int, str, str]  # a run's rank, start in nanoseconds, loop
 # Whole numbers, so that a position survives being text. The bits of a positive float sort as it does.
 _RANKS: dict[Sort, str] = {
     "newest": "0",
-    "cost": f"if({IS_PRICED}, reinterpretAsInt64(ifNull(generate_usd, 0) + ifNull(verify_usd, 0)), -1)",
+    "cost": f"if({IS_PRICED}, reinterpretAsInt64({ROW_USD_OR_ZERO}), -1)",
     "attempts": "attempts",
 }
 _MOST_CANDIDATES = 4000  # in one query
 _LAST_REJECTION = "arrayLast((it, verdict) -> verdict = 'rejected', checks.{}, checks.verdict)"
-_COLUMNS = f"""run_id, loop, outcome, attempts, if({IS_PRICED}, {ROW_USD}, NULL) AS usd, started_at, ended_at,
+_COLUMNS = f"""run_id, loop, outcome, attempts, {COST} AS usd, started_at, ended_at,
     duration_s, stuck, task, trace_id, by_attempt.verdict AS verdicts,
     toString({_LAST_REJECTION.format("fingerprint")}) AS fingerprint,
     toString({_LAST_REJECTION.format("template")}) AS template, {", ".join(DIMENSION_NAMES)}, attributes"""

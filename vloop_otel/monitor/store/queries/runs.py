@@ -3,11 +3,12 @@
 from vloop_otel.model.dimensions import DIMENSION_NAMES
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
-from vloop_otel.monitor.store.figures import LABEL
+from vloop_otel.monitor.store.figures import IS_PRICED, LABEL, ROW_USD
 from vloop_otel.monitor.store.selection import Selection
 
 RunKey = tuple[str, int, str]  # the loop, the start in nanoseconds and the id: the sort key of runs and of events
 KEY = "(toString(loop), toUnixTimestamp64Nano(started_at), run_id)"
+COST = f"if({IS_PRICED}, {ROW_USD}, NULL)"
 IS_STEP = "kind IN ('generate', 'check', 'attempt', 'usage')"
 
 # Through the sort key, so that only these runs are read.

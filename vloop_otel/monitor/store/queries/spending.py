@@ -4,10 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.engine import Row
-from vloop_otel.monitor.store.figures import ROW_USD, ROW_USD_OR_ZERO
+from vloop_otel.monitor.store.figures import IS_OPEN, ROW_USD, ROW_USD_OR_ZERO
 
-_OPEN = """FROM runs FINAL
-    WHERE (loop, toStartOfMinute(started_at)) IN (SELECT loop, started FROM open_runs FINAL) AND outcome = 'running'"""
+_OPEN = f"FROM runs FINAL WHERE {IS_OPEN}"
 _START = "toUnixTimestamp64Milli(started_at) / 1000"
 _LONGEST_HOURS = 1000  # over which one run's spend is spread
 
