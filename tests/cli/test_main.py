@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support.commands import vloop
+from vloop_otel.monitor.store import open_store
 
 
 @pytest.mark.parametrize(
@@ -21,13 +22,21 @@ def test_a_crash_exits_with_2_and_shows_where(tmp_path, monkeypatch, command, er
     assert "in crash" in vloop(tmp_path, command, code=2).stderr
 
 
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """It has a store already, since making one is most of a first command's time."""
+    folder = tmp_path_factory.mktemp("piped")
+    open_store(folder / ".vloop").close()
+    return folder
+
+
 @pytest.mark.parametrize("args", [["check"], ["check", "--json"], ["check", "--help"]])
-def test_a_closed_pipe_does_not_look_like_a_page(tmp_path, args):
+def test_a_closed_pipe_does_not_look_like_a_page(folder, args):
     reading, writing = os.pipe()
     os.close(reading)
     with open(writing, "w") as closed:
         command = [sys.executable, "-m", "vloop_otel.cli", *args]
-        result = subprocess.run(command, cwd=tmp_path, stdout=closed, stderr=subprocess.PIPE, text=True)
+        result = subprocess.run(command, cwd=folder, stdout=closed, stderr=subprocess.PIPE, text=True)
     assert result.returncode == 141
     assert "Error" not in result.stderr
 

@@ -27,21 +27,20 @@ def values(measure):
     return measure["baseline"]["value"], measure["candidate"]["value"]
 
 
-def test_a_separate_reviewer_catches_what_would_have_reached_the_human_gate(record, compare):
+def reviewed(variant, task):
     judge, human = {"stage": "review", "verifier": "judge"}, {"stage": "sign-off", "verifier": "human", "usd": 1.5}
+    run = new_run(variant=variant, task=str(task)).generate(usd=0.1, input_tokens=70, output_tokens=30)
+    if task % 2:
+        if variant == "separate":
+            run.reject("a", **judge)
+        else:
+            run.accept(**judge).reject("a", **human)
+        run.generate(usd=0.1, input_tokens=70, output_tokens=30)
+    return run.accept(**judge).accept(**human).end("accepted")
 
-    def reviewed(variant, task):
-        run = new_run(variant=variant, task=str(task)).generate(usd=0.1, input_tokens=70, output_tokens=30)
-        if task % 2:
-            if variant == "separate":
-                run.reject("a", **judge)
-            else:
-                run.accept(**judge).reject("a", **human)
-            run.generate(usd=0.1, input_tokens=70, output_tokens=30)
-        return run.accept(**judge).accept(**human).end("accepted")
 
-    loop = record(reviewed(variant, task) for variant in ("self", "separate") for task in range(40))
-
+@pytest.mark.runs(reviewed(variant, task) for variant in ("self", "separate") for task in range(40))
+def test_a_separate_reviewer_catches_what_would_have_reached_the_human_gate(loop, compare):
     found = compare(loop, "self", "separate")
 
     assert (found["by"], found["paired"], found["verdict"], found["regression"]) == ("variant", True, "better", False)
@@ -53,40 +52,43 @@ def test_a_separate_reviewer_catches_what_would_have_reached_the_human_gate(reco
     assert not compare(loop, "separate", "self", measures=["acceptance_rate"])["regression"]
 
 
-def test_a_side_that_got_more_of_the_hard_tasks_is_not_blamed_for_them(record, compare):
-    def runs(version, easy, hard):
-        for task in range(10):
-            yield from many({"+": easy}, version=version, task=f"easy-{task}")
-            yield from many({"ab+": hard}, version=version, task=f"hard-{task}")
+def easy_and_hard(version, easy, hard):
+    for task in range(10):
+        yield from many({"+": easy}, version=version, task=f"easy-{task}")
+        yield from many({"ab+": hard}, version=version, task=f"hard-{task}")
 
-    found = compare(
-        record([*runs("v1", 5, 1), *runs("v2", 1, 5), *many({"abc": 9}, version="v2", task="new")]), "v1", "v2"
-    )
+
+@pytest.mark.runs([*easy_and_hard("v1", 5, 1), *easy_and_hard("v2", 1, 5), *many({"abc": 9}, version="v2", task="new")])
+def test_a_side_that_got_more_of_the_hard_tasks_is_not_blamed_for_them(loop, compare):
+    found = compare(loop, "v1", "v2")
 
     assert (found["verdict"], values(found["mean_attempts"])) == ("no difference found", (2, 2))
     assert "leaves out 9 runs" in found["notes"][0]
 
 
-def test_running_a_task_again_and_again_is_no_new_evidence(record, compare):
-    def runs(variant, failing):
-        for task in range(8):
-            yield from many({"a+" if task in failing else "+": 20}, variant=variant, task=f"{variant}-{task}")
+def repeated(variant, failing):
+    for task in range(8):
+        yield from many({"a+" if task in failing else "+": 20}, variant=variant, task=f"{variant}-{task}")
 
-    found = compare(record([*runs("a", {0, 1}), *runs("b", {0, 1, 2, 3})]), "a", "b")
+
+@pytest.mark.runs([*repeated("a", {0, 1}), *repeated("b", {0, 1, 2, 3})])
+def test_running_a_task_again_and_again_is_no_new_evidence(loop, compare):
+    found = compare(loop, "a", "b")
 
     assert (found["paired"], values(found["first_pass_rate"])) == (False, (0.75, 0.5))
     assert found["verdict"] == "no difference found"
 
 
-def test_runs_that_all_name_one_task_are_still_compared(record, compare):
-    found = compare(record(many({"+": 30}, variant="a", task="t") + many({"a+": 30}, variant="b", task="t")), "a", "b")
+@pytest.mark.runs(many({"+": 30}, variant="a", task="t") + many({"a+": 30}, variant="b", task="t"))
+def test_runs_that_all_name_one_task_are_still_compared(loop, compare):
+    found = compare(loop, "a", "b")
 
     assert found["verdict"] == "worse"
     assert "those tasks only" in found["notes"][0]
 
 
-def test_bundling_many_units_keeps_the_figures_and_nearly_the_interval(record, compare, monkeypatch):
-    loop = record(many({"+": 400, "a+": 200}, variant="a") + many({"+": 300, "a+": 300}, variant="b"))
+@pytest.mark.runs(many({"+": 400, "a+": 200}, variant="a") + many({"+": 300, "a+": 300}, variant="b"))
+def test_bundling_many_units_keeps_the_figures_and_nearly_the_interval(loop, compare, monkeypatch):
     exact = compare(loop, "a", "b")["mean_attempts"]["difference"]
     monkeypatch.setattr(sample, "BUNDLES", 256)
 
@@ -100,20 +102,22 @@ def on_tasks(stories, variant, prefix=""):
     return [played(story, variant=variant, task=f"{prefix}{task}") for task, story in enumerate(stories)]
 
 
-@pytest.mark.parametrize(
-    ("runs", "p_worse"),
-    [
-        (on_tasks("+" * 8, "a") + on_tasks("x" * 8, "b"), 1 / 2**8),
-        (on_tasks("+" * 5, "a") + on_tasks("x" * 5, "b"), 1 / 2**5),
-        (on_tasks("+" * 4, "a") + on_tasks("x" * 4, "b", "other"), 1 / math.comb(8, 4)),
-        (many({"+": 60}, variant="a") + many({"x": 2}, variant="b"), 1 / math.comb(62, 2)),
-        (many({"+": 60}, variant="a") + many({"+": 8, "x": 2}, variant="b"), math.comb(10, 2) / math.comb(70, 2)),
-    ],
-    ids=["8 shared tasks", "5 shared tasks", "4 tasks a side", "2 runs against 60", "10 runs against 60"],
-)
-def test_an_exact_test_decides_a_small_sample(record, compare, runs, p_worse):
-    loop = record(runs)
+SMALL_SAMPLES = {
+    "8 shared tasks": (on_tasks("+" * 8, "a") + on_tasks("x" * 8, "b"), 1 / 2**8),
+    "5 shared tasks": (on_tasks("+" * 5, "a") + on_tasks("x" * 5, "b"), 1 / 2**5),
+    "4 tasks a side": (on_tasks("+" * 4, "a") + on_tasks("x" * 4, "b", "other"), 1 / math.comb(8, 4)),
+    "2 runs against 60": (many({"+": 60}, variant="a") + many({"x": 2}, variant="b"), 1 / math.comb(62, 2)),
+    "10 runs against 60": (
+        many({"+": 60}, variant="a") + many({"+": 8, "x": 2}, variant="b"),
+        math.comb(10, 2) / math.comb(70, 2),
+    ),
+}
 
+
+@pytest.mark.parametrize(
+    "p_worse", [pytest.param(p, marks=pytest.mark.runs(runs), id=name) for name, (runs, p) in SMALL_SAMPLES.items()]
+)
+def test_an_exact_test_decides_a_small_sample(loop, compare, p_worse):
     found = compare(loop, "a", "b")
 
     assert (found["verdict"], found["regression"]) == ("worse", True)
@@ -122,68 +126,75 @@ def test_an_exact_test_decides_a_small_sample(record, compare, runs, p_worse):
     assert not compare(loop, "a", "b", tolerance=1)["regression"]
 
 
-def test_one_run_of_a_task_is_not_set_against_the_mean_of_many(record, compare):
-    """At a pass rate of one in four, six failures in a row are no rarity, though each is below its task's mean."""
-    history = [run for story in "+xxx" for run in on_tasks(story * 6, "a")]
-    for later, run in enumerate(history):
+def one_after_another(runs):
+    for later, run in enumerate(runs):
         for event in run:
             event["started_at"] += later
+    return runs
 
-    assert compare(record(history + on_tasks("x" * 6, "b")), "a", "b")["verdict"] == "too few runs"
+
+@pytest.mark.runs(
+    one_after_another([run for story in "+xxx" for run in on_tasks(story * 6, "a")]) + on_tasks("x" * 6, "b")
+)
+def test_one_run_of_a_task_is_not_set_against_the_mean_of_many(loop, compare):
+    """At a pass rate of one in four, six failures in a row are no rarity, though each is below its task's mean."""
+    assert compare(loop, "a", "b")["verdict"] == "too few runs"
 
 
-def test_a_gated_measure_that_could_not_be_judged_is_named(record, compare):
-    runs = many({"+": 40}, variant="a", generate={"usd": 0.1}) + many({"+": 40}, variant="b")
-
-    found = compare(record(runs), "a", "b")
+@pytest.mark.runs(many({"+": 40}, variant="a", generate={"usd": 0.1}) + many({"+": 40}, variant="b"))
+def test_a_gated_measure_that_could_not_be_judged_is_named(loop, compare):
+    found = compare(loop, "a", "b")
 
     assert found["summary"].endswith("Too little data to judge cost per accepted output.")
 
 
-def test_runs_too_few_for_any_test_give_figures_but_no_verdict(record, compare):
-    found = compare(record(many({"+": 2}, variant="a") + many({"abc": 2}, variant="b")), "a", "b")
+@pytest.mark.runs(many({"+": 2}, variant="a") + many({"abc": 2}, variant="b"))
+def test_runs_too_few_for_any_test_give_figures_but_no_verdict(loop, compare):
+    found = compare(loop, "a", "b")
 
     assert (found["verdict"], found["regression"], values(found["mean_attempts"])) == ("too few runs", False, (1, 3))
     assert found["summary"].startswith("Too few runs")
 
 
-def test_what_could_mislead_is_noted_and_an_unknown_cost_stays_unknown(record, compare):
-    first = many({"+": 20}, variant="a", max_attempts=5, generate={"usd": 0.1})
-    second = [*many({"+": 20}, variant="b", max_attempts=3), new_run(variant="b").generate().events]
-
-    found = compare(record(first + second), "a", "b")
+@pytest.mark.runs(
+    many({"+": 20}, variant="a", max_attempts=5, generate={"usd": 0.1})
+    + many({"+": 20}, variant="b", max_attempts=3)
+    + [new_run(variant="b").generate().events]
+)
+def test_what_could_mislead_is_noted_and_an_unknown_cost_stays_unknown(loop, compare):
+    found = compare(loop, "a", "b")
 
     assert (found["usd_per_accepted"]["verdict"], found["usd_per_accepted"]["candidate"]) == ("unknown", None)
     assert found["candidate"]["runs"] == 20
     assert all(words in " ".join(found["notes"]) for words in ("(5 against 3)", "1 run that had not ended", "no price"))
 
 
-def test_names_are_recognised_as_models_or_periods_and_may_be_left_out(record, compare):
-    eras = (("v0", "old", 1000, "+"), ("v1", "it's \\ big", 600, "+"), ("v2", "small", 300, "ab+"))
-    loop = record(
-        played(story, version=version, at=START - ago * 60, generate={"model": model})
-        for version, model, ago, story in eras
-        for _ in range(20)
-    )
+ERAS = ("v0", "old", 1000, "+"), ("v1", "it's \\ big", 600, "+"), ("v2", "small", 300, "ab+")
 
+
+@pytest.mark.runs(
+    played(story, version=version, at=START - ago * 60, generate={"model": model})
+    for version, model, ago, story in ERAS
+    for _ in range(20)
+)
+def test_names_are_recognised_as_models_or_periods_and_may_be_left_out(loop, compare):
     for names, by in (((), "version"), (("it's \\ big", "small"), "model"), (("12h..8h", "8h.."), "period")):
         found = compare(loop, *names)
         assert (found["by"], found["baseline"]["runs"], values(found["mean_attempts"])) == (by, 20, (1, 3))
 
 
-def test_a_name_that_ran_in_several_loops_is_not_pooled(record, compare):
+def test_a_name_that_ran_in_several_loops_is_not_pooled(record_loops, compare):
     runs = many({"+": 1}, variant="left") + many({"+": 1}, variant="right")
-    record(runs[:1], "none")
-    record(runs, "one")
+    record_loops({"none": runs[:1], "one": runs})
     assert compare(None, "left", "right")["loop"] == "one"
 
-    record(runs, "other")
+    record_loops({"other": runs})
     with pytest.raises(InputError, match=r"(?s)Choose one with --loop.*other"):
         compare(None, "left", "right")
 
 
-def test_a_mistake_is_named_along_with_what_would_work(record, compare):
-    loop = record(many({"+": 1}, variant="control", version="v1") + many({"+": 1}, variant="trial"), "mistakes")
+@pytest.mark.runs(many({"+": 1}, variant="control", version="v1") + many({"+": 1}, variant="trial"))
+def test_a_mistake_is_named_along_with_what_would_work(loop, compare):
     mistakes = {
         ("control", "trail"): r"(?s)'trail' is not a loop.*variant: trial, control",
         ("control", "v1"): "'control' is a variant and 'v1' is a version",

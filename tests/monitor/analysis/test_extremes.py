@@ -25,12 +25,18 @@ def text_of(page):
     return re.sub(r"(?s)<(script|style).*?</\1>", "", page)
 
 
-# An earlier release stored any finite amount.
-@pytest.mark.parametrize(("making", "checking"), [(1, 5e-324), (5e-324, 1), (1e-90, 1e-90), (1e308, 1e308)])
-def test_the_smallest_and_largest_amounts_give_numbers_or_unknowns(record, module_store, making, checking):
+def with_amounts(making, checking):
     steps = {"generate": {"usd": making, "duration_s": making}, "check": {"usd": checking, "duration_s": checking}}
     runs = [run for variant in "ab" for run in many({"+": 20, "aa+": 10, "aaa": 5}, variant=variant, **steps)]
-    selection = Selection(record(runs))
+    return pytest.param(marks=pytest.mark.runs(runs), id=f"{making}-{checking}")
+
+
+# An earlier release stored any finite amount.
+@pytest.mark.parametrize(
+    (), [with_amounts(1, 5e-324), with_amounts(5e-324, 1), with_amounts(1e-90, 1e-90), with_amounts(1e308, 1e308)]
+)
+def test_the_smallest_and_largest_amounts_give_numbers_or_unknowns(loop, module_store):
+    selection = Selection(loop)
 
     answers = (
         build_report(module_store, selection),
@@ -44,9 +50,8 @@ def test_the_smallest_and_largest_amounts_give_numbers_or_unknowns(record, modul
     assert not answers[2].regression
 
 
-def test_the_page_shows_an_extra_cost_once_and_never_a_negative_one(record, module_store):
-    loop = record(many({"+": 1}))
-
+@pytest.mark.runs(many({"+": 1}))
+def test_the_page_shows_an_extra_cost_once_and_never_a_negative_one(loop, module_store):
     def alert(name, since, usd, **fields):
         words = {"summary": name, "explanation": f"Extra cost: about ${usd}.00 a day." * (usd > 0)}
         times = {"since": START + since, "fired_at": START + since + 60}
@@ -64,9 +69,9 @@ def test_the_page_shows_an_extra_cost_once_and_never_a_negative_one(record, modu
     assert "$480" not in page
 
 
-def test_metrics_have_series_for_only_so_many_loops(record, module_store, monkeypatch, caplog):
-    for age, loop in enumerate(("newest", "newer", "older")):
-        record(many({"+": 1}, at=START + 9000 - age * 60), loop)
+def test_metrics_have_series_for_only_so_many_loops(record_loops, module_store, monkeypatch, caplog):
+    loops = enumerate(("newest", "newer", "older"))
+    record_loops({loop: many({"+": 1}, at=START + 9000 - age * 60) for age, loop in loops})
     monkeypatch.setattr(metrics, "MOST_LOOPS", 2, raising=False)
     monitor = SimpleNamespace(store=module_store, clock=lambda: START + 9060, pager=SimpleNamespace(notifiers=[]))
 

@@ -12,6 +12,11 @@ from vloop_otel.monitor.store.write import as_table
 NOW = START + 1000
 
 
+@pytest.fixture
+def store(empty_store):
+    return empty_store
+
+
 def add(store, *runs):
     store.insert("events", as_table([event for run in runs for event in run]))
     refresh(store, NOW)
