@@ -46,7 +46,7 @@ def test_long_candidates_that_differ_only_in_the_middle_differ():
     assert kept(NOISE + b"1" + NOISE).candidate() != kept(NOISE + b"2" + NOISE).candidate()
 
 
-@pytest.mark.parametrize("piece", [b"x" * 65_536, b"line\n" * 13_000, b' "usage": 1,' * 5000 + b"\n"])
+@pytest.mark.parametrize("piece", [b"x" * 65_536, (b"line " * 12 + b"\n") * 1065, b' "usage": 1,' * 5000 + b"\n"])
 def test_memory_is_bounded_whatever_the_lines(piece):
     excerpt, reports = Excerpt(), Reports(len)
     tracemalloc.start()

@@ -36,9 +36,14 @@ def read(path, **options):
     return [{k: v for k, v in one.items() if v not in (None, "") and k not in ("line", "row")} for one in rows], ledger
 
 
-def load(store, *paths, now=NOW, **options):
+def save(store, *paths, now=NOW, **options):
+    """Import without deriving the figures, which takes most of the time."""
     with read_files([str(path) for path in paths], ImportOptions(**options)) as rows:
-        ledger = rows.save(store, now)
+        return rows.save(store, now)
+
+
+def load(store, *paths, now=NOW, **options):
+    ledger = save(store, *paths, now=now, **options)
     refresh(store, now)
     return ledger
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.monitor.transfer.logs import NOW, lines, load, read, row, said, saved
+from tests.monitor.transfer.logs import NOW, lines, load, read, row, said, save, saved
 from tests.support.stores import empty
 from vloop_otel.cli.data.importing import import_files
 from vloop_otel.model.errors import InputError
@@ -75,7 +75,7 @@ def test_an_export_carries_both_and_nothing_is_stored_twice(empty_store, tmp_pat
     before = runs(empty_store)
     assert [one["attributes"] for one in before[4:]] == ['{"tenant":"beta"}', r'{"tenant":"\"é\""}']
     assert [one["environment"] for one in before] == ["production", "staging", "", "production", "", "ci"]
-    assert load(empty_store, path, mapping=BOTH).already_stored == 7
+    assert save(empty_store, path, mapping=BOTH).already_stored == 7
 
     candidate = next(Export(empty_store, Selection()).pages()).filter(pa.compute.field("run_id") == "a").to_pylist()[0]
     assert (candidate["environment"], candidate["attributes"]) == ("production", before[0]["attributes"])
@@ -84,7 +84,7 @@ def test_an_export_carries_both_and_nothing_is_stored_twice(empty_store, tmp_pat
     with (tmp_path / "parquet").open("wb") as parquet, (tmp_path / "jsonl").open("wb") as text:
         write_parquet(parquet, export.schema, pages)
         write_json_lines(text, pages)
-    assert load(empty_store, tmp_path / "parquet").already_stored == 7
+    assert save(empty_store, tmp_path / "parquet").already_stored == 7
     load(empty(empty_store), tmp_path / "jsonl")
     assert runs(empty_store) == before
 
@@ -93,7 +93,7 @@ def test_one_id_in_two_environments_is_refused_or_kept_apart(empty_store, tmp_pa
     both = saved(tmp_path, lines(row("a", 1, False, environment="staging"), row("a", 2, environment="production")))
     with pytest.raises(InputError, match=r"line 2, field environment: .* 'production' here and 'staging' at .*line 1"):
         load(empty_store, both)
-    assert load(empty_store, both, skip_bad=True).skipped == 1
+    assert save(empty_store, both, skip_bad=True).skipped == 1
     with pytest.raises(InputError, match=r"'ci' here and 'staging' in the store.*--id-prefix '{environment}/'"):
         load(empty_store, saved(tmp_path, lines(row("a", 2)), "later"), environment="ci")
     assert load(empty_store, both, id_prefix="{environment}/").runs == 2
@@ -103,4 +103,4 @@ def test_one_id_in_two_environments_is_refused_or_kept_apart(empty_store, tmp_pa
 def test_a_file_whose_environment_the_first_release_ignored_is_not_stored_again(empty_store, tmp_path):
     stored = {"v": 1, "kind": "attempt", "id": "row-1", "loop": "sql", "run_id": "a", "attempt": 1, "ts": NOW * 10**9}
     write_events(empty_store, [stored | {"verdict": "accepted", "stage": "verify"}])
-    assert load(empty_store, saved(tmp_path, lines(row(environment="production")))).already_stored == 1
+    assert save(empty_store, saved(tmp_path, lines(row(environment="production")))).already_stored == 1

@@ -11,6 +11,7 @@ from tests.support.commands import vloop, vloop_json
 from vloop_otel.cli.data.export import export
 from vloop_otel.cli.data.importing import import_files
 from vloop_otel.model.errors import InputError
+from vloop_otel.monitor.store import open_store
 
 
 def test_a_bad_row_stores_nothing_and_skip_bad_takes_the_rest(tmp_path):
@@ -19,6 +20,7 @@ def test_a_bad_row_stores_nothing_and_skip_bad_takes_the_rest(tmp_path):
     assert r"log.jsonl, line 2, field accepted: '\x1b[2Jmaybe' is neither true nor false" in refusal.stderr
     assert not (tmp_path / ".vloop").exists()
 
+    open_store(tmp_path / ".vloop").close()  # here it is a copy, whereas the process below would migrate one
     # Such a locale hands over accented arguments undecoded.
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     (tmp_path / "log.jsonl").rename(tmp_path / "été.jsonl")

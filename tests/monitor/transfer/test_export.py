@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import vloop_otel as vloop
-from tests.monitor.transfer.logs import NOW, figures, lines, load, row, said, saved
+from tests.monitor.transfer.logs import NOW, figures, lines, load, row, said, save, saved
 from tests.support.agent_story import fix
 from vloop_otel.model.errors import InputError
 from vloop_otel.monitor.ingest.journal import take_journal
@@ -88,7 +88,7 @@ def recorded(tmp_path_factory):
     flat = [row(str(n), k, n % 3 == k, reason=LONG, ts=NOW - 60, cost_usd=0.1) for n in range(7) for k in (1, 2)]
     with open_store(folder) as store, pytest.MonkeyPatch.context() as patch:
         take_journal(store, folder)
-        load(store, saved(folder, lines(*flat)))
+        save(store, saved(folder, lines(*flat)))
         refresh(store, NOW)
         attempts = Export(store, Selection(), import_format=True)
         tables = list(attempts.pages())
@@ -128,7 +128,7 @@ def test_the_import_format_gives_an_empty_store_the_same_report(recorded, store,
     paid = [sum(row["usd"] or 0 for row in each["staged"].models) for each in (before, after)]
     assert paid[0] == pytest.approx(paid[1])
     assert rounded(after | {"staged": replace(after["staged"], models=before["staged"].models)}) == rounded(before)
-    assert load(store, recorded["folder"] / name).attempts == 0
+    assert save(store, recorded["folder"] / name).attempts == 0
 
 
 def test_an_export_loaded_into_its_own_store_changes_nothing(recorded):
@@ -143,9 +143,9 @@ def test_other_checks_for_a_stored_attempt_are_a_conflict(store, tmp_path):
             tmp_path, lines(row(vloop_outcome="accepted", vloop_checks=[{"stage": stage, "verdict": "accepted"}]))
         )
 
-    load(store, checked("tests"))
+    save(store, checked("tests"))
     with pytest.raises(InputError, match="field vloop_checks"):
-        load(store, checked("judge"))
+        save(store, checked("judge"))
 
 
 def test_each_candidate_has_its_own_verdict_cost_label_and_content(recorded):

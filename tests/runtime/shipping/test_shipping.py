@@ -18,7 +18,7 @@ from tests.support.waiting import wait_until
 
 @pytest.fixture(autouse=True)
 def _quick_retries(monkeypatch):
-    monkeypatch.setattr("vloop_otel.runtime.shipping.shipper._HURRIED_RETRY_S", 0.01)
+    monkeypatch.setattr("vloop_otel.runtime.shipping.shipper._HURRIED_RETRY_S", 0.001)
 
 
 def test_every_field_arrives_as_an_attribute_of_a_standard_log_record(open_delivery, backend, monkeypatch):
@@ -42,7 +42,8 @@ def test_every_field_arrives_as_an_attribute_of_a_standard_log_record(open_deliv
     }
 
 
-def test_events_are_shipped_priced_and_without_a_flush(open_delivery, backend):
+def test_events_are_shipped_priced_and_without_a_flush(open_delivery, backend, monkeypatch):
+    monkeypatch.setattr("vloop_otel.runtime.shipping.shipper.INTERVAL_S", 0.01)
     open_delivery(backend.url).record(check(1, model="gpt-4o", input_tokens=1000, output_tokens=100))
     assert wait_until(lambda: backend.events)[0]["usd"] > 0
 
