@@ -14,6 +14,11 @@ from vloop_otel.monitor.settings.alerts import AlertOptions, defaults
 from vloop_otel.monitor.store.derive import refresh
 
 
+@pytest.fixture
+def store(empty_store):
+    return empty_store
+
+
 def runs(start, hours, mean, per_hour=40):
     dice = np.random.default_rng([round(start * 1000), round(mean * 10)])
     return play(dice, arrivals(dice, start, hours, per_hour), mean)
@@ -28,15 +33,26 @@ def at(hour):
     return MONDAY + hour * HOUR
 
 
-def add(store, *parts, loop="loop", first_part=0):
+def add(store, *parts, first_part=0):
     """`first_part` keeps the run ids of a later call apart."""
     nothing = parts[0].only(slice(0, 0))
-    traffic.write(store, {loop: [*[nothing] * first_part, *parts]})
+    traffic.write(store, {"loop": [*[nothing] * first_part, *parts]})
     refresh(store)
 
 
 def names(alerts):
     return [alert.name for alert in alerts if alert.leads]
+
+
+# This comes first, since no other embedded store can be opened once the module's is.
+def test_a_loop_that_breaks_seconds_after_its_first_runs_pages_in_the_open_minute(any_store):
+    second = 1 / 3600
+    add(any_store, runs(0, 4 * second, 1.3, 75 * 3600), runs(5 * second, second, 3.2, 60 * 3600))
+    (page,) = (alert for alert in evaluate(any_store, defaults, MONDAY + 7) if alert.leads)
+    assert page.name == "AttemptsDrift"
+    assert page.since == pytest.approx(MONDAY + 5, abs=1.2)
+    assert page in state.firing(any_store)
+    assert page in evaluate(any_store, defaults, MONDAY + 8)
 
 
 def test_backtest_raises_the_alerts_that_evaluation_raises_step_by_step(store):
@@ -80,19 +96,9 @@ def test_backtest_raises_the_alerts_that_evaluation_raises_step_by_step(store):
     )
 
 
-def test_a_loop_that_breaks_seconds_after_its_first_runs_pages_in_the_open_minute(any_store):
-    second = 1 / 3600
-    add(any_store, runs(0, 4 * second, 1.3, 75 * 3600), runs(5 * second, second, 3.2, 60 * 3600))
-    (page,) = (alert for alert in evaluate(any_store, defaults, MONDAY + 7) if alert.leads)
-    assert page.name == "AttemptsDrift"
-    assert page.since == pytest.approx(MONDAY + 5, abs=1.2)
-    assert page in state.firing(any_store)
-    assert page in evaluate(any_store, defaults, MONDAY + 8)
-
-
 def test_the_first_evaluation_finds_a_change_that_is_days_old_and_fills_in_the_baseline(store):
+    traffic.write(store, {"new": [runs(118, 2, 1.4)]})
     add(store, runs(0, 48, 1.4), runs(48, 72, 2.2))
-    add(store, runs(118, 2, 1.4), loop="new")
     assert names(evaluate(store, defaults, at(120))) == ["AttemptsDrift"]
     assert state.statuses(store) == {"loop": "watching", "new": "warming up"}
     points = attempts_series(store, "loop")
@@ -117,8 +123,8 @@ def test_an_accept_of_the_first_release_still_starts_the_baseline_anew(store):
 
 
 def test_an_alert_ends_when_it_is_disabled_or_its_loop_has_had_no_runs_for_a_week(store):
+    traffic.write(store, {"muted": [stuck(0, 1)]})
     add(store, stuck(0, 1))
-    add(store, stuck(0, 1), loop="muted")
     assert len(evaluate(store, defaults, at(1))) == 2
     muted = {"": AlertOptions(), "loop": AlertOptions(), "muted": AlertOptions(disabled=("RepeatedRejection",))}
     assert {alert.loop: alert.firing for alert in evaluate(store, muted.get, at(2))} == {"loop": True, "muted": False}
