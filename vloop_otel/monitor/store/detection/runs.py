@@ -8,7 +8,7 @@ from vloop_otel.monitor.store import Store
 from vloop_otel.monitor.store.detection.scope import Scope
 from vloop_otel.monitor.store.engine import Row
 from vloop_otel.monitor.store.figures import HAS_ENDED, IS_ACCEPTED, ROW_USD_OR_ZERO
-from vloop_otel.monitor.store.selection import has_value
+from vloop_otel.monitor.store.selection import KEYS, text_sql
 
 _LONGEST_RUN_S = 7 * DAY  # `runs` is ordered by start, so a search by end needs a bound
 _IN_STAGE = "arrayExists((stage, it) -> stage = {{value:String}} AND it = {1}, checks.stage, checks.{0})".format
@@ -96,13 +96,14 @@ class Sample:
         return int(self.store.value(f"SELECT count() FROM runs FINAL WHERE {self.scope.where('ended_at')} AND {where}"))
 
     def _rows(self, columns: str, where: str) -> list[Row]:
+        key = self.segment if self.segment in KEYS else f"JSONExtractString(attributes, {text_sql(self.segment)})"
         return self.store.rows(
             f"""WITH toUnixTimestamp64Milli(started_at) AS began, toUnixTimestamp64Milli(ended_at) AS ended,
                 ended >= {self.start * 1000:.0f} AS recent, toFloat64({HITS[self.table][self.column]}) AS hit
             SELECT {columns} FROM runs FINAL
             WHERE {self.scope.where("ended_at")} AND {HAS_ENDED} AND NOT unfinished AND ended < {self.end * 1000:.0f}
                 AND started_at BETWEEN {max(self.oldest - _LONGEST_RUN_S, 0):.0f} AND {ceil(self.end)}
-                AND {has_value(self.segment, self.value) if self.segment else "1"} AND {where}""",
+                AND {f"{key} = {{value:String}}" if self.segment else "1"} AND {where}""",
             value=self.value,
             ceiling=self.ceiling,
         )
