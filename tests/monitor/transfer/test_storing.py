@@ -231,3 +231,8 @@ def test_what_the_first_release_stored_of_a_file_is_not_stored_again(store, tmp_
         assert (ledger.attempts, ledger.labels, ledger.already_stored) == (0, 0, 2)
     assert load(store, saved(tmp_path, f'{{"run_id": "1.10", {rest}}}'), id_prefix="x/").runs == 1
     assert sorted(starts(store)) == ["x/1.1", "x/1.10", "x/7"]
+
+
+def test_labels_whose_loops_look_alike_are_pointed_out(empty_store, tmp_path):
+    labels = saved(tmp_path, "run_id,loop,correct\na,sql,yes\nb,SQL,no\n")
+    assert "The loops 'sql', 'SQL' differ only in case" in said(load(empty_store, labels))

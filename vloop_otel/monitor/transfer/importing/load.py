@@ -66,7 +66,7 @@ class Import:
                 if "attempt" in rows.column_names:
                     self._attempts.add(with_columns(rows, order=np.arange(len(rows)) + self._attempts.rows))
                 progress(sum(sizes[:number]) + sizes[number] * source.share_read, sum(sizes))
-        for alike in _alike(self._attempts.loops):
+        for alike in _alike(self._attempts.loops | self._labels.loops):
             self._ledger.note(f"The loops {listed(alike)} differ only in case or punctuation, and were kept apart.")
 
     def save(self, store: Store, now: float, progress: Progress = lambda done, total: None) -> Ledger:
