@@ -57,7 +57,7 @@ def _play(folder: Path) -> None:
         "The detectors know of none of these.\n"
     )
     with progress("Playing the week"):
-        play(folder, now=now)
+        play(folder, now)
     with open_store(folder) as store:
         everything = answers.Question(store, Settings(), now, Selection())
         print_report(out, answers.report(everything, by="environment"))

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from vloop_otel.model.units import HOUR
@@ -16,11 +15,10 @@ COLUMN_RENAME = 2 * HOUR
 TENANT = "initech"  # whose database gets the trigger
 
 
-def play(directory: Path, *, now: float | None = None, days: float = 7) -> None:
+def play(directory: Path, now: float) -> None:
     """Fill the store under `directory` with a history that ends at `now`, and evaluate its alerts."""
-    now = time.time() if now is None else now
     # A process of its own, as a user's program has, and one that knows of no backend to send simulated runs to.
-    command = [sys.executable, "-m", "vloop_otel.demo.workload", str(directory), str(now), str(days)]
+    command = [sys.executable, "-m", "vloop_otel.demo.workload", str(directory), str(now)]
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("VLOOP_", "OTEL_", "PROMETHEUS_"))}
     with subprocess.Popen(command, env=environment) as application:
         from vloop_otel.monitor.detect.evaluate import evaluate

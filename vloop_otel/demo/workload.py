@@ -1,7 +1,7 @@
 """The demo's application: a text-to-SQL loop under the real decorators, on a clock that it winds itself.
 
 Its verifier is a real SQLite database for each tenant, with real constraints.
-Run as `python -m vloop_otel.demo.workload DIRECTORY END DAYS`.
+Run as `python -m vloop_otel.demo.workload DIRECTORY END`.
 """
 
 import itertools
@@ -15,6 +15,7 @@ import vloop_otel as vloop
 from vloop_otel.demo import COLUMN_RENAME, PROMPT_CHANGE, TENANT, TENANT_TRIGGER, model
 from vloop_otel.model.units import DAY, HOUR
 
+DAYS = 7
 MAX_ATTEMPTS = 5
 RUNS_AN_HOUR = {"production": 40, "staging": 3}
 TENANTS = {"acme": 0.53, "globex": 0.35, TENANT: 0.12}  # shares of the traffic
@@ -103,8 +104,8 @@ class Application:
             db.execute("ALTER TABLE orders RENAME COLUMN total_cents TO amount_cents")
 
 
-def run(directory: Path, end: float, days: float, environment: str) -> None:
-    start, live = end - days * DAY, environment == "production"
+def run(directory: Path, end: float, environment: str) -> None:
+    start, live = end - DAYS * DAY, environment == "production"
     app = Application(start, model.FULL_PROMPT if live else model.DRAFT_PROMPT)
     vloop.configure(
         directory=directory,
@@ -131,4 +132,4 @@ def run(directory: Path, end: float, days: float, environment: str) -> None:
 
 if __name__ == "__main__":
     for name in RUNS_AN_HOUR:
-        run(Path(sys.argv[1]), float(sys.argv[2]), float(sys.argv[3]), name)
+        run(Path(sys.argv[1]), float(sys.argv[2]), name)

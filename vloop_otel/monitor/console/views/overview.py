@@ -73,7 +73,6 @@ def overview(visit: Visit) -> str:
         everything=list(lines.values()),
         lines=shown,
         trends=trends(store, selection, windows),
-        found=len(found),
         page=page,
         pages=math.ceil(len(found) / LOOPS_A_PAGE),
         sort=sort,

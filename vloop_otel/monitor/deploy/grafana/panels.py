@@ -42,8 +42,8 @@ class Column:
     wrap: bool = False
     hidden: bool = False
 
-    def named(self, title: str, color: str | None = None) -> Self:
-        return replace(self, title=title, color=color or self.color)
+    def named(self, title: str) -> Self:
+        return replace(self, title=title)
 
 
 class Query(NamedTuple):
