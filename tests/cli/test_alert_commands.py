@@ -56,14 +56,20 @@ def test_a_page_is_backtested_found_by_the_first_check_and_accepted(tmp_path):
     assert "Resolved AttemptsDrift" in vloop(tmp_path, "accept", loop).stdout
 
 
+@pytest.fixture(scope="module")
+def one_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("one-run")
+    write_log(folder / "log.jsonl", {"migration": [[{"attempt": 1, "accepted": True}]]})
+    vloop(folder, "import", "log.jsonl")
+    return folder
+
+
 @pytest.mark.parametrize(("resolved_at", "badge"), [(None, " PAGE "), (NOW + 120, " RESOLVED ")])
-def test_backtest_calls_an_incident_resolved_only_when_its_last_page_is(tmp_path, monkeypatch, resolved_at, badge):
+def test_backtest_calls_an_incident_resolved_only_when_its_last_page_is(one_run, monkeypatch, resolved_at, badge):
     leader = alert(resolved_at=NOW + 60)
     found = [leader, alert("AcceptanceDrop", follows=leader.id, resolved_at=resolved_at)]
     monkeypatch.setattr("vloop_otel.monitor.detect.evaluate.backtest", lambda *_, **__: found)
-    write_log(tmp_path / "log.jsonl", {"migration": [[{"attempt": 1, "accepted": True}]]})
-    vloop(tmp_path, "import", "log.jsonl")
-    shown = vloop(tmp_path, "backtest").stdout
+    shown = vloop(one_run, "backtest").stdout
     assert (badge in shown, "to the end" in shown) == (True, resolved_at is None)
 
 

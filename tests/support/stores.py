@@ -1,6 +1,7 @@
 """Stores for tests: embedded, behind HTTP, and filled by the demo."""
 
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -171,11 +172,18 @@ def any_store(request, tmp_path):
 
 @pytest.fixture(scope="session")
 def played_demo(tmp_path_factory):
-    """The folder of one `vloop demo`, and the command's result. Do not change the folder."""
+    """The folder of one `vloop demo`, and the command's result. Workers share it, so do not change the folder."""
+    from filelock import FileLock
+
     from tests.support.commands import vloop
 
-    parent = tmp_path_factory.mktemp("demo")
-    return parent / "vloop-demo", vloop(parent, "demo")
+    own = tmp_path_factory.getbasetemp()
+    parent = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "demo"
+    parent.mkdir(exist_ok=True)
+    with FileLock(parent / "lock"):
+        if not (result := parent / "result.pickle").exists():
+            result.write_bytes(pickle.dumps(vloop(parent, "demo")))
+    return parent / "vloop-demo", pickle.loads(result.read_bytes())
 
 
 @pytest.fixture(scope="session")
