@@ -52,7 +52,9 @@ def history(*parts):
 def derived(module_store, request):
     """Derives every test's runs at once, which costs far less than one by one, and keeps the rows aside."""
     histories = [item.callspec.params["parts"] for item in request.session.items if item.path == request.path]
-    traffic.write(module_store, {str(id(parts)): parts for parts in histories})
+    # A loop without pauses keeps the sparse ones from being derived in hundreds of separate stretches.
+    steady = runs(0, (max(part.time[-1] for parts in histories for part in parts) - MONDAY) / HOUR, 1, 20)
+    traffic.write(module_store, {"steady": [steady]} | {str(id(parts)): parts for parts in histories})
     refresh(module_store)
     for table in TABLES:
         module_store.execute(f"CREATE TABLE all_{table} ENGINE = Memory AS SELECT * FROM {table}")

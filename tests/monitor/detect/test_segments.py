@@ -166,6 +166,10 @@ def test_a_page_for_one_tenant_carries_its_segment_and_that_tenants_reason(alert
     assert COLUMN in page.summary + page.explanation
 
 
+def test_an_alert_on_one_tenants_runs_has_some_of_them_as_examples(alerts):
+    assert {len(alert.details["examples"]) for alert in alerts["small tenant stuck"]} == {3}
+
+
 def test_a_fault_in_every_tenant_is_laid_at_no_tenants_door(alerts):
     assert pages(alerts["fault after a burst"])[0].segment is None
 

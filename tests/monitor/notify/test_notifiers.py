@@ -160,7 +160,8 @@ def test_a_reply_that_comes_a_byte_at_a_time_is_cut_off(monkeypatch, scheme, sta
             while caller.send(b"a"):
                 time.sleep(0.05)
 
-    monkeypatch.setattr("vloop_otel.monitor.notify.notifier.TIMEOUT_S", 3)
+    # Where a status is to be read, a busy machine needs time for it.
+    monkeypatch.setattr("vloop_otel.monitor.notify.notifier.TIMEOUT_S", 0.5 if said == "did not answer" else 3)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=drip, daemon=True).start()
         (reply,) = send("webhook", f"{scheme}://127.0.0.1:{listener.getsockname()[1]}")
