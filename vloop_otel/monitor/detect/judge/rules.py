@@ -24,7 +24,10 @@ Bar = Callable[[Values, AlertOptions], Values]  # the lowest level that matters,
 
 @dataclass(frozen=True)
 class Figure:
-    """One column of a table in `data/columns.py`, over another. Each cause and each stage has the figure by itself."""
+    """One column of a table in `data/columns.py`, over another. Each cause and each stage has the figure by itself.
+
+    What it counts also needs a line in the store's `HITS`, by which single runs confirm an alert.
+    """
 
     title: str  # `{}` is the cause or the stage
     table: Literal["runs", "reasons", "stages"]
