@@ -1,5 +1,6 @@
 """What the server's port offers, and to whom."""
 
+import socket
 import subprocess
 import threading
 from dataclasses import replace
@@ -147,6 +148,15 @@ def test_with_a_token_everything_but_health_needs_it(site):
 def test_listening_beyond_loopback_needs_a_token(host):
     with pytest.raises(InputError, match="VLOOP_TOKEN"):
         listen(host, 0, None)
+
+
+def test_a_reply_is_sent_without_waiting_for_an_acknowledgement():
+    with (
+        listen("127.0.0.1", 0, None) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as connection,
+    ):
+        assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_a_port_in_use_is_named():

@@ -33,12 +33,15 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
             "string (openssl rand -hex 32), and VLOOP_INGEST_TOKEN to another, which applications then send with."
         )
     try:
-        return socket.create_server(address, family=family, backlog=2048, dualstack_ipv6=address[0] == "::")
+        listener = socket.create_server(address, family=family, backlog=2048, dualstack_ipv6=address[0] == "::")
     except OSError as error:
         busy = error.errno == errno.EADDRINUSE
         advice = "Stop the Collector or `vloop serve` that has it, or give" if busy else "Give another --host or"
         reason = os.strerror(error.errno or 0)
         raise InputError(f"Cannot listen on {host} port {port}: {reason}. {advice} another --port.") from None
+    # Connections inherit this, and asyncio would not set it on them. Without it, a reply waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def local_url(listener: socket.socket) -> str:
