@@ -24,6 +24,8 @@ from vloop_otel.monitor.store.feed import feed_for, install
 from vloop_otel.monitor.store.migrate import migrate, migrations
 from vloop_otel.monitor.store.write import write_events
 
+pytestmark = pytest.mark.slow
+
 V1 = Path(__file__).parent / "v1"
 KEPT = ["events", "runs", "alerts", "notifications", "baselines", "loop_status", "labels"]
 KEPT += [f"{name}_{grain}" for name in ("runs", "stages", "reasons") for grain in ("1m", "1h")]

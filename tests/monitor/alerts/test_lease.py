@@ -12,6 +12,8 @@ from vloop_otel.monitor.alerts.lease import EVALUATION, LEASE_S, lease
 from vloop_otel.monitor.alerts.state import save
 from vloop_otel.monitor.store import open_store
 
+pytestmark = pytest.mark.slow
+
 RUNNING = threading.Event()
 
 

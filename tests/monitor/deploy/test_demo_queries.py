@@ -20,6 +20,8 @@ from vloop_otel.monitor.deploy.options import RenderOptions
 from vloop_otel.monitor.store import open_store
 from vloop_otel.monitor.store.selection import Selection
 
+pytestmark = pytest.mark.slow
+
 DAY = 86400
 
 

@@ -13,6 +13,8 @@ from vloop_otel.monitor.alerts.silence import Silence
 from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.monitor.store.write import write_events
 
+pytestmark = pytest.mark.slow
+
 HOUR, DAY = 3600, 86400
 
 

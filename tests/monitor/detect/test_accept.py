@@ -18,6 +18,8 @@ from vloop_otel.monitor.settings.alerts import AlertOptions, defaults
 from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.monitor.store.rollups import BY_HOUR, BY_MINUTE
 
+pytestmark = pytest.mark.slow
+
 TABLES = ["runs", *(rollup.table for rollup in (*BY_MINUTE, *BY_HOUR))]
 
 

@@ -11,6 +11,8 @@ from vloop_otel.monitor.detect.evaluate import evaluate
 from vloop_otel.monitor.settings.alerts import defaults
 from vloop_otel.monitor.store.derive import refresh
 
+pytestmark = pytest.mark.slow
+
 
 def runs(environment, start, hours, mean=1.4, per_hour=30):
     dice = np.random.default_rng([round(start * 100), round(mean * 10), len(environment)])

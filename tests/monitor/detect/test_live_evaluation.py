@@ -13,6 +13,8 @@ from vloop_otel.monitor.detect.evaluate import backtest, evaluate
 from vloop_otel.monitor.settings.alerts import AlertOptions, defaults
 from vloop_otel.monitor.store.derive import refresh
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def store(empty_store):

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.monitor.store.histories import START, Run, retried
 from vloop_otel.monitor.analysis.report import build_report
 from vloop_otel.monitor.store import open_store
@@ -11,6 +13,8 @@ from vloop_otel.monitor.store.migrate import migrations
 from vloop_otel.monitor.store.rebuild import rebuild
 from vloop_otel.monitor.store.retention import expire
 from vloop_otel.monitor.store.write import write_events
+
+pytestmark = pytest.mark.slow
 
 STATEMENTS = on_cluster([statement for each in migrations().values() for statement in each], "main")
 

@@ -13,6 +13,8 @@ from vloop_otel.monitor.store.rollups import ROLLUPS
 from vloop_otel.monitor.store.selection import Selection
 from vloop_otel.monitor.store.write import write_events
 
+pytestmark = pytest.mark.slow
+
 DAY = 86400
 MIDNIGHT = START // DAY * DAY
 FIGURES = {

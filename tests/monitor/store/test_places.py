@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 
+import pytest
+
 from tests.monitor.store.histories import START
 from vloop_otel.model.attributes import OTHER, encode
 from vloop_otel.monitor.doctor import stored
@@ -11,6 +13,8 @@ from vloop_otel.monitor.store.derive import refresh
 from vloop_otel.monitor.store.rebuild import rebuild
 from vloop_otel.monitor.store.retention import expire
 from vloop_otel.monitor.store.write import write_events
+
+pytestmark = pytest.mark.slow
 
 DAY = 86400
 MORNING = START // DAY * DAY + 3600
