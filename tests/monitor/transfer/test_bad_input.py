@@ -74,12 +74,13 @@ def test_a_bad_value_is_named_with_its_line_or_else_skipped_and_counted(tmp_path
         (HEADER + "1,sql,1,no,x\n2,sql,1,n", "line 3: the file ends after 4 of this row's 5 values"),
         (lines(row()) + '{"run_id": "b", "lo', "line 2: it is not valid JSON: it ends too soon"),
         ("{'run_id': 'b'}\n" + lines(row()), "line 1: it is not valid JSON"),
+        (lines(row()) + '"b","sql",1,true\n', r"line 2: it is not valid JSON\. "),
         (lines(row(), [1, 2]), "line 2: it is not a JSON object"),
         (lines(row(), row() | {"Run ID": "b"}), "line 2: 'run_id', 'Run ID' could each be run_id"),
         (lines(row()) + '{"reason": ' + "[" * 100_000, "line 2: it is nested deeper than the limit"),
         (json.dumps([row(), row(attempt="x")], indent=1), "line 8, row 2, field attempt"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_broken_row_is_named_with_its_line_or_else_skipped(tmp_path, content, message):
     with pytest.raises(InputError, match=f"^log, {message}"):

@@ -82,7 +82,7 @@ def _parse_exactly(line: str) -> Any:
     try:
         return rapidjson.loads(line, number_mode=_EXACT, parse_mode=_LENIENT)
     except (ValueError, ArithmeticError, RecursionError) as error:
-        return _Unreadable(_cause(error, cut=not line.endswith("}")))
+        return _Unreadable(_cause(error, cut=line.startswith("{") and not line.endswith("}")))
 
 
 def _cause(error: Exception, *, cut: bool) -> str:
