@@ -13,6 +13,8 @@ from vloop_otel.model.units import HOUR
 from vloop_otel.monitor.alerts.state import history
 from vloop_otel.monitor.store import open_store
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_demo_says_what_is_simulated_and_shows_alerts_before_figures(played_demo):
     folder, result = played_demo
