@@ -34,6 +34,12 @@ _WORKERS = 2
 _BATCH_EVENTS = 150_000
 _BATCH_STRETCHES = 100
 _LISTED_LOOPS = 200
+# Batches run side by side, so each takes one thread. Its groups are nearly as many as its rows, and come in order:
+# splitting them into buckets, which serves many threads, only scatters their memory.
+_SETTINGS = (
+    f"{FILTER_FIRST}, max_threads = 1, max_block_size = 8192, "
+    "group_by_two_level_threshold = 0, group_by_two_level_threshold_bytes = 0"
+)
 
 # The files of sql/ that give events their true attempt, in order, and the events that call for each.
 _CORRECTIONS = {
@@ -197,7 +203,7 @@ def _derive_runs(
 def _derive_minutes(store: Store, minutes: _Minutes, folded: str | None) -> None:
     params = {**minutes.params, "revision": store.revision()}
     for rollup in BY_MINUTE:
-        store.execute(rollup.rewrite(minutes.runs, minutes.rows, folded) + FILTER_FIRST, **params)
+        store.execute(rollup.rewrite(minutes.runs, minutes.rows, folded) + _SETTINGS, **params)
 
 
 def _mostly_new(store: Store, batch: _Batch, params: Params) -> bool:
@@ -217,7 +223,7 @@ def _touched(store: Store, batch: _Batch, overdue: list[int]) -> list[int]:
 def _derive_hours(store: Store, batch: _Batch) -> None:
     params, hours = _params(store, batch), batch.rollup_scope(HOUR)
     for rollup in BY_HOUR:
-        store.execute(rollup.rewrite(hours, hours), **params)
+        store.execute(rollup.rewrite(hours, hours) + _SETTINGS, **params)
 
 
 def _params(store: Store, batch: _Batch) -> Params:
@@ -237,6 +243,7 @@ def _statement(name: str) -> Template:
     text = Template((files(__package__) / "sql" / f"{name}.sql").read_text(encoding="utf-8")).safe_substitute(
         IN_RANGE,
         elapsed_in_range=RANGES["duration_s"].sql("elapsed"),
+        settings=_SETTINGS,
         max_time=MAX_TIME,
         changes=CHANGES,
         candidates=figures.CANDIDATES,

@@ -240,6 +240,5 @@ SELECT
     arrayMap((again, nth) -> again AND nth = 1, rechecks, arrayEnumerateUniq(subjects, c.verdict)),
     c.usd, c.duration_s, {revision:UInt64}
 FROM run_outcomes
--- Batches run side by side instead, and nothing here is worth putting off.
-SETTINGS max_threads = 1, max_block_size = 8192, short_circuit_function_evaluation = 'disable',
-    optimize_move_to_prewhere_if_final = 1
+-- Nothing here is worth putting off.
+$settings, short_circuit_function_evaluation = 'disable'
