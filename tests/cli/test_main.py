@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.commands import vloop
+from tests.support.commands import vloop, vloop_json
 from vloop_otel.monitor.store import open_store
 
 
@@ -57,3 +57,9 @@ def test_the_list_of_commands_loads_no_library(tmp_path):
 
 def test_the_version_is_printed(tmp_path):
     assert vloop(tmp_path, "--version").stdout[0].isdigit()
+
+
+def test_text_that_the_terminal_cannot_encode_is_escaped(tmp_path):
+    env, query = {"PYTHONIOENCODING": "ascii"}, "SELECT 'café' AS reason"
+    assert r"caf\xe9" in vloop(tmp_path, "sql", query, env=env).stdout
+    assert vloop_json(tmp_path, "sql", query, env=env) == [{"reason": "café"}]
